@@ -1,0 +1,100 @@
+"""What a job says while it works. All of it goes to standard error, which leaves standard output to results."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+SECONDS_BETWEEN_PLAIN_LINES = 15
+
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            stderr.print(f"Warning: {record.getMessage()}", style="yellow")
+        else:
+            stderr.print(record.getMessage())
+
+
+log = logging.getLogger("glotta")
+log.setLevel(logging.INFO)
+log.addHandler(_AboveProgressBars())
+log.propagate = False
+
+
+class Transcript(logging.Handler):
+    """Copies the log to a file. Lines wait in memory until there is a folder to write to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        self._waiting: list[str] = []
+        self.path: Path | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._waiting.append(self.format(record) + "\n")
+        if self.path:
+            with self.path.open("a", encoding="utf-8") as file:
+                file.writelines(self._waiting)
+            self._waiting.clear()
+
+
+@contextmanager
+def transcript() -> Iterator[Transcript]:
+    handler = Transcript()
+    log.addHandler(handler)
+    try:
+        yield handler
+    finally:
+        log.removeHandler(handler)
+
+
+class Progress:
+    """A bar on a terminal, and a plain line now and then anywhere else. `total` is None when it is not known."""
+
+    def __init__(self, title: str, total: float | None, done: float = 0) -> None:
+        self._title, self._total, self._done_at_start = title, total, done
+        self._started = self._last_line = time.monotonic()
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            console=stderr,
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task(title, total=total, completed=int(done), status="")
+        self._drawn = stderr.is_terminal and log.isEnabledFor(logging.INFO)
+
+    def __enter__(self) -> Self:
+        if self._drawn:
+            self._bar.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._drawn:
+            self._bar.stop()
+
+    def update(self, done: float, status: str, *, keep: bool = False) -> None:
+        """Move on to `done`. With `keep`, the status also stays in the log as a line."""
+        now = time.monotonic()
+        if self._total and self._done_at_start < done < self._total:
+            left = (now - self._started) * (self._total - done) / (done - self._done_at_start)
+            status += f"  {timedelta(seconds=round(left))} left"
+        self._bar.update(self._task, completed=done, status=status)
+        if keep or (not self._drawn and now - self._last_line > SECONDS_BETWEEN_PLAIN_LINES):
+            log.info("%s  %s", self._title, status)
+            self._last_line = now
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -1,0 +1,20 @@
+"""The recipe: its schema, and how files and overrides become one."""
+
+from glotta.recipe.loading import RecipeLike, load_recipe, recipe_yaml
+from glotta.recipe.schema import DURATIONS, Checkpoint, Data, Log, Lora, Model, Recipe, Source, Train, decided
+
+__all__ = [
+    "DURATIONS",
+    "Checkpoint",
+    "Data",
+    "Log",
+    "Lora",
+    "Model",
+    "Recipe",
+    "RecipeLike",
+    "Source",
+    "Train",
+    "decided",
+    "load_recipe",
+    "recipe_yaml",
+]

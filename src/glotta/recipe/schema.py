@@ -1,0 +1,169 @@
+"""Every key of a recipe. A value of "auto" is decided when the run starts, and recorded in its folder."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic_core import PydanticUseDefault
+
+T = TypeVar("T")
+Auto = Literal["auto"]
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_boolean)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_boolean)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_a_boolean)]
+PositiveAmount = Annotated[float, Field(gt=0), BeforeValidator(_not_a_boolean)]
+Fraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_not_a_boolean)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null_means_default(cls, value: Any) -> Any:
+        if value is None:
+            raise PydanticUseDefault
+        return value
+
+    def _at_most_one_of(self, *keys: str) -> None:
+        if len(given := [key for key in keys if getattr(self, key) is not None]) > 1:
+            raise ValueError(f"{' and '.join(given)} exclude each other. Keep one")
+
+
+class Model(Section):
+    base: Name
+    tokenizer: Name | None = None
+    trust_remote_code: bool = False
+
+
+class Lora(Section):
+    rank: PositiveCount = 16
+    alpha: PositiveAmount | Auto = "auto"
+    dropout: Fraction = 0.0
+    targets: Literal["all-linear"] | Annotated[Names, Field(min_length=1)] = "all-linear"
+
+
+class Source(Section):
+    """A file, a folder or a glob. In a recipe, a bare path stands for a source with no other key."""
+
+    path: Name
+    name: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @property
+    def label(self) -> str:
+        path = Path(self.path)
+        return self.name or (f"{path.parent.name}/{path.name}" if "*" in path.name else path.name)
+
+
+Sources = Annotated[list[Source], Field(min_length=1), BeforeValidator(_as_list)]
+
+
+class Data(Section):
+    train: Sources
+    validation: Auto | Count | Fraction | Sources = Field("auto", union_mode="left_to_right")
+    max_length: Annotated[Count, Field(ge=4)] | Auto = "auto"
+    template: Name | None = None
+    system_prompt: Name | None = None
+    loss_on: Literal["assistant", "last", "all"] = "assistant"
+    on_bad_record: Literal["error", "skip"] = "error"
+
+
+class Train(Section):
+    objective: Literal["causal"] = "causal"
+    epochs: PositiveAmount | None = None
+    steps: PositiveCount | None = None
+    tokens: PositiveCount | None = None
+    batch_size: PositiveCount = 8
+    micro_batch_tokens: PositiveCount | Auto = "auto"
+    optimizer: Literal["auto", "adamw"] = "auto"
+    learning_rate: PositiveAmount | Auto = "auto"
+    min_learning_rate: Amount = 0.0
+    schedule: Literal["auto", "cosine", "constant"] = "auto"
+    warmup_steps: Count | Auto = "auto"
+    betas: tuple[Fraction, Fraction] | Auto = "auto"
+    weight_decay: Amount = 0.0
+    clip_norm: Amount = 1.0
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    eval_every: Count = 100
+
+    @field_validator("steps", "tokens", mode="before")
+    @classmethod
+    def _allow_exponents(cls, value: Any) -> Any:
+        """YAML reads `tokens: 2e9` as a string."""
+        try:
+            return float(value) if isinstance(value, str) else value
+        except ValueError:
+            return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._at_most_one_of(*DURATIONS)
+        if self.learning_rate != "auto" and self.min_learning_rate > self.learning_rate:
+            raise ValueError("min_learning_rate is above learning_rate. Lower it")
+        if self.schedule == "constant" and self.min_learning_rate:
+            raise ValueError("a constant schedule has no use for min_learning_rate. Remove one of them")
+        return self
+
+
+DURATIONS = ("epochs", "steps", "tokens")
+
+
+class Checkpoint(Section):
+    every: Count = 100
+    keep: PositiveCount = 3
+
+
+class Log(Section):
+    every: PositiveCount = 10
+    to: Annotated[list[Literal["tensorboard"]], BeforeValidator(_as_list)] = ["tensorboard"]
+
+
+class Recipe(Section):
+    output: Name
+    seed: Annotated[Count, Field(lt=2**63)] = 42
+    model: Model
+    lora: Lora | None = None
+    data: Data
+    train: Train = Train()
+    checkpoint: Checkpoint = Checkpoint()
+    log: Log = Log()
+
+    def flat(self) -> dict[str, Any]:
+        """Each value under its dotted key."""
+        flat: dict[str, Any] = {}
+        for name, value in self.model_dump(mode="json").items():
+            flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+        return flat
+
+    def with_values(self, values: dict[str, Any]) -> "Recipe":
+        """A copy with these dotted keys replaced."""
+        tree = self.model_dump(mode="json")
+        for dotted, value in values.items():
+            section, _, key = dotted.rpartition(".")
+            (tree[section] if section else tree)[key] = value
+        return Recipe.model_validate(tree)
+
+
+def decided(value: T | Auto | None) -> T:
+    """The value of a key that planning has resolved by now."""
+    assert value not in (None, "auto")
+    return cast(T, value)

@@ -1,0 +1,47 @@
+"""What a data file holds, whatever its format."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+# As transformers' chat templates take it: `role` is system, user, assistant or tool, and `content` is a string.
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    file: str
+    number: int | None = None  # counted from 1; None for the file as a whole
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        return self.file if self.number is None else f"{self.file}, {self.unit} {self.number}"
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """Running text. A large one is read lazily, in pieces that may be cut between any two characters."""
+
+    place: Place
+    pieces: Iterable[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    place: Place
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BadRecord:
+    """A record that cannot be used. The caller decides whether that ends the job."""
+
+    place: Place
+    cause: str  # a clause without a full stop
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}."
+
+
+Record = Document | Conversation
