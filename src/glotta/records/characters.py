@@ -1,0 +1,30 @@
+"""Characters that must never reach a tokenizer."""
+
+from typing import NamedTuple
+
+_ESCAPED_BYTES = range(0xDC80, 0xDD00)  # where the "surrogateescape" handler puts the bytes that it cannot decode
+
+
+class Flaw(NamedTuple):
+    position: int
+    what: str
+
+
+def find_flaw(text: str) -> Flaw | None:
+    """A NUL, an undecoded byte or a lone surrogate in `text`, if there is one."""
+    if "\0" in text:
+        return Flaw(text.index("\0"), "a NUL character")
+    if text.isascii():
+        return None
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        code = ord(text[error.start])
+        if code in _ESCAPED_BYTES:
+            return Flaw(error.start, f"a byte that is not valid UTF-8 (0x{code & 0xFF:02x})")
+        return Flaw(error.start, f"half of a surrogate pair (\\u{code:04x})")
+    return None
+
+
+def is_blank(text: str) -> bool:
+    return not text or text.isspace()

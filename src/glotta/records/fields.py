@@ -1,0 +1,78 @@
+"""Checked access to the values of a row."""
+
+import json
+from typing import Any
+
+from glotta.records.characters import find_flaw, is_blank
+
+MAX_DEPTH = 100
+
+Fields = dict[str, Any]
+
+_KINDS = {str: "text", bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
+
+
+class Fault(Exception):
+    """What is wrong with one record, as a clause without a full stop."""
+
+
+def kind_of(value: Any) -> str:
+    return "null" if value is None else _KINDS.get(type(value), f"of type {type(value).__name__}")
+
+
+def plain_key(key: Any) -> str:
+    return str(key).strip().lower()
+
+
+def fields_of(value: Any, name: str) -> Fields:
+    """An object's fields under lower-case keys. A null field is as if absent."""
+    if not isinstance(value, dict):
+        raise Fault(f"{name} is {kind_of(value)}, not an object with keys")
+    fields: Fields = {}
+    for key, item in value.items():
+        if item is not None and fields.setdefault(plain_key(key), item) is not item:
+            raise Fault(f"{name} has the key {quoted(plain_key(key))} in two spellings")
+    return fields
+
+
+def as_text(value: Any, name: str, *, may_be_blank: bool = False) -> str:
+    if not isinstance(value, str):
+        raise Fault(f"{name} is missing or null" if value is None else f"{name} is {kind_of(value)}, not text")
+    if not may_be_blank and is_blank(value):
+        raise Fault(f"{name} is empty")
+    if flaw := find_flaw(value):
+        raise Fault(f"{name} holds {flaw.what}")
+    return value
+
+
+def as_list(value: Any, name: str) -> list[Any]:
+    if not isinstance(value := unpacked(value), list):
+        raise Fault(f"{name} is {kind_of(value)}, not a list")
+    return value
+
+
+def unpacked(value: Any) -> Any:
+    """Tables keep lists and objects of uneven shape as JSON text."""
+    try:
+        return json.loads(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def check_nested(value: Any, name: str, depth: int = 0) -> None:
+    """Refuse anything within `value` that a chat template could not write out as JSON."""
+    if depth > MAX_DEPTH:
+        raise Fault(f"{name} is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, str):
+        as_text(value, name, may_be_blank=True)
+    elif isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            check_nested(item, name, depth + 1)
+    elif not isinstance(value, int | float | None):
+        raise Fault(f"{name} holds a value {kind_of(value)}, which JSON cannot express")
+
+
+def quoted(value: Any) -> str:
+    """A value from the data, made safe and short enough for a message."""
+    shown = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+    return shown if len(shown) <= 60 else f"{shown[:57]}..."
