@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from glotta.errors import UserError
 
@@ -22,7 +23,7 @@ _SIGNATURES: dict[bytes | tuple[bytes, ...], tuple[str, str]] = {
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
+def open_text(path: Path) -> Iterator[TextIO]:
     """Open a UTF-8 file, without its BOM and with every line ending as LF.
 
     An invalid byte arrives as a lone surrogate for `find_flaw` to report, so it costs one record and not the file.
@@ -36,7 +37,7 @@ def open_text(path: Path) -> Iterator[io.TextIOWrapper]:
         raise UserError(f"{path}: {error.strerror}.\nCheck that the file can be read.") from None
 
 
-def fraction_read(text: io.TextIOWrapper) -> float:
+def fraction_read(text: TextIO) -> float:
     return text.buffer.tell() / max(os.fstat(text.fileno()).st_size, 1)
 
 

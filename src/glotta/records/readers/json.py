@@ -1,15 +1,15 @@
 """JSON Lines and JSON. People name either one `.json` or `.jsonl`, so the content decides."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from glotta.errors import UserError
 from glotta.records.characters import find_flaw
+from glotta.records.fields import quoted
 from glotta.records.readers.decoding import fraction_read, open_text
 from glotta.records.readers.rows import OnProgress, Row
 from glotta.records.types import BadRecord, Place
@@ -33,13 +33,14 @@ def read_json(path: Path, on_progress: OnProgress) -> Iterator[Row | BadRecord]:
                 on_progress(fraction_read(text))
 
 
-def _has_a_record_on_each_line(text: io.TextIOWrapper) -> bool:
+def _has_a_record_on_each_line(text: TextIO) -> bool:
     lines = filter(str.strip, iter(lambda: text.readline(BLOCK_CHARACTERS), ""))
     first, second, *_ = *islice(lines, 2), "", ""
     if first.lstrip().startswith("["):
         return bool(second) and _is_json(first)
-    if first.lstrip().startswith("{"):  # a line that is very long or broken is still a line
-        return not first.endswith("\n") or _is_json(first) or not second.lstrip().startswith(('"', "}", "]"))
+    if first.lstrip().startswith("{") and first.endswith("\n") and not _is_json(first):
+        # An object that goes on in the next line, or else a first line that is broken.
+        return not (first.rstrip().endswith("[") or second.lstrip().startswith(('"', "}", "]")))
     return True
 
 
@@ -51,7 +52,7 @@ def _is_json(line: str) -> bool:
     return True
 
 
-def _read_lines(text: io.TextIOWrapper, name: str) -> Iterator[Row | BadRecord]:
+def _read_lines(text: TextIO, name: str) -> Iterator[Row | BadRecord]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_CHARACTERS), ""), start=1):
         place = Place(name, number)
         if len(line) == MAX_RECORD_CHARACTERS and not line.endswith("\n"):
@@ -67,7 +68,7 @@ def _read_lines(text: io.TextIOWrapper, name: str) -> Iterator[Row | BadRecord]:
                 yield BadRecord(place, _cause(error))
 
 
-def _read_values(text: io.TextIOWrapper, name: str) -> Iterator[Row]:
+def _read_values(text: TextIO, name: str) -> Iterator[Row]:
     """Values that span lines: the items of each top-level array, and any other top-level value as it is."""
     scanner, count = _Scanner(text, name), 0
     while scanner.peek():
@@ -82,7 +83,7 @@ def _read_values(text: io.TextIOWrapper, name: str) -> Iterator[Row]:
 class _Scanner:
     """Steps through JSON of any size, holding little more than one record."""
 
-    def __init__(self, text: io.TextIOWrapper, name: str) -> None:
+    def __init__(self, text: TextIO, name: str) -> None:
         self._text, self._name = text, name
         self._buffer, self._position = "", 0
         self.line = 1
@@ -150,4 +151,6 @@ def _cause(error: Exception) -> str:
         return "the record holds a number with too many digits"
     if flaw := find_flaw(error.doc[error.pos : error.pos + 1]):
         return f"not valid JSON: {flaw.what}"
+    if error.msg == "Expecting value" and (found := error.doc[error.pos : error.pos + 20].partition("\n")[0]):
+        return f"not valid JSON: unexpected {quoted(found)}"
     return f"not valid JSON: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}"

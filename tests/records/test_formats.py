@@ -1,0 +1,92 @@
+import json
+
+import pytest
+
+from glotta.errors import UserError
+from glotta.records import Document
+
+USER, ASSISTANT = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}
+SYSTEM = {"role": "system", "content": "S"}
+
+
+@pytest.fixture
+def parse(read):
+    return lambda *rows: read("a.jsonl", "\n".join(map(json.dumps, rows)))
+
+
+@pytest.mark.parametrize(
+    ("row", "messages"),
+    [
+        ({"messages": [USER, ASSISTANT], "text": "rendered"}, [USER, ASSISTANT]),
+        ({"messages": [USER, ASSISTANT], "system": "S"}, [SYSTEM, USER, ASSISTANT]),
+        ({"messages": json.dumps([USER, ASSISTANT])}, [USER, ASSISTANT]),
+        ({"messages": [{"Role": "User", "Content": "Q", "name": None}, ASSISTANT]}, [USER, ASSISTANT]),
+        ({"messages": [USER, ASSISTANT | {"tool_calls": []}]}, [USER, ASSISTANT]),
+        ({"instruction": "Q", "output": "A", "text": "rendered"}, [USER, ASSISTANT]),
+        ({"instruction": "Q", "input": None, "output": "A", "messages": None}, [USER, ASSISTANT]),
+        ({"instruction": "", "input": "Q", "output": "A", "system": ""}, [USER, ASSISTANT]),
+        ({"instruction": "Q", "Input": "I", "output": "A"}, [{"role": "user", "content": "Q\n\nI"}, ASSISTANT]),
+        (
+            {"system": "S", "history": [["Q", "A"]], "instruction": "Q2", "output": "A"},
+            [SYSTEM, USER, ASSISTANT, {"role": "user", "content": "Q2"}, ASSISTANT],
+        ),
+    ],
+)
+def test_chats_of_every_form_become_messages(parse, row, messages):
+    assert parse(row)[0].messages == messages
+
+
+def test_tools_calls_and_reasoning_are_kept(parse):
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": {"x": None}}}]}
+    rest = [{"role": "tool", "content": "", "tool_call_id": "1"}, ASSISTANT | {"reasoning_content": "Hm"}]
+    [record] = parse({"messages": [USER, call, *rest], "tools": tools})
+    assert (record.messages, record.tools) == ([USER, call | {"content": ""}, *rest], tools)
+
+
+def test_a_text_beside_null_chat_fields_is_a_document(parse):
+    [record] = parse({"text": " T\n", "messages": None, "instruction": None, "output": None})
+    assert isinstance(record, Document)
+    assert list(record.pieces) == [" T\n"]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"text": " "}, '"text" is empty'),
+        ({"text": None}, '"text" is missing or null'),
+        ({"text": ["a"]}, '"text" is a list, not text'),
+        ({"text": "a", "Text": "b"}, 'the record has the key "text" in two spellings'),
+        ({"instruction": "Q", "output": ""}, '"output" is empty'),
+        ({"instruction": "Q", "output": None, "text": "rendered"}, '"output" is missing or null'),
+        ({"instruction": "Q", "output": "A", "history": ["Q", "A"]}, '"history" is not a list of [question, answer]'),
+        ({"messages": [USER]}, "the conversation has no assistant turn"),
+        ({"messages": [USER, {"role": "assistant", "content": ""}]}, '"content" in message 2 is empty'),
+        ({"messages": [{"role": "narrator", "content": "N"}]}, 'role "narrator" is not one of system, user, assistant'),
+        ({"messages": ["Q"]}, "message 1 is text, not an object"),
+        ({"messages": [ASSISTANT | {"reasoning_content": "\ud800"}]}, "message 1 holds half of a surrogate pair"),
+        ({"messages": [SYSTEM, ASSISTANT], "system": "other"}, '"system" differs from the system turn'),
+        ({"messages": [ASSISTANT], "tools": "f"}, '"tools" is text, not a list'),
+        ({"question": "Q", "answer": "A", "text": "T"}, 'records with "question" and "answer" are not supported'),
+        ({"body": "a"}, 'the record matches no format; its keys are "body"'),
+        ("a", "the record is text, not an object"),
+    ],
+)
+def test_a_bad_record_names_its_line_and_cause_and_spares_the_next(parse, row, cause):
+    bad, good = parse(row, {"text": "ok"})
+    assert str(bad).startswith(f"a.jsonl, line 1: {cause}")
+    assert list(good.pieces) == ["ok"]
+
+
+def test_a_file_in_no_known_format_is_refused_with_the_keys_that_it_has(parse):
+    with pytest.raises(UserError, match=r'line 1: the record matches no format; its keys are "id", "body"'):
+        parse(*[{"id": 1, "body": "a"}] * 100)
+
+
+def test_each_key_that_is_left_out_is_named_once(parse, logged):
+    row = {"instruction": "Q", "output": "A", "id": 1}
+    parse(row, row, row | {"imput": "I"})
+    assert logged == [
+        'a.jsonl, line 1: not used for training: "id".',
+        'a.jsonl, line 3: not used for training: "imput".',
+    ]
