@@ -2,14 +2,47 @@
 
 import codecs
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from glotta.errors import UserError
+from glotta.errors import UserError, first_line
 
 KeyPath = tuple[str | int, ...]
+
+_TAG = "tag:yaml.org,2002:"
+_DIGITS = "(0|[1-9][0-9_]*)"
+_PLAIN_SCALARS = {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": f"[-+]?{_DIGITS}",
+    "float": rf"[-+]?({_DIGITS}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads scalars as people mean them. To PyYAML, 3e-4 is text, 010 is eight, and Norwegian's "no" is false."""
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that either `_Loader` or plain PyYAML would take for something else."""
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _kind, _pattern in _PLAIN_SCALARS.items():
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+def parse_yaml(text: str) -> Any:
+    return yaml.load(text, _Loader)
+
+
+def format_yaml(tree: dict[str, Any]) -> str:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
 def read_document(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
@@ -18,18 +51,32 @@ def read_document(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
         if path.suffix.lower() == ".json":
             tree, text = json.loads(text), text.replace("\t", " ")  # apart from tabs, JSON is YAML, which has lines
         else:
-            tree = yaml.safe_load(text)
+            tree = parse_yaml(text)
         lines = _key_lines(yaml.compose(text, yaml.SafeLoader), (), path)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.\nFix that line.") from None
     except yaml.MarkedYAMLError as error:
-        place = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else path
-        raise UserError(f"{place}: not valid YAML: {error.problem}.\nCheck its indentation and quotes.") from None
+        raise UserError(_syntax_mistake(error, path, text)) from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise UserError(f"{path}: not a readable recipe: {error}.") from None
+        raise UserError(f"{path}: not a readable recipe: {first_line(error)}.\nWrite it as plain YAML.") from None
     if not isinstance(tree, dict):
         raise UserError(f"{path} holds no recipe.\nIt needs at least the keys output, model and data.")
     return tree, lines
+
+
+def _syntax_mistake(error: yaml.MarkedYAMLError, path: Path, text: str) -> str:
+    mark = error.problem_mark
+    place = f"{path}, line {mark.line + 1}" if mark else path
+    if "alias" in f"{error.context} {error.problem}":
+        remedy = "Put quotes around a value that starts with *."
+    elif mark and text[mark.index : mark.index + 1] == "\t":
+        remedy = "Indent with spaces, not tabs."
+    elif "\xa0" in text:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        remedy = f"Check its indentation and quotes, and the no-break space on line {line}."
+    else:
+        remedy = "Check its indentation and quotes."
+    return f"{place}: not valid YAML: {error.problem}.\n{remedy}"
 
 
 def _read_text(path: Path) -> str:
@@ -39,7 +86,7 @@ def _read_text(path: Path) -> str:
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.\nGive the path of a YAML or JSON recipe.") from None
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not UTF-8 text.\nSave the recipe as UTF-8.") from None
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from glotta.errors import UserError
-from glotta.recipe.document import KeyPath, read_document
+from glotta.recipe.document import KeyPath, format_yaml, read_document
 from glotta.recipe.mistakes import explain
 from glotta.recipe.overrides import apply_override, parse_override
 from glotta.recipe.paths import anchored
@@ -22,23 +21,20 @@ def load_recipe(recipe: RecipeLike, overrides: Iterable[str] = ()) -> Recipe:
     """Read a recipe and apply `key.path=value` overrides to it."""
     lines: dict[KeyPath, int] = {}
     if isinstance(recipe, Recipe | Mapping):
-        origin, folder = "The recipe", Path.cwd()
-        tree = recipe.model_dump(mode="json", exclude_unset=True) if isinstance(recipe, Recipe) else dict(recipe)
+        origin, tree = "The recipe", anchored(recipe, Path.cwd())
     else:
-        origin, folder = os.fspath(recipe), Path(recipe).absolute().parent
-        tree, lines = read_document(Path(recipe))
-    tree = anchored(tree, folder)
+        written, lines = read_document(Path(recipe))
+        origin, tree = os.fspath(recipe), anchored(written, Path(recipe).parent.resolve())
 
     overridden: dict[KeyPath, str] = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, value = parse_override(override)
-        apply_override(tree, key, value)
-        overridden[key] = override
+        overridden[apply_override(tree, key, value)] = override
 
     def place_of(key: KeyPath) -> str:
-        for length in range(len(key), 0, -1):
-            if key[:length] in overridden:
-                return f"Override {overridden[key[:length]]}"
+        # An override is to blame if it set the key, what holds the key, or something inside it.
+        if blamed := [text for other, text in overridden.items() if other[: len(key)] == key[: len(other)]]:
+            return f"Override {' '.join(blamed)}"
         for length in range(len(key), 0, -1):
             if key[:length] in lines:
                 return f"{origin}, line {lines[key[:length]]}"
@@ -51,4 +47,4 @@ def load_recipe(recipe: RecipeLike, overrides: Iterable[str] = ()) -> Recipe:
 
 
 def recipe_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
+    return format_yaml(recipe.model_dump(mode="json"))

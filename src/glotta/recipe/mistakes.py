@@ -22,6 +22,12 @@ _SECTIONS: dict[str, type[schema.Section]] = {
     "checkpoint": schema.Checkpoint,
     "log": schema.Log,
 }
+_PLAIN_WORDS = {
+    "a valid integer": "a whole number",
+    "a valid number": "a number",
+    "a valid string": "text",
+    "a valid boolean": "true or false",
+}
 
 
 def explain(error: ValidationError, place_of: Callable[[KeyPath], str]) -> str:
@@ -43,13 +49,9 @@ def _key_of(detail: ErrorDetails) -> KeyPath:
         is_unknown_key = position == len(detail["loc"]) and detail["type"] in ("extra_forbidden", "invalid_key")
         if is_unknown_key or (section and part in section.model_fields):
             key += (str(part),)
-        elif isinstance(part, int) and isinstance(detail["input"], dict | str | int | float) and _in_source(detail):
+        elif isinstance(part, int) and (key != ("data", "validation") or detail["type"] != "model_type"):
             key += (part,)
     return key
-
-
-def _in_source(detail: ErrorDetails) -> bool:
-    return detail["loc"][0] == "data" and (detail["type"] != "model_type" or detail["loc"][1] == "train")
 
 
 def _describe(key: KeyPath, details: list[ErrorDetails]) -> str:
@@ -58,10 +60,12 @@ def _describe(key: KeyPath, details: list[ErrorDetails]) -> str:
         return f'unknown key "{name}".{_suggestion(key)}'
     if first["type"] == "missing" and first["loc"][-1] == key[-1]:
         return f"{name} is required.\nAdd it to the recipe."
-    if first["type"] == "value_error":
-        return f"{name}: {first['ctx']['error']}." if name else f"{first['ctx']['error']}."
     if name == "data.validation":
         return f"{name} is {_shown(first['input'])}.\nGive a fraction below 1, a whole count, sources, or 0 for none."
+    if first["type"] == "value_error":
+        return f"{name}: {first['ctx']['error']}." if name else f"{first['ctx']['error']}."
+    if first["type"] == "string_type" and isinstance(first["input"], int | float):
+        return f"{name} is {_shown(first['input'])}, which is not text.\nPut it in quotes."
     if first["type"] == "model_type":
         keys = ", ".join(_SECTIONS[_dotted(key, indices=False)].model_fields)
         return f"{name} is {_shown(first['input'])}.\nIt should be a mapping with keys among: {keys}."
@@ -71,17 +75,27 @@ def _describe(key: KeyPath, details: list[ErrorDetails]) -> str:
 
 def _expectation(detail: ErrorDetails) -> str:
     if detail["type"] in ("too_short", "string_too_short"):
-        return "filled in, or left out"
-    return detail["msg"].removeprefix("Input should be ").split(", unable to")[0].split(", got a")[0]
+        return "something that is not empty"
+    if detail["type"] == "too_long":
+        return f"a list of at most {detail['ctx']['max_length']} values"
+    if detail["type"] == "tuple_type":
+        return "a list"
+    expected = detail["msg"].removeprefix("Input should be ").split(", unable to")[0].split(", got a")[0]
+    return _PLAIN_WORDS.get(expected, expected).replace("'", '"')
 
 
 def _suggestion(key: KeyPath) -> str:
     section, word = _dotted(key[:-1], indices=False), str(key[-1])
     known = _SECTIONS[section].model_fields
+    if "." in word:
+        outer, _, inner = word.partition(".")
+        return f'\nDots are for overrides. In a recipe, indent "{inner}" under "{outer}".'
     elsewhere = [f"{name}.{word}".lstrip(".") for name, other in _SECTIONS.items() if word in other.model_fields]
     if elsewhere:
         return f' Did you mean "{elsewhere[0]}"?'
-    return did_you_mean(word, known) or f"\nThe keys here are: {', '.join(known)}."
+    # Other trainers abbreviate: lr, r.
+    initials = [name for name in known if word == "".join(part[0] for part in name.split("_"))]
+    return did_you_mean(initials[0] if initials else word, known) or f"\nThe keys here are: {', '.join(known)}."
 
 
 def _dotted(key: KeyPath, *, indices: bool = True) -> str:

@@ -6,57 +6,74 @@ from typing import Any
 import yaml
 
 from glotta.errors import UserError
-from glotta.recipe.document import KeyPath
+from glotta.recipe.document import KeyPath, parse_yaml
 from glotta.recipe.paths import anchored
 from glotta.recipe.schema import DURATIONS
 
-_FREE_TEXT = {("data", "system_prompt")}
+_TEXT_KEYS = {"output", "base", "tokenizer", "path", "name", "template", "system_prompt"}
 _SOURCE_LISTS = {("data", "train"), ("data", "validation")}
 
 
 def parse_override(override: str) -> tuple[KeyPath, Any]:
     dotted, equals, text = override.partition("=")
     parts = dotted.strip().replace("[", ".").replace("]", "").split(".")
-    if not equals or not all(parts):
+    if not equals or not all(parts) or dotted.startswith("-"):
         raise UserError(f'"{override}" is not an override.\nWrite key.path=value, as in train.learning_rate=1e-4.')
     key = tuple(int(part) if part.isdecimal() else part for part in parts)
-    if key in _FREE_TEXT and text != "null":  # to YAML, a colon in a sentence starts a mapping
+    if not text.strip():  # most often a shell variable that was never set
+        raise UserError(f"Override {override} has no value.\nGive one, or write {dotted}=null to remove the key.")
+    if key[-1] in _TEXT_KEYS and text != "null":  # YAML would find a mapping, a comment or a number in it
         return key, text
     try:
-        return key, yaml.safe_load(text)
-    except yaml.YAMLError:
+        return key, parse_yaml(text)
+    except (yaml.YAMLError, ValueError, RecursionError):
         if text.startswith(("[", "{")):
             raise UserError(f"{override}: the value is not valid YAML.\nCheck its brackets and quotes.") from None
         return key, text  # such as the glob *.jsonl
 
 
-def apply_override(tree: dict[str, Any], key: KeyPath, value: Any) -> None:
-    """Set `key` in place, or remove it if `value` is None. Paths in `value` start from the working directory."""
+def apply_override(tree: dict[str, Any], key: KeyPath, value: Any) -> KeyPath:
+    """Set `key` in place, or remove it if `value` is None, and return the key in full.
+
+    Paths in `value` start from the working directory.
+    """
     dotted = ".".join(map(str, key))
     value = anchored(value, Path.cwd(), ".".join(part for part in key if isinstance(part, str)))
+    key = _with_source_index(tree, key)
     parent: Any = tree
     for depth, part in enumerate(key, start=1):
         if not _has_room_for(parent, part):
             above = ".".join(map(str, key[: depth - 1]))
-            remedy = f"It has {len(parent)}, as in {above}.0." if isinstance(parent, list) else "Set it as a whole."
+            remedy = "Set it as a whole."
+            if isinstance(parent, list) and parent:
+                remedy = f"Name an entry from {above}.0 to {above}.{len(parent) - 1}, or set it as a whole."
             raise UserError(f'Override {dotted}: {above} has no entry "{part}".\n{remedy}')
         if depth == len(key):
             break
         if isinstance(parent, dict) and parent.get(part) is None:
             if value is None and depth == 1 and part == "lora":  # removing a key of LoRA must not switch it on
-                return
+                return key
             parent[part] = {}
         if key[:depth] in _SOURCE_LISTS:
             parent[part] = _as_source_list(parent[part])
         parent = parent[part]
 
-    if value is None and isinstance(parent, list):
-        del parent[int(key[-1])]
-        return
-    if value is not None and key[0] == "train" and key[-1] in DURATIONS:
+    if value is None and (isinstance(parent, list) or parent.get(key[-1]) is not None):
+        del parent[key[-1]]
+        return key
+    if value is not None and key[:-1] == ("train",) and key[-1] in DURATIONS:
         for duration in DURATIONS:
             parent.pop(duration, None)
     parent[key[-1]] = value  # None stays, so that a misspelt key is still noticed
+    return key
+
+
+def _with_source_index(tree: dict[str, Any], key: KeyPath) -> KeyPath:
+    """Where there is only one source, `data.train.name` means `data.train.0.name`."""
+    if key[:2] not in _SOURCE_LISTS or len(key) < 3 or isinstance(key[2], int):
+        return key
+    sources = tree["data"].get(key[1]) if isinstance(tree.get("data"), dict) else None
+    return key if isinstance(sources, list) and len(sources) > 1 else (*key[:2], 0, *key[2:])
 
 
 def _has_room_for(parent: Any, part: str | int) -> bool:
@@ -66,5 +83,7 @@ def _has_room_for(parent: Any, part: str | int) -> bool:
 
 
 def _as_source_list(sources: Any) -> list[Any]:
+    if isinstance(sources, int | float) or sources == "auto":  # a held-out amount gives way to a source
+        return [{}]
     sources = sources if isinstance(sources, list) else [sources]
     return [{"path": source} if isinstance(source, str) else source for source in sources]

@@ -1,9 +1,11 @@
 """Which values of a recipe are paths, and how they become absolute."""
 
-import glob
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from glotta.recipe.schema import Section, is_amount
 
 BUILT_IN_TEMPLATES = ("chatml",)
 
@@ -13,7 +15,9 @@ _MODELS = {"model.base", "model.tokenizer"}
 
 def anchored(value: Any, folder: Path, key: str = "") -> Any:
     """`value`, which stands at the dotted `key` of a recipe, with each relative path made to start from `folder`."""
-    if isinstance(value, dict):
+    if isinstance(value, Section):
+        value = value.model_dump(mode="json", exclude_unset=True)
+    if isinstance(value, Mapping):
         return {name: anchored(item, folder, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchored(item, folder, key) for item in value]
@@ -26,8 +30,9 @@ def anchored(value: Any, folder: Path, key: str = "") -> Any:
 
 def _is_path(value: str, key: str, folder: Path) -> bool:
     if key in _MODELS:  # whatever is not on disk may be a hub id
-        return value.startswith((".", "~")) or value.count("/") > 1 or (folder / value).exists()
-    if key == "data.validation" and (value == "auto" or _is_number(value)):
+        on_disk = os.path.exists(folder / value)  # noqa: PTH110 - Path.exists raises on a name that is too long
+        return on_disk or value.startswith((".", "~")) or value.count("/") > 1
+    if key == "data.validation" and is_amount(value):
         return False
     if key == "data.template" and value in BUILT_IN_TEMPLATES:
         return False
@@ -35,14 +40,4 @@ def _is_path(value: str, key: str, folder: Path) -> bool:
 
 
 def _absolute(path: str, folder: Path) -> str:
-    if "*" in path:  # brackets in the folder's name are no part of the user's pattern
-        folder = Path(glob.escape(str(folder)))
-    return os.path.normpath(folder / Path(path).expanduser())
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111 - Path raises on an unknown ~name

@@ -1,9 +1,18 @@
 """Every key of a recipe. A value of "auto" is decided when the run starts, and recorded in its folder."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import PydanticUseDefault
 
 T = TypeVar("T")
@@ -20,6 +29,11 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def is_amount(text: str) -> bool:
+    """Whether text that could be a path is rather meant to say how much."""
+    return bool(re.fullmatch(r"auto|none|no|off|-?[0-9]*[.,]?[0-9]+(e-?[0-9]+)? ?%?", text, re.IGNORECASE))
+
+
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_boolean)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_a_boolean)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_a_boolean)]
@@ -30,7 +44,7 @@ Names = Annotated[list[Name], BeforeValidator(_as_list)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -48,6 +62,7 @@ class Model(Section):
     base: Name
     tokenizer: Name | None = None
     trust_remote_code: bool = False
+    allow_pickle: bool = False
 
 
 class Lora(Section):
@@ -85,6 +100,15 @@ class Data(Section):
     system_prompt: Name | None = None
     loss_on: Literal["assistant", "last", "all"] = "assistant"
     on_bad_record: Literal["error", "skip"] = "error"
+
+    @field_validator("validation", mode="wrap")
+    @classmethod
+    def _unambiguous(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        parsed = validate(value)
+        taken_for_a_path = isinstance(value, str) and is_amount(value) and isinstance(parsed, list)
+        if taken_for_a_path or (isinstance(value, float) and value == 1):  # one record, or all of them?
+            raise ValueError("unclear amount")
+        return parsed
 
 
 class Train(Section):
@@ -166,4 +190,4 @@ class Recipe(Section):
 def decided(value: T | Auto | None) -> T:
     """The value of a key that planning has resolved by now."""
     assert value not in (None, "auto")
-    return cast(T, value)
+    return value
