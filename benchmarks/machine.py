@@ -1,0 +1,45 @@
+"""The hardware and software that a figure was measured on."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+
+LIBRARIES = ("glotta", "torch", "transformers", "peft", "trl")
+
+
+def has_accelerator() -> bool:
+    return torch.accelerator.is_available()
+
+
+def best_precision() -> str:
+    """bf16 only where the hardware has it: emulated, it is several times slower than fp32."""
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_info("flags").split())
+    return "bf16" if native else "fp32"
+
+
+def describe(precision: str) -> str:
+    hardware = f"{_cpu_info('model name') or platform.machine()}, {torch.get_num_threads()} cores"
+    if torch.cuda.is_available():
+        hardware += f", {torch.cuda.get_device_name()}"
+    elif torch.backends.mps.is_available():
+        hardware += ", MPS"
+    libraries = ", ".join(f"{name} {_version(name)}" for name in LIBRARIES)
+    return f"{hardware}, {precision}\nPython {platform.python_version()}, {libraries}"
+
+
+def _cpu_info(field: str) -> str:
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
+
+
+def _version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return "(not installed)"

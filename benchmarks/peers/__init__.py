@@ -1,0 +1,1 @@
+"""The trainers that glotta is compared with. Each is a program that imports nothing from glotta."""
