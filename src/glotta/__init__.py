@@ -1,0 +1,12 @@
+"""glotta teaches a language model your language. Each command is a function here, and none imports torch until called."""
+
+from importlib.metadata import version
+
+from glotta.api.check import check
+from glotta.api.generate import generate
+from glotta.api.train import TrainResult, train
+from glotta.errors import GlottaError, UserError
+from glotta.recipe import Recipe, load_recipe
+
+__version__ = version("glotta")
+__all__ = ["GlottaError", "Recipe", "TrainResult", "UserError", "check", "generate", "load_recipe", "train"]

@@ -1,0 +1,3 @@
+from glotta.cli import main
+
+main()

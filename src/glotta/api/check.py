@@ -1,0 +1,22 @@
+"""`glotta check`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from glotta.errors import UserError
+from glotta.recipe import RecipeLike, load_recipe
+
+if TYPE_CHECKING:
+    from glotta.training.preview import Preview
+
+
+def check(recipe: RecipeLike, overrides: Iterable[str] = (), *, show: int = 3) -> "Preview":
+    """What `recipe` would train on, with its first `show` examples. Loads no weights and writes no run folder."""
+    loaded = load_recipe(recipe, overrides)
+    if show < 0:
+        raise UserError(f"--show is {show}.\nGive how many examples to show, or 0.")
+    from glotta.parallel.hardware import best_device
+    from glotta.training.plan import make_plan
+    from glotta.training.preview import preview
+
+    return preview(make_plan(loaded, best_device()), show)

@@ -1,0 +1,42 @@
+"""`glotta train`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from glotta.recipe import RecipeLike, load_recipe
+
+
+@dataclass(frozen=True)
+class TrainResult(os.PathLike[str]):
+    """A finished run. It stands for its folder wherever a path or a MODEL is expected."""
+
+    folder: Path
+    model: Path
+    steps: int
+    loss: float
+    val_loss: float | None
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def train(
+    recipe: RecipeLike,
+    overrides: Iterable[str] = (),
+    *,
+    from_checkpoint: str | os.PathLike[str] | None = None,
+    restart: bool = False,
+) -> TrainResult:
+    """Train what `recipe` describes, or resume it if its output holds an unfinished run.
+
+    `recipe` is a file, a mapping or a `Recipe`, and each override is `key.path=value`. `from_checkpoint` continues that
+    checkpoint in a new output. `restart` moves an existing run aside.
+    """
+    loaded = load_recipe(recipe, overrides)
+    from glotta.training.session import train_run  # only now, so that a typo is reported without waiting for torch
+
+    run = train_run(loaded, Path(from_checkpoint).absolute() if from_checkpoint else None, restart=restart)
+    last = {key: value for metrics in run.metrics.read() for key, value in metrics.items()}
+    return TrainResult(run.path, run.model, last.get("step", 0), last.get("loss", float("nan")), last.get("val_loss"))

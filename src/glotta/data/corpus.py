@@ -1,0 +1,102 @@
+"""All the data of a run: its sources tokenized, and split into training and validation."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from glotta.data.holdout import hold_out, whole
+from glotta.data.notes import report_notes
+from glotta.data.store import Kind, Store
+from glotta.data.tokenizing import source_kind, tokenize
+from glotta.data.views import Examples
+from glotta.errors import UserError
+from glotta.recipe import Data, Source, decided
+from glotta.runs.fingerprint import fingerprint
+from glotta.tokenizer.prepare import RunTokenizer
+
+_DEFAULT_FRACTION = 0.02
+_DEFAULT_MOST_TOKENS = 500_000
+_DEFAULT_LEAST_EXAMPLES = 50
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: list[Examples]
+    validation: list[Examples]
+    held_out: float | None  # the fraction or count, unless validation has sources of its own
+
+    @property
+    def counts(self) -> Counter[str]:
+        """What happened to the training sources' records."""
+        return sum((source.store.manifest.counts for source in self.train), Counter())
+
+    def fingerprints(self) -> dict[str, str]:
+        parts = {"data.train": self.train} | ({"data.validation": self.validation} if self.held_out is None else {})
+        return {key: fingerprint([each.store.manifest.fingerprint for each in part]) for key, part in parts.items()}
+
+
+def source_kinds(data: Data) -> dict[str, Kind]:
+    """Reads no more than the start of each source."""
+    sources = data.train + (data.validation if isinstance(data.validation, list) else [])
+    return {source.model_dump_json(): source_kind(source, data) for source in sources}
+
+
+def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, seed: int) -> Corpus:
+    max_length = decided(data.max_length)
+
+    def load(sources: list[Source]) -> list[Examples]:
+        loaded = []
+        for name, source in zip(_distinct_names(sources), sources, strict=True):
+            store = tokenize(source, kinds[source.model_dump_json()], tokenizer, data)
+            report_notes(name, store, max_length)
+            _require_examples(source, store, max_length)
+            loaded.append(whole(name, store, max_length))
+        return loaded
+
+    sources = load(data.train)
+    if isinstance(data.validation, list):
+        return Corpus(sources, load(data.validation), None)
+
+    amount = _default_fraction(sources) if data.validation == "auto" else data.validation
+    train, validation = [], []
+    for source, share in zip(sources, _shares(amount, sources), strict=True):
+        kept, held = hold_out(source.name, source.store, max_length, share, seed) if share else (source, None)
+        if kept.tokens < 2:
+            raise UserError(
+                f"data.validation={amount:g} leaves nothing of {source.name} to train on.\n"
+                "Lower it, or set data.validation=0."
+            )
+        train.append(kept)
+        validation += [held] if held else []
+    return Corpus(train, validation, amount)
+
+
+def _distinct_names(sources: list[Source]) -> list[str]:
+    labels = [source.label for source in sources]
+    return [f"{label}#{n}" if labels.count(label) > 1 else label for n, label in enumerate(labels, start=1)]
+
+
+def _require_examples(source: Source, store: Store, max_length: int) -> None:
+    if len(store.tokens) > 1:
+        return
+    if store.manifest.counts["dropped"]:
+        raise UserError(
+            f"{source.path}: no answer fits in data.max_length={max_length} tokens.\n"
+            f"Raise it: the shortest record has {store.column('full_lengths').min():,}."
+        )
+    raise UserError(f"{source.path} has no usable record.\nFix the records that are listed above.")
+
+
+def _default_fraction(sources: list[Examples]) -> float:
+    if sum(map(len, sources)) < _DEFAULT_LEAST_EXAMPLES or min(map(len, sources)) < 2:
+        return 0
+    return min(_DEFAULT_FRACTION, float(f"{_DEFAULT_MOST_TOKENS / sum(source.tokens for source in sources):.1g}"))
+
+
+def _shares(amount: float, sources: list[Examples]) -> list[float]:
+    """A fraction applies to each source. A count is divided among them by size."""
+    if amount < 1:
+        return [amount] * len(sources)
+    sizes = np.cumsum([0, *map(len, sources)])
+    return np.diff(np.round(amount * sizes / sizes[-1])).tolist()

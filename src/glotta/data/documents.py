@@ -1,0 +1,67 @@
+"""Documents to token ids, in bounded memory however long a document or a line is."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from glotta.records import Document
+from glotta.tokenizer.encoder import Encoder
+
+PIECE_CHARACTERS = 1 << 14
+_CONTEXT_CHARACTERS = 64
+_WORD_END = re.compile(r"(?<=\w)(?=\W)")
+_CUTS_TO_TRY = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    text: str
+    context: str  # the end of the piece before, in case the tokenizer treats the start of a text specially
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class DocumentEncoder:
+    encoder: Encoder
+    opening: list[int]
+    closing: list[int]
+
+    def pieces(self, document: Document) -> Iterator[Piece]:
+        """Cuts where a token ends anyway, so that the pieces' ids are those of the whole."""
+        text, context = "", ""
+        for part in document.pieces:
+            text += part
+            start = 0
+            while len(text) - start > 2 * PIECE_CHARACTERS:
+                cut = self._token_boundary(text, start + PIECE_CHARACTERS)
+                yield Piece(text[start:cut], context, is_last=False)
+                start, context = cut, text[cut - _CONTEXT_CHARACTERS : cut]
+            text = text[start:]
+        yield Piece(text, context, is_last=True)
+
+    def encode(self, pieces: list[Piece]) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
+        """The ids of the pieces end to end, where in them documents end, and what was odd."""
+        ids, lengths = self.encoder.encode_texts([piece.context + piece.text for piece in pieces])
+        opening, closing = (np.array(frame, ids.dtype) for frame in (self.opening, self.closing))
+        parts: list[np.ndarray] = []
+        sizes = np.zeros(len(pieces), np.int64)
+        for index, (piece, own) in enumerate(zip(pieces, np.split(ids, lengths.cumsum()[:-1]), strict=True)):
+            framed = [own[len(self.encoder.encode_text(piece.context)) :]] if piece.context else [opening, own]
+            framed += [closing] * piece.is_last
+            parts += framed
+            sizes[index] = sum(map(len, framed))
+        ends = sizes.cumsum()[[piece.is_last for piece in pieces]]
+        return np.concatenate(parts), ends, self.encoder.oddities("".join(piece.text for piece in pieces), ids)
+
+    def _token_boundary(self, text: str, near: int) -> int:
+        limit = near + PIECE_CHARACTERS // 2
+        word_ends = [match.start() for match in _WORD_END.finditer(text, near, min(limit, near + 1024))]
+        for cut in word_ends[:_CUTS_TO_TRY] + list(range(near, near + _CUTS_TO_TRY)):
+            before = self.encoder.encode_text(text[cut - _CONTEXT_CHARACTERS : cut])
+            across = self.encoder.encode_text(text[cut - _CONTEXT_CHARACTERS : cut + _CONTEXT_CHARACTERS])
+            if across[: len(before)] == before:
+                return cut
+        return near  # one unknown "word" of thousands of characters, which has no boundary inside

@@ -1,0 +1,108 @@
+"""The token store: one source, tokenized once, as flat arrays that are read through memory maps.
+
+It grows a shard at a time. A shard is appended to every column, flushed, and then committed in `store.json`, so an
+interrupted build loses only the shard that it was working on.
+"""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from glotta.runs import durable
+from glotta.runs.fingerprint import fingerprint, hash_file
+
+Kind = Literal["text", "chat"]
+
+_MANIFEST = "store.json"
+_COLUMNS = {
+    "tokens": None,  # uint16 or uint32, as the vocabulary needs
+    "ends": np.int64,  # where each document or sequence ends in `tokens`
+    "is_target": np.bool_,  # chat: one for each token
+    "target_counts": np.int32,  # chat: one for each sequence
+    "records": np.int64,  # chat: the record that each sequence came from
+    "full_lengths": np.int32,  # chat: the length of each record before any cut, dropped ones too
+    "left_out": np.uint8,  # UTF-8 lines that name the records which were skipped or dropped
+}
+
+
+@dataclass
+class Manifest:
+    kind: Kind
+    dtype: str
+    consumed: int = 0  # items of the input that the committed shards cover
+    sizes: dict[str, int] = field(default_factory=dict)  # committed bytes of each column
+    counts: Counter[str] = field(default_factory=Counter)
+    fingerprint: str | None = None  # set once the store is complete
+
+
+class Store:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+
+    @classmethod
+    def open(cls, folder: Path, kind: Kind, dtype: np.dtype) -> "Store":
+        """What has been committed in `folder`: all, a part or nothing."""
+        try:
+            manifest = Manifest(**durable.read_json(folder / _MANIFEST))
+            manifest.counts = Counter(manifest.counts)
+            if all((folder / name).stat().st_size >= size for name, size in manifest.sizes.items()):
+                return cls(folder, manifest)
+        except (OSError, ValueError):
+            pass  # a cache may be cleaned at any time, and in part
+        return cls(folder, Manifest(kind, dtype.name))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.manifest.fingerprint is not None
+
+    @cached_property
+    def tokens(self) -> np.ndarray:
+        return self.column("tokens")
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        return self.column("ends")
+
+    @cached_property
+    def is_target(self) -> np.ndarray:
+        return self.column("is_target")
+
+    def column(self, name: str) -> np.ndarray:
+        dtype, length = self._dtype(name), self.length(name)
+        return np.asarray(np.memmap(self.folder / name, dtype, "r", shape=length)) if length else np.empty(0, dtype)
+
+    def length(self, name: str) -> int:
+        return self.manifest.sizes.get(name, 0) // self._dtype(name).itemsize
+
+    def left_out(self) -> list[str]:
+        return self.column("left_out").tobytes().decode().split("\n")[:-1]
+
+    def append(self, **columns: np.ndarray) -> None:
+        self.folder.mkdir(exist_ok=True)
+        for name, values in columns.items():
+            size = self.manifest.sizes.get(name, 0)
+            with (self.folder / name).open("ab") as file:
+                file.truncate(size)  # drops what an interrupted build left uncommitted
+                self.manifest.sizes[name] = size + file.write(values.astype(self._dtype(name), copy=False).tobytes())
+
+    def commit(self, consumed: int) -> None:
+        self.folder.mkdir(exist_ok=True)
+        for name, size in self.manifest.sizes.items():
+            os.truncate(self.folder / name, size)
+            durable.flush(self.folder / name)
+        self.manifest.consumed = consumed
+        durable.write_json(self.folder / _MANIFEST, vars(self.manifest))
+
+    def complete(self, consumed: int) -> None:
+        self.commit(consumed)
+        contents = [name for name in ("tokens", "ends", "is_target") if self.length(name)]
+        self.manifest.fingerprint = fingerprint([hash_file(self.folder / name) for name in contents])
+        self.commit(consumed)
+
+    def _dtype(self, name: str) -> np.dtype:
+        return np.dtype(_COLUMNS[name] or self.manifest.dtype)

@@ -1,0 +1,223 @@
+"""Fills a source's token store, or finds it in the cache."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from glotta.console import Progress, log
+from glotta.data.conversations import ConversationEncoder
+from glotta.data.documents import DocumentEncoder, Piece
+from glotta.data.store import Kind, Store
+from glotta.errors import UserError
+from glotta.recipe import Data, Source, decided
+from glotta.records import BadRecord, Conversation, Document, Record, read_records, source_files
+from glotta.runs.durable import explaining_full_disk
+from glotta.runs.fingerprint import cache_folder, fingerprint, fingerprint_files
+from glotta.tokenizer.chat import TemplateRefusal
+from glotta.tokenizer.prepare import RunTokenizer
+
+_VERSION = 1  # raise it whenever the same input would be stored differently
+SHARD_TOKENS = 1 << 23
+_KINDS: dict[type, Kind] = {Document: "text", Conversation: "chat"}
+_NOUNS = {"text": "document", "chat": "conversation"}
+
+
+def source_kind(source: Source, data: Data) -> Kind:
+    """Decided by the first usable record."""
+    first_bad = None
+    for record in read_records(source):
+        if not isinstance(record, BadRecord):
+            return _KINDS[type(record)]
+        refuse_unless_skipping(record, data)
+        first_bad = first_bad or record
+    if first_bad:
+        raise UserError(f"{source.path} has no usable record. The first: {first_bad}\nFix the records.")
+    raise UserError(f"{source.path} is empty: it holds no records.\nGive a source with data in it.")
+
+
+def refuse_unless_skipping(record: BadRecord, data: Data) -> None:
+    if data.on_bad_record == "error":
+        raise UserError(f"{record}\nFix the record, or set data.on_bad_record=skip.")
+
+
+def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) -> Store:
+    writer: _Writer = _TextWriter.of(tokenizer) if kind == "text" else _ChatWriter.of(tokenizer, data)
+    files = source_files(source)
+    key = fingerprint(
+        _VERSION,
+        fingerprint_files(files),
+        [file.suffixes for file in files],
+        source.model_dump(exclude={"path", "name", "weight"}, exclude_none=True),
+        data.on_bad_record,
+        tokenizer.encoder.pipeline_fingerprint,
+        tokenizer.tokenizer.special_tokens_map,
+        writer.settings(),
+    )
+    folder = cache_folder("tokens") / key
+    if (store := Store.open(folder, kind, tokenizer.encoder.dtype)).is_complete:
+        return store
+    with _wait_for_lock(folder, source), explaining_full_disk(folder.parent, "Free space, or set GLOTTA_CACHE."):
+        store = Store.open(folder, kind, tokenizer.encoder.dtype)
+        if not store.is_complete:
+            _fill(store, source, writer, data)
+    return store
+
+
+def _wait_for_lock(folder: Path, source: Source) -> Any:
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        return lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another process to tokenize %s.", source.label)
+        return lock.acquire()
+
+
+class _Writer(Protocol):
+    batch_size: int
+
+    def settings(self) -> Any:
+        """Everything besides the tokenizer that decides what is stored."""
+
+    def items(self, record: Any) -> Iterable[Any]:
+        """A record as units of bounded size."""
+
+    def size(self, item: Any) -> int: ...
+
+    def write(self, items: list[Any], store: Store) -> list[BadRecord]:
+        """Appends the items, and returns those that proved unusable."""
+
+
+def _fill(store: Store, source: Source, writer: _Writer, data: Data) -> None:
+    consumed, committed, fraction = store.manifest.consumed, store.length("tokens"), 0.0
+    if consumed:
+        log.info("Tokenizing %s continues after the %s tokens that are already stored.", source.label, f"{committed:,}")
+
+    def on_progress(done: float) -> None:
+        nonlocal fraction
+        fraction = done
+
+    items = _items(read_records(source, on_progress), store.manifest.kind, writer)
+    with Progress(f"Tokenizing {source.label}", total=1) as progress:
+        for batch in _batches(itertools.islice(items, consumed, None), writer):
+            bad = [item for item in batch if isinstance(item, BadRecord)]
+            if good := [item for item in batch if not isinstance(item, BadRecord)]:
+                bad = writer.write(good, store) + bad
+            for record in bad:
+                refuse_unless_skipping(record, data)
+            store.manifest.counts["skipped"] += len(bad)
+            _leave_out(store, [f"skipped {record}" for record in bad])
+            consumed += len(batch)
+            if store.length("tokens") - committed >= SHARD_TOKENS:
+                store.commit(consumed)
+                committed = store.length("tokens")
+            progress.update(fraction, f"{fraction:.0%}  {store.length('tokens'):,} tokens")
+    store.complete(consumed)
+
+
+def _items(records: Iterable[Record | BadRecord], kind: Kind, writer: _Writer) -> Iterator[Any]:
+    for record in records:
+        if isinstance(record, BadRecord):
+            yield record
+        elif (found := _KINDS[type(record)]) != kind:
+            cause = f"a {_NOUNS[found]} in a source of {_NOUNS[kind]}s; each kind needs a source of its own"
+            yield BadRecord(record.place, cause)
+        else:
+            yield from writer.items(record)
+
+
+def _batches(items: Iterable[Any], writer: _Writer) -> Iterator[list[Any]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += writer.batch_size // 64 if isinstance(item, BadRecord) else writer.size(item)
+        if size >= writer.batch_size:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _leave_out(store: Store, lines: list[str]) -> None:
+    if lines:
+        text = "".join(line.replace("\n", " ") + "\n" for line in lines)
+        store.append(left_out=np.frombuffer(text.encode(errors="backslashreplace"), np.uint8))
+
+
+@dataclass
+class _TextWriter:
+    documents: DocumentEncoder
+    batch_size = 1 << 21  # characters
+
+    @classmethod
+    def of(cls, tokenizer: RunTokenizer) -> "_TextWriter":
+        return cls(DocumentEncoder(tokenizer.encoder, *tokenizer.document_frame))
+
+    def settings(self) -> Any:
+        return self.documents.opening, self.documents.closing
+
+    def items(self, record: Document) -> Iterable[Piece]:
+        return self.documents.pieces(record)
+
+    def size(self, item: Piece) -> int:
+        return len(item.text) + 64  # each text costs the tokenizer some memory, however short it is
+
+    def write(self, items: list[Piece], store: Store) -> list[BadRecord]:
+        ids, ends, notes = self.documents.encode(items)
+        store.append(ends=store.length("tokens") + ends, tokens=ids)
+        store.manifest.counts.update(notes, records=len(ends))
+        return []
+
+
+@dataclass
+class _ChatWriter:
+    conversations: ConversationEncoder
+    batch_size = 256
+
+    @classmethod
+    def of(cls, tokenizer: RunTokenizer, data: Data) -> "_ChatWriter":
+        assert tokenizer.chat
+        return cls(ConversationEncoder(tokenizer.encoder, tokenizer.chat, decided(data.max_length), data.loss_on))
+
+    def settings(self) -> Any:
+        return self.conversations.chat.template, self.conversations.max_length, self.conversations.loss_on
+
+    def items(self, record: Conversation) -> Iterable[Conversation]:
+        return [record]
+
+    def size(self, item: Conversation) -> int:
+        return 1
+
+    def write(self, items: list[Conversation], store: Store) -> list[BadRecord]:
+        counts, bad, dropped = store.manifest.counts, [], []
+        sequences, records, full_lengths = [], [], []
+        for record in items:
+            try:
+                encoded = self.conversations.encode(record)
+            except TemplateRefusal as refusal:
+                bad.append(BadRecord(record.place, str(refusal)))
+                continue
+            sequences += encoded.sequences
+            records += [counts["records"]] * len(encoded.sequences)
+            full_lengths.append(encoded.full_length)
+            counts.update(encoded.notes, cut_targets=encoded.cut_targets)
+            if encoded.sequences:
+                counts.update(records=1, truncated=int(encoded.full_length > self.conversations.max_length))
+            else:
+                dropped.append(f"dropped {record.place}: {encoded.full_length:,} tokens, and no answer fits.")
+        counts["dropped"] += len(dropped)
+        _leave_out(store, dropped)
+        store.append(full_lengths=np.array(full_lengths))
+        if sequences:
+            store.append(
+                ends=store.length("tokens") + np.cumsum([len(ids) for ids, _ in sequences]),
+                tokens=np.concatenate([ids for ids, _ in sequences]),
+                is_target=np.concatenate([targets for _, targets in sequences]),
+                target_counts=np.array([targets.sum() for _, targets in sequences]),
+                records=np.array(records),
+            )
+        return bad

@@ -1,0 +1,108 @@
+"""A store, or a part of it, as numbered examples."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from glotta.data.example import Example, labelled
+from glotta.data.store import Store
+
+
+class Examples(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def tokens(self) -> int: ...
+
+    @property
+    def target_tokens(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Example: ...
+
+
+@dataclass(frozen=True)
+class Conversations:
+    """The chosen sequences of a chat store, one to an example."""
+
+    name: str
+    store: Store
+    chosen: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, index: int) -> Example:
+        sequence = self.chosen[index]
+        span = slice(self.store.ends[sequence - 1] if sequence else 0, self.store.ends[sequence])
+        return Example(self.name, (labelled(self.store.tokens[span], self.store.is_target[span]),))
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.store.ends, prepend=0)[self.chosen]
+
+    @cached_property
+    def tokens(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def target_tokens(self) -> int:
+        return int(self.store.column("target_counts")[self.chosen].sum(dtype=np.int64))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Spans of a text store, laid end to end and cut into windows of `length` tokens."""
+
+    name: str
+    store: Store
+    starts: np.ndarray
+    stops: np.ndarray
+    length: int
+
+    def __len__(self) -> int:
+        return -(-self.tokens // self.length)
+
+    def __getitem__(self, index: int) -> Example:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        start, stop = self._edge(index), self._edge(index + 1)
+        parts: list[np.ndarray] = []
+        span = int(np.searchsorted(self._offsets, start, side="right")) - 1
+        while start < stop:
+            first = self.starts[span] + start - self._offsets[span]
+            last = min(self.stops[span], first + stop - start)
+            inside = slice(*np.searchsorted(self.store.ends, [first + 1, last]))
+            parts += np.split(self.store.tokens[first:last], self.store.ends[inside] - first)
+            start, span = start + last - first, span + 1
+        return Example(self.name, tuple(map(labelled, parts)))
+
+    @cached_property
+    def tokens(self) -> int:
+        return int(self._offsets[-1])
+
+    @property
+    def target_tokens(self) -> int:
+        """Every token but the first of each segment."""
+        span = np.searchsorted(self.starts, self.store.ends, side="left") - 1
+        inside = (span >= 0) & (self.store.ends < self.stops[span])
+        cuts = np.concatenate([self._offsets[:-1], (self.store.ends - self.starts[span] + self._offsets[span])[inside]])
+        last_edge = self._edge(len(self) - 1)
+        on_an_edge = ((cuts % self.length == 0) & (cuts < last_edge)) | (cuts == last_edge)
+        return self.tokens - len(self) - int(np.count_nonzero(~on_an_edge))
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.stops - self.starts)])
+
+    def _edge(self, index: int) -> int:
+        """Where a window starts. A last window of one token would have no target, so it borrows another."""
+        edge = min(index * self.length, self.tokens)
+        return edge - 1 if 0 < edge == self.tokens - 1 else edge

@@ -1,0 +1,60 @@
+"""The loss on held-out data, over all of it and for each source."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from glotta.console import Progress
+from glotta.data.example import NO_LOSS
+from glotta.data.microbatches import divide
+from glotta.data.views import Examples
+from glotta.parallel.strategy import Strategy
+from glotta.tokenizer.encoder import Encoder
+
+_EXAMPLES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Score:
+    nats: float = 0.0
+    weight: int = 0  # target tokens
+    bytes: int = 0  # of the text that those stand for
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(self.nats + other.nats, self.weight + other.weight, self.bytes + other.bytes)
+
+    @property
+    def loss(self) -> float:
+        return self.nats / self.weight if self.weight else math.nan
+
+    @property
+    def perplexity(self) -> float:
+        return math.inf if self.loss > 700 else math.exp(self.loss)
+
+    @property
+    def bits_per_byte(self) -> float:
+        return self.nats / math.log(2) / self.bytes if self.bytes else math.nan
+
+
+def score_sources(
+    strategy: Strategy, sources: Sequence[Examples], encoder: Encoder, micro_batch_tokens: int, seed: int
+) -> dict[str, Score]:
+    objective, scores, done = strategy.objective, {source.name: Score() for source in sources}, 0
+    padded = objective.scorer.path.layout != "packed"
+    with Progress("Validating", total := sum(map(len, sources))) as progress:
+        for source in sources:
+            for start in range(0, len(source), _EXAMPLES_AT_ONCE):
+                indices = range(start, min(start + _EXAMPLES_AT_ONCE, len(source)))
+                units = [unit for index in indices for unit in objective.units(source[index], (seed, 0, index))]
+                (micro_batches,) = divide(units, micro_batch_tokens, 1, padded=padded)
+                nats = 0.0
+                for number, micro_batch in enumerate(micro_batches, start=1):
+                    nats += float(strategy.score(micro_batch))
+                    reached = done + len(indices) * number // len(micro_batches)
+                    progress.update(reached, f"{reached:,}/{total:,} examples")
+                targets = (np.extract(part.labels != NO_LOSS, part.labels) for unit in units for part in unit)
+                scores[source.name] += Score(nats, objective.weight(units), sum(map(encoder.count_bytes, targets)))
+                done += len(indices)
+    return scores

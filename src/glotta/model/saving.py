@@ -1,0 +1,44 @@
+"""The trained model as a folder that transformers or peft opens without glotta."""
+
+import copy
+from pathlib import Path
+
+from peft import PeftModel
+from torch import Tensor
+
+from glotta.model.loading import Model, unwrapped
+from glotta.tokenizer.loading import quiet_transformers
+from glotta.tokenizer.prepare import RunTokenizer
+
+
+def save_model(model: Model, tokenizer: RunTokenizer, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
+    base, saved_tokenizer = unwrapped(model), copy.deepcopy(tokenizer.tokenizer)
+    chat = tokenizer.chat
+    if chat and chat.end_of_turn and "eos_token" not in chat.template:
+        # Many programs stop at the tokenizer's EOS and read no generation config.
+        saved_tokenizer.eos_token = chat.end_of_turn
+
+    with quiet_transformers():
+        saved_tokenizer.save_pretrained(folder)
+        if base.can_generate():
+            _set_stop_tokens(base, tokenizer)
+        if isinstance(model, PeftModel):
+            # Trained rows are part of the adapter, so the embeddings need not be.
+            model.save_pretrained(str(folder), save_embedding_layers=False, state_dict=weights)
+            (folder / "README.md").unlink(missing_ok=True)  # a form with nothing filled in
+            if base.can_generate():
+                base.generation_config.save_pretrained(folder)
+        else:
+            model.save_pretrained(folder, state_dict=weights)
+
+
+def _set_stop_tokens(model: Model, tokenizer: RunTokenizer) -> None:
+    generation = model.generation_config
+    inherited = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
+    stops = list(dict.fromkeys(tokenizer.stop_ids + [id_ for id_ in inherited if id_ in tokenizer.encoder.added]))
+    generation.eos_token_id = stops if len(stops) > 1 else stops[0]
+    generation.pad_token_id = tokenizer.tokenizer.pad_token_id
+    generation._from_model_config = False  # or transformers rebuilds it from config.json
+    if not generation.do_sample:  # transformers refuses to save sampling settings that are switched off
+        for setting in ("temperature", "top_p", "top_k", "min_p", "typical_p"):
+            setattr(generation, setting, None)

@@ -1,0 +1,1 @@
+"""Devices, and the strategies that spread training over them."""

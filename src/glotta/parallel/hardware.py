@@ -1,0 +1,60 @@
+"""What this machine has to compute with."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+import torch
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+_FEW_CORES = 4
+
+
+def best_device(index: int = 0) -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", index)
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def best_precision(device: torch.device) -> str:
+    """bf16 where the hardware multiplies in it. Emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
+        return "bf16"
+    return "fp32"  # on MPS too: only the later Apple chips have bf16, and they gain little by it
+
+
+def describe(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+
+
+def memory_of(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    limit = _control_group("memory.max")
+    return min(psutil.virtual_memory().total, limit[0]) if limit else psutil.virtual_memory().total
+
+
+def usable_cores() -> int:
+    """PyTorch's own count ignores a container's quota, and on a small cloud machine leaves half the CPUs idle."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if quota := _control_group("cpu.max"):
+        cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return cores if cores <= _FEW_CORES else min(cores, max(_FEW_CORES, psutil.cpu_count(logical=False) or cores))
+
+
+def use_every_core() -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(usable_cores())
+
+
+def _control_group(limit: str) -> list[int] | None:
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", limit).read_text().split()]
+    except (OSError, ValueError):  # not Linux, or "max"
+        return None

@@ -1,0 +1,66 @@
+"""A checkpoint's manifest: where in the run it stands, and which files it must hold to be whole."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from glotta.errors import UserError
+from glotta.runs.durable import read_json, write_json
+from glotta.runs.fingerprint import hash_file
+from glotta.runs.identity import Identity
+
+FORMAT = 1
+MANIFEST = "checkpoint.json"
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+@dataclass
+class Position:
+    """How far a run has come. With the weights and the optimizer's tensors, this is all the state that there is."""
+
+    step: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    source_tokens: dict[str, int] = field(default_factory=dict)
+    loss_scale: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SavedCheckpoint:
+    folder: Path
+    position: Position
+    identity: Identity
+    files: list[Path]
+
+
+def describe_file(path: Path) -> dict[str, Any]:
+    return {"bytes": path.stat().st_size, "xxh3_128": hash_file(path)}
+
+
+def write_manifest(folder: Path, position: Position, identity: Identity, files: dict[str, dict[str, Any]]) -> None:
+    write_json(folder / MANIFEST, {"format": FORMAT, **asdict(position), "files": files, "run": identity.to_json()})
+
+
+def open_checkpoint(folder: Path) -> SavedCheckpoint:
+    """Reads the manifest and verifies every file against it."""
+    try:
+        manifest = read_json(folder / MANIFEST)
+        require_known_format(manifest.pop("format"), folder)
+        files, identity = manifest.pop("files"), Identity.from_json(manifest.pop("run"))
+        position = Position(**manifest)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise DamagedCheckpoint(f"{folder} is damaged: {MANIFEST} is missing or unreadable.") from None
+    for name, expected in files.items():
+        if not (folder / name).is_file():
+            raise DamagedCheckpoint(f"{folder} is damaged: {name} is missing.")
+        if describe_file(folder / name) != expected:
+            raise DamagedCheckpoint(f"{folder} is damaged: {name} does not match its checksum.")
+    return SavedCheckpoint(folder, position, identity, [folder / name for name in files])
+
+
+def require_known_format(version: int, place: Path) -> None:
+    if version > FORMAT:
+        raise UserError(f"{place} has format {version}, and this release reads up to {FORMAT}.\nUpgrade glotta.")

@@ -1,0 +1,128 @@
+"""The run folder. Nothing in it depends on where it lies, so it can be moved."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from glotta.console import log
+from glotta.errors import UserError
+from glotta.recipe import recipe_yaml
+from glotta.runs import durable
+from glotta.runs.checkpoints import FORMAT, DamagedCheckpoint, SavedCheckpoint, open_checkpoint, require_known_format
+from glotta.runs.identity import Identity
+from glotta.runs.metrics import MetricsFile
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def metrics(self) -> MetricsFile:
+        return MetricsFile(self.path / "metrics.jsonl")
+
+    @property
+    def _record(self) -> Path:
+        return self.path / "run.json"
+
+    def exists(self) -> bool:
+        return self._record.is_file()
+
+    def require_ours_or_empty(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"output: {self.path} is a file.\nChoose another output.")
+        if self.path.exists() and not self.exists():
+            others = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")]
+            if others:
+                raise UserError(f"output: {self.path} is not a run, and holds {others[0]}.\nChoose another output.")
+
+    def identity(self) -> Identity | None:
+        if not self.exists():
+            return None
+        try:
+            record = durable.read_json(self._record)
+            require_known_format(record["format"], self.path)
+            return Identity.from_json(record["run"])
+        except (ValueError, KeyError, TypeError):
+            raise UserError(
+                f"{self._record} is damaged.\nContinue one of its checkpoints in a new output with --from."
+            ) from None
+
+    def is_finished(self) -> bool:
+        return self.exists() and durable.read_json(self._record)["finished"] and self.model.is_dir()
+
+    def record(self, identity: Identity, *, finished: bool) -> None:
+        durable.write_json(self._record, {"format": FORMAT, "finished": finished, "run": identity.to_json()})
+        durable.write_text(self.path / "recipe.yaml", recipe_yaml(identity.recipe.with_values({"output": "."})))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claims the folder for this process. If no run gets to start in it, a folder made here goes again."""
+        is_new = not self.path.exists()
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"{self.path} is in use by a run that is still going.\nWait for it, stop it, or choose another output."
+            ) from None
+        except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+            raise UserError(f"output: cannot write to {self.path}: {error.strerror}.\nChoose another.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if is_new and not self.exists():
+                shutil.rmtree(self.path, ignore_errors=True)
+
+    def move_aside(self) -> Path:
+        """Empties the folder into a new one beside it. The lock stays, since it is held."""
+        names = (self.path.with_name(f"{self.path.name}.old-{number}") for number in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        self.path.rename(aside)
+        self.path.mkdir()
+        (aside / ".lock").rename(self.path / ".lock")
+        return aside
+
+    def checkpoint_at(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:08d}"
+
+    def checkpoint_steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d+)", entry.name) for entry in self.path.glob("checkpoints/*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def latest_checkpoint(self) -> SavedCheckpoint | None:
+        """The newest one that is whole."""
+        steps = self.checkpoint_steps()
+        for step in reversed(steps):
+            try:
+                return open_checkpoint(self.checkpoint_at(step))
+            except DamagedCheckpoint as damage:
+                if step == steps[0]:
+                    raise UserError(f"{damage}\nNo whole checkpoint is left. Pass --restart to begin again.") from None
+                log.warning("%s Trying the one before it.", damage)
+        return None
+
+    def clear_after(self, step: int) -> None:
+        """Removes what an interrupted attempt left half-written, and sets aside checkpoints that were passed over."""
+        for leftover in self.path.glob("checkpoints/.*.partial"):
+            shutil.rmtree(leftover)
+        for later in (self.checkpoint_at(other) for other in self.checkpoint_steps() if other > step):
+            damaged = later.with_name(f"damaged-{later.name}")
+            durable.remove_folder(damaged)
+            later.rename(damaged)
+
+    def prune_checkpoints(self, keep: int) -> None:
+        for step in self.checkpoint_steps()[:-keep]:
+            durable.remove_folder(self.checkpoint_at(step))

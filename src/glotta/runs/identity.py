@@ -1,0 +1,89 @@
+"""What makes a run the run that it is, and which changes a resume may bring."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from glotta.recipe import DURATIONS, Recipe
+
+# These change speed or bookkeeping, never what is learned.
+_FREE = (
+    "output",
+    "model.trust_remote_code",
+    "model.allow_pickle",
+    "train.precision",
+    "train.micro_batch_tokens",
+    "train.eval_every",
+    "checkpoint.",
+    "log.",
+)
+# These name files, which are compared by fingerprint.
+_BY_FINGERPRINT = ("model.base", "model.tokenizer", "data.template", "data.train")
+_SUIT_THE_HARDWARE = ("train.precision", "train.micro_batch_tokens")
+_DURATIONS = tuple(f"train.{key}" for key in DURATIONS)
+
+
+@dataclass(frozen=True)
+class Identity:
+    recipe: Recipe  # with every "auto" resolved
+    chosen: tuple[str, ...]  # the keys that were "auto"
+    fingerprints: dict[str, str]
+    steps: int
+    started: str  # ISO 8601; what a chat template's clock shows throughout the run
+    hardware: str
+    origin: str | None = None  # the checkpoint that --from named
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"recipe": self.recipe.model_dump(mode="json")}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Identity":
+        identity = cls(**stored)
+        return replace(identity, recipe=Recipe.model_validate(stored["recipe"]), chosen=tuple(stored["chosen"]))
+
+    def choices_for(self, recipe: Recipe, hardware: str) -> dict[str, Any]:
+        """What this run chose earlier, for the keys that `recipe` leaves to choice."""
+        before, open_keys = self.recipe.flat(), open_choices(recipe)
+        stale = _SUIT_THE_HARDWARE if hardware != self.hardware else ()
+        return {key: before[key] for key in self.chosen if key in open_keys and key not in stale}
+
+    def differences(self, new: "Identity") -> list[str]:
+        """Why `new` is not a continuation of this run: a line for each reason."""
+        before, after = _comparable(self.recipe), _comparable(new.recipe)
+        if (self.recipe.lora is None) != (new.recipe.lora is None):
+            return [f"lora: was {'absent' if new.recipe.lora else 'set'}, now {'set' if new.recipe.lora else 'absent'}"]
+        found = [
+            f"{key}: was {_shown(before.get(key))}, now {_shown(after.get(key))}"
+            for key in after | before
+            if before.get(key) != after.get(key)
+        ]
+        found += [
+            f"{name}: the contents differ"
+            for name in new.fingerprints | self.fingerprints
+            if new.fingerprints.get(name) != self.fingerprints.get(name)
+        ]
+        if new.steps < self.steps and (not found or _duration(self.recipe) != _duration(new.recipe)):
+            found.append(f"{_duration(new.recipe)} is shorter than the run's {_duration(self.recipe)}")
+        return found
+
+
+def open_choices(recipe: Recipe) -> list[str]:
+    return [key for key, value in recipe.flat().items() if value == "auto"]
+
+
+def _comparable(recipe: Recipe) -> dict[str, Any]:
+    values = {key: value for key, value in recipe.flat().items() if not key.startswith(_FREE)}
+    for key in _BY_FINGERPRINT + _DURATIONS:
+        del values[key]
+    if isinstance(values["data.validation"], list):
+        values["data.validation"] = "sources"
+    return values
+
+
+def _duration(recipe: Recipe) -> str:
+    values = recipe.flat()
+    return next(f"{key}={values[key]:.12g}" for key in _DURATIONS if values[key] is not None)
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Tokenizers and chat templates: from text and conversations to token ids."""

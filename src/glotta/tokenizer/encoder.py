@@ -1,0 +1,145 @@
+"""Text to ids, where text that spells a special token stays text."""
+
+import json
+import re
+from collections import Counter
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from tokenizers import AddedToken, Tokenizer
+from transformers import PreTrainedTokenizerBase
+
+from glotta.runs.fingerprint import fingerprint
+
+# Stands in for a spelled special token while a template runs. Plain ASCII passes `tojson` and `trim` unchanged.
+_ESCAPE = "q7zglotta{}x3k"
+_ESCAPED = re.compile(_ESCAPE.format(r"(\d+)"))
+_ALIAS = "\U0010fffd{}\U0010fffc"
+
+
+class Encoder:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        self._definition: str = tokenizer.backend_tokenizer.to_str()
+        self._markup = self._copy(specials_as_text=False)
+        self._text = self._copy(specials_as_text=True)
+        self.added: dict[int, AddedToken] = self._markup.get_added_tokens_decoder()
+        self._special_ids = {token.content: id_ for id_, token in self.added.items() if token.special}
+        self._special = any_of(list(self._special_ids))
+        self._unknown_id: int | None = tokenizer.unk_token_id
+        self.size = max(self._markup.get_vocab().values()) + 1
+        self.dtype = np.dtype(np.uint16 if self.size <= 1 << 16 else np.uint32)
+
+    @cached_property
+    def pipeline_fingerprint(self) -> str:
+        return fingerprint(self._definition)
+
+    @cached_property
+    def vocabulary_fingerprint(self) -> str:
+        """Unlike the pipeline's, this does not depend on how a release of the library writes a tokenizer down."""
+        return fingerprint(self._markup.get_vocab())
+
+    def encode_texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of all texts end to end, and the length of each. Runs on every core."""
+        encodings = self._text.encode_batch_fast(texts, add_special_tokens=False)
+        lengths = np.fromiter(map(len, encodings), np.int64, len(texts))
+        return np.fromiter(chain.from_iterable(each.ids for each in encodings), self.dtype, lengths.sum()), lengths
+
+    def encode_text(self, text: str) -> list[int]:
+        return self._text.encode(text, add_special_tokens=False).ids
+
+    def escape(self, value: Any) -> Any:
+        """Hides the special tokens that any string within `value` spells. `encode_rendered` brings them back."""
+        if isinstance(value, str):
+            return self._special.sub(lambda match: _ESCAPE.format(self._special_ids[match[0]]), value)
+        if isinstance(value, dict):
+            return {self.escape(key): self.escape(item) for key, item in value.items()}
+        return [self.escape(item) for item in value] if isinstance(value, list) else value
+
+    def encode_rendered(self, text: str, spans: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of a template's output, and for each whether it overlaps one of the character spans."""
+        if _ESCAPED.search(text):
+            # The template's special tokens take aliases, so that one pass can tell them from the user's.
+            tokenizer, real_ids = self._aliased
+            spans = [(len(self._unescape(text[:start])), len(self._unescape(text[:end]))) for start, end in spans]
+            encoding = tokenizer.encode(self._unescape(text), add_special_tokens=False)
+            ids = [real_ids.get(id_, id_) for id_ in encoding.ids]
+        else:
+            encoding = self._markup.encode(text, add_special_tokens=False)
+            ids = encoding.ids
+        starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+        inside = np.zeros(len(ids), bool)
+        for start, end in spans:
+            inside |= (ends > start) & (starts < end)
+        return np.array(ids, self.dtype), inside
+
+    def oddities(self, text: str, ids: np.ndarray) -> Counter[str]:
+        """What a user should hear about `text`, which was encoded to `ids`."""
+        found = Counter(spelled_special=len(self._special.findall(text)))
+        if self._missing_bytes:
+            raw = text.encode()
+            found["lost_bytes"] = len(raw) - len(raw.translate(None, self._missing_bytes))
+        if self._unknown_id is not None and not self._is_byte_level:
+            found["unknown_tokens"] = int(np.count_nonzero(ids == self._unknown_id))
+        return +found
+
+    def count_bytes(self, ids: np.ndarray) -> int:
+        """How many bytes of UTF-8 text these tokens stand for. Special tokens stand for none."""
+        if self._is_byte_level:  # exact even where a window cuts a character in two
+            return int(self._byte_lengths[ids].sum())
+        return len(self._markup.decode(ids.tolist(), skip_special_tokens=True).encode())
+
+    def _copy(self, *, specials_as_text: bool) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self._definition)
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.post_processor = None  # it may trim the offsets of whitespace
+        tokenizer.encode_special_tokens = specials_as_text
+        return tokenizer
+
+    def _unescape(self, text: str) -> str:
+        text = self._special.sub(lambda match: _ALIAS.format(self._special_ids[match[0]]), text)
+        return _ESCAPED.sub(lambda match: str(self.added.get(int(match[1]), match[0])), text)
+
+    @cached_property
+    def _aliased(self) -> tuple[Tokenizer, dict[int, int]]:
+        tokenizer = self._copy(specials_as_text=True)
+        aliases = {
+            id_: AddedToken(_ALIAS.format(id_), lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
+            for id_, token in self.added.items()
+            if token.special
+        }
+        tokenizer.add_tokens(list(aliases.values()))
+        return tokenizer, {tokenizer.token_to_id(alias.content): id_ for id_, alias in aliases.items()}
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        return '"ByteLevel"' in json.dumps(json.loads(self._definition)["pre_tokenizer"])
+
+    @cached_property
+    def _missing_bytes(self) -> bytes:
+        """A byte-level vocabulary that lacks a byte drops it without a word."""
+        if not self._is_byte_level:
+            return b""
+        return bytes(byte for byte, char in enumerate(_byte_alphabet()) if self._markup.token_to_id(char) is None)
+
+    @cached_property
+    def _byte_lengths(self) -> np.ndarray:
+        lengths = np.zeros(self.size, np.int64)
+        for token, id_ in self._markup.get_vocab().items():
+            lengths[id_] = len(token)
+        for id_, added in self.added.items():
+            lengths[id_] = 0 if added.special else len(added.content.encode())
+        return lengths
+
+
+def any_of(tokens: list[str]) -> re.Pattern[str]:
+    """Matches the longest of `tokens` at each place, and nothing if there are none."""
+    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
+
+
+def _byte_alphabet() -> list[str]:
+    """The character that spells each byte in a byte-level vocabulary: itself if it prints, else the next from 256."""
+    spare = iter(range(256, 512))
+    return [chr(byte if chr(byte).isprintable() and byte != 32 else next(spare)) for byte in range(256)]

@@ -1,0 +1,65 @@
+"""Opening a tokenizer, and making sure that it will be the same one when it is opened again."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+from transformers.utils import logging as transformers_logging
+
+from glotta.console import log
+from glotta.errors import UserError, first_line
+
+_PIPELINE_STEPS = ("normalizer", "pre_tokenizer")
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Silences the library's bars and advice, around calls whose outcome glotta checks and reports by itself."""
+    verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if bars:
+            transformers_logging.enable_progress_bar()
+
+
+def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
+    remedy = "Set model.tokenizer to a folder or hub id that has a tokenizer.json."
+    try:
+        with quiet_transformers():
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+    except Exception as error:  # the Rust library raises a bare Exception
+        raise UserError(f"{name}: its tokenizer cannot be opened: {first_line(error)}\n{remedy}") from None
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(f"{name}: {type(tokenizer).__name__} is not built on the tokenizers library.\n{remedy}")
+    if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:  # without files, transformers makes an empty one
+        raise UserError(f"{name} has no tokenizer files.\n{remedy}")
+    return tokenizer
+
+
+def as_reloaded(
+    tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, *, trust_remote_code: bool
+) -> PreTrainedTokenizerBase:
+    """The tokenizer that `AutoTokenizer` will return from the trained model's folder.
+
+    Beside some configs it replaces parts of the saved pipeline, and training must see the ids that inference will.
+    """
+    with tempfile.TemporaryDirectory() as folder, quiet_transformers():
+        tokenizer.save_pretrained(folder)
+        config.save_pretrained(folder)
+        reloaded = load_tokenizer(folder, trust_remote_code=trust_remote_code)
+    given, found = (json.loads(each.backend_tokenizer.to_str()) for each in (tokenizer, reloaded))
+    if replaced := [step.replace("_", "-") for step in _PIPELINE_STEPS if given[step] != found[step]]:
+        log.warning(
+            "Beside a %s model, transformers replaces this tokenizer's %s with that of %s. Training uses the "
+            "replacement too, so that inference gets the same ids.",
+            config.model_type,
+            " and ".join(replaced),
+            type(reloaded).__name__,
+        )
+    return reloaded

@@ -1,0 +1,1 @@
+"""The one loop, and what it needs: a plan, an optimizer, a schedule, checkpoints and trackers."""

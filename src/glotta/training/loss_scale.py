@@ -1,0 +1,21 @@
+"""Dynamic loss scaling, which keeps fp16 gradients from vanishing."""
+
+from dataclasses import dataclass
+
+_GROWTH_INTERVAL = 1000
+
+
+@dataclass
+class LossScale:
+    scale: float = 2.0**16
+    good_steps: float = 0
+
+    def lower(self) -> bool:
+        """Returns False if the scale is already so low that it cannot be the cause of an overflow."""
+        self.scale, self.good_steps = self.scale / 2, 0
+        return self.scale >= 2.0**-4
+
+    def note_good_step(self) -> None:
+        self.good_steps += 1
+        if self.good_steps >= _GROWTH_INTERVAL:
+            self.scale, self.good_steps = self.scale * 2, 0

@@ -1,0 +1,56 @@
+"""What a run tells the world as it goes: metrics.jsonl, the trackers and the progress bar."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from glotta.console import Progress, log
+from glotta.evaluation.loss import Score
+from glotta.runs.checkpoints import Position
+from glotta.runs.folder import RunFolder
+from glotta.runs.metrics import Metrics, MetricsFile
+from glotta.training.plan import Plan
+from glotta.training.step import Update
+from glotta.training.trackers import Tracker, open_trackers, scalars_of
+
+
+@dataclass(frozen=True)
+class Monitor:
+    plan: Plan
+    metrics: MetricsFile
+    trackers: list[Tracker]
+    progress: Progress
+
+    def step(self, position: Position, update: Update) -> None:
+        step, steps = position.step, self.plan.steps
+        is_logged = step in (1, steps) or step % self.plan.recipe.log.every == 0 or update.skipped
+        if is_logged:
+            metrics = {"step": step, "loss": update.loss, "lr": update.learning_rate, "grad_norm": update.grad_norm}
+            metrics |= {"tokens": position.tokens, "seconds": round(position.seconds, 4)}
+            self._record(metrics | ({"skipped": True} if update.skipped else {}))
+        status = f"step {step:,}/{steps:,}  loss {update.loss:.4f}  {position.tokens / position.seconds:,.0f} tokens/s"
+        self.progress.update(step, status, keep=is_logged)
+
+    def validation(self, step: int, scores: dict[str, Score]) -> None:
+        total = sum(scores.values(), Score())
+        metrics: Metrics = {"step": step, "val_loss": total.loss}
+        metrics |= {"val_perplexity": total.perplexity, "val_bits_per_byte": total.bits_per_byte}
+        line = f"loss {total.loss:.4f}  perplexity {total.perplexity:,.2f}  {total.bits_per_byte:.3f} bits per byte"
+        if len(scores) > 1:
+            metrics["val_sources"] = {name: score.loss for name, score in scores.items()}
+            line += "".join(f"\n  {name}: loss {score.loss:.4f}" for name, score in scores.items())
+        self._record(metrics)
+        log.info("Validation at step %s  %s", f"{step:,}", line)
+
+    def _record(self, metrics: Metrics) -> None:
+        self.metrics.append(metrics)
+        for tracker in self.trackers:
+            tracker.log(metrics["step"], scalars_of(metrics))
+
+
+@contextmanager
+def monitoring(plan: Plan, run: RunFolder, step: int) -> Iterator[Monitor]:
+    with ExitStack() as stack:
+        opened = open_trackers(plan.recipe, run.path, step + 1 if step else 0)
+        trackers = [stack.enter_context(closing(tracker)) for tracker in opened]
+        yield Monitor(plan, run.metrics, trackers, stack.enter_context(Progress("Training", plan.steps, step)))

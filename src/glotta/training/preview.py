@@ -1,0 +1,83 @@
+"""What a plan will train on, told without training."""
+
+from dataclasses import asdict, dataclass
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+from transformers import PreTrainedTokenizerBase
+
+from glotta.data.example import NO_LOSS, Example
+from glotta.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class SourceShare:
+    name: str
+    share: float  # of the tokens trained on
+    passes: float
+    examples: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    source: str
+    input_ids: list[int]
+    labels: list[int]  # unshifted; -100 where no loss is taken
+    spans: list[tuple[str, bool]]  # the same as text, and whether each stretch is a target
+
+
+@dataclass(frozen=True)
+class Preview:
+    examples: int
+    tokens: int
+    target_tokens: int
+    truncated: int
+    dropped: int  # for any reason
+    skipped: int  # those of them that were bad records
+    spelled_special_tokens: int
+    validation_examples: int
+    steps: int
+    sources: list[SourceShare]
+    samples: list[Sample]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def preview(plan: Plan, show: int) -> Preview:
+    sources, counts = plan.corpus.train, plan.corpus.counts
+    passes = plan.order.passes(plan.steps)
+    seen = [source.tokens * times for source, times in zip(sources, passes, strict=True)]
+    first = islice((source[index] for source in sources for index in range(len(source))), show)
+    return Preview(
+        examples=sum(map(len, sources)),
+        tokens=sum(source.tokens for source in sources),
+        target_tokens=sum(source.target_tokens for source in sources),
+        truncated=counts["truncated"],
+        dropped=counts["dropped"] + counts["skipped"],
+        skipped=counts["skipped"],
+        spelled_special_tokens=counts["spelled_special"],
+        validation_examples=sum(map(len, plan.corpus.validation)),
+        steps=plan.steps,
+        sources=[
+            SourceShare(source.name, tokens / sum(seen), times, len(source), source.tokens)
+            for source, tokens, times in zip(sources, seen, passes, strict=True)
+        ],
+        samples=[_sample(example, plan.tokenizer.tokenizer) for example in first],
+    )
+
+
+def _sample(example: Example, tokenizer: PreTrainedTokenizerBase) -> Sample:
+    ids = np.concatenate([segment.tokens for segment in example.segments]).tolist()
+    labels = np.concatenate([segment.labels for segment in example.segments]).tolist()
+    spans, shown, count = [], "", 0
+    for is_target, run in groupby(label != NO_LOSS for label in labels):
+        # Decoded from the start each time: alone, a stretch may lose its first space or split a character.
+        count += len(list(run))
+        text = tokenizer.decode(ids[:count])
+        text = text.rstrip("\ufffd") if count < len(ids) else text
+        spans.append((text[len(shown) :], is_target))
+        shown = text
+    return Sample(example.source, ids, labels, spans)

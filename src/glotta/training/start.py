@@ -1,0 +1,76 @@
+"""Where a `train` command begins: afresh, from the run's last checkpoint, or from a chosen one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from glotta.console import log
+from glotta.errors import UserError
+from glotta.runs.checkpoints import MANIFEST, SavedCheckpoint, open_checkpoint
+from glotta.runs.folder import RunFolder
+from glotta.runs.identity import Identity
+
+
+@dataclass(frozen=True)
+class Start:
+    run: RunFolder
+    restart: bool
+    earlier: Identity | None  # of the run that is continued
+    origin: SavedCheckpoint | None  # what --from names
+
+    @classmethod
+    def find(cls, run: RunFolder, from_checkpoint: Path | None, *, restart: bool) -> "Start":
+        run.require_ours_or_empty()
+        earlier = None if restart else run.identity()
+        if from_checkpoint is None:
+            return cls(run, restart, earlier, None)
+        if not (from_checkpoint / MANIFEST).exists():
+            raise UserError(f"--from: {from_checkpoint} is not a checkpoint.\nGive a folder RUN/checkpoints/step-N.")
+        if from_checkpoint.resolve().is_relative_to(run.path.resolve()):
+            raise UserError("--from continues a checkpoint in a new output.\nAdd output=ANOTHER_FOLDER.")
+        origin = open_checkpoint(from_checkpoint)
+        if earlier and earlier.origin != _name_of(origin):
+            raise UserError(f"--from needs a new output, and {run.path} holds a run.\nChoose another, or --restart.")
+        return cls(run, restart, earlier or origin.identity, origin)
+
+    @property
+    def origin_name(self) -> str | None:
+        return _name_of(self.origin) if self.origin else self.earlier.origin if self.earlier else None
+
+    def require_same_run(self, identity: Identity) -> None:
+        if self.earlier and (differences := self.earlier.differences(identity)):
+            is_ours = self.run.exists() and not self.restart
+            place = self.run.path if is_ours or not self.origin else self.origin.folder
+            remedy = "choose another output, or pass --restart to move the old run aside" if is_ours else "omit --from"
+            listed = "".join(f"\n  {difference}" for difference in differences)
+            raise UserError(f"{place} belongs to a different recipe:{listed}\nChange that back, {remedy}.")
+
+    def is_finished(self, identity: Identity) -> bool:
+        return not self.restart and self.run.is_finished() and getattr(self.earlier, "steps", None) == identity.steps
+
+    def checkpoint(self) -> SavedCheckpoint | None:
+        own = None if self.restart else self.run.latest_checkpoint()
+        if own is None and self.origin is None and self.origin_name:
+            raise UserError(f"{self.run.path} began with --from and has no checkpoint yet.\nPass that --from again.")
+        return own or self.origin
+
+    def open_folder(self, identity: Identity, checkpoint: SavedCheckpoint | None) -> None:
+        """Makes the folder show the run as it stood at `checkpoint`."""
+        if self.restart and self.run.exists():
+            log.info("Moved the old run to %s.", self.run.move_aside())
+        step = checkpoint.position.step if checkpoint else 0
+        history = RunFolder(checkpoint.folder.parent.parent).metrics.read() if checkpoint else []
+        self.run.record(identity, finished=False)
+        self.run.clear_after(step)
+        self.run.metrics.replace([metrics for metrics in history if metrics["step"] <= step])
+        if checkpoint:
+            log.info("Continuing from %s.", checkpoint.folder)
+        if self.earlier and identity.steps > self.earlier.steps:
+            log.info(
+                "The run grows from %s to %s steps. The rate now follows the longer schedule, so it may rise again.",
+                f"{self.earlier.steps:,}",
+                f"{identity.steps:,}",
+            )
+
+
+def _name_of(checkpoint: SavedCheckpoint) -> str:
+    return f"step {checkpoint.position.step} of the run that started at {checkpoint.identity.started}"
