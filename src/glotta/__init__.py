@@ -1,4 +1,4 @@
-"""glotta teaches a language model your language. Each command is a function here, and none imports torch until called."""
+"""glotta teaches a language model your language. Each command is a function here."""
 
 from importlib.metadata import version
 

@@ -1,77 +1,108 @@
 """Tries each fast path on the user's own model before training, and keeps those that give the plain model's loss."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from peft.tuners.tuners_utils import BaseTunerLayer
-from torch import Tensor
+from torch import Tensor, nn
 
 from glotta.console import log
 from glotta.data.example import Segment
 from glotta.errors import first_line
+from glotta.model.fusing import fusable_layers
 from glotta.model.packing import PACKED
 from glotta.model.scorer import ComputePath, Scorer
 
 TokenLosses = Callable[[Sequence[Segment]], Tensor]
 
 _LENGTHS = (13, 5, 22)
-# As shares of the spread of the losses. A leak or a wrong position moves them by tens of percent.
-_EXACT = {"equal": 1e-3, "apart": 1e-3}
-_ROUNDED = {"equal": 0.15, "apart": 0.03}
 
 
-def choose_path(
-    scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, *, exact: bool
-) -> ComputePath:
+@dataclass(frozen=True)
+class _Tolerance:
+    """As shares of the spread of the losses. A leak or a wrong position moves them by tens of percent."""
+
+    equal: float
+    apart: float
+
+
+_EXACT, _ROUNDED = _Tolerance(equal=1e-3, apart=1e-3), _Tolerance(equal=0.15, apart=0.03)
+
+
+def choose_path(scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, *, exact: bool) -> None:
     """Leaves the scorer on the fastest path that passes. `ids` are tokens to probe with; `exact` means fp32.
 
     `token_losses` calls the scorer in evaluation mode, through whatever wraps it.
     """
-    rng = np.random.default_rng(0)
-    lengths = [min(length, max_length) for length in (*_LENGTHS, _LENGTHS[0])]
-    *segments, substitute = (Segment(rng.choice(ids, length), rng.choice(ids, length)) for length in lengths)
-    tolerance = _EXACT if exact else _ROUNDED
-
-    own = ComputePath("alone", scorer.own_attention, "plain")
-    if not scorer.take(replace(own, attention="eager")):
-        scorer.take(own)
-    plain = token_losses(segments)
-
-    def differs(found: Tensor, expected: Tensor, test: str) -> bool:
-        return not (found - expected).norm() <= tolerance[test] * (plain - plain.mean()).norm() + 1e-5
-
-    def fault_of(path: ComputePath) -> str | None:
-        try:
-            if not scorer.take(path):
-                return "the model has no attention hook"
-            losses = token_losses(segments)
-            if path.layout != "alone":
-                others = slice(len(substitute), None)
-                if differs(token_losses([substitute, *segments[1:]])[others], losses[others], "apart"):
-                    return "one example affects another"
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # a model can object to an unfamiliar call in any way
-            return first_line(error)
-        return "the loss differs from the plain model's" if differs(losses, plain, "equal") else None
-
-    if not plain.isfinite().all():
-        log.warning("The model's loss is not finite before training, so no fast path can be verified.")
-        scorer.take(own)
-        return own
-
-    path = replace(own, head="chunked")
-    has_adapter = isinstance(
-        scorer.model.get_output_embeddings(), BaseTunerLayer
-    )  # it is zero now, so no probe sees it
-    if fault := "the head has an adapter" if has_adapter else fault_of(path):
-        log.info("Not using the chunked output head: %s.", fault)
-        path = own
-    for faster in (replace(path, layout="packed", attention=PACKED), replace(path, layout="padded")):
-        if not (fault := fault_of(faster)):
-            return faster
-        log.info("Not using %s micro-batches: %s.", faster.layout, fault)
+    path = ComputePath("alone", scorer.own_attention, "plain")
+    with _adapters_visible(scorer.model):
+        probe = _Probe(scorer, token_losses, ids, max_length, _EXACT if exact else _ROUNDED)
+        if not probe.plain.isfinite().all():
+            log.warning("The model's loss is not finite before training, so no fast path can be verified.")
+        else:
+            path = probe.first_passing({"the chunked output head": replace(path, head="chunked")}) or path
+            if fusable_layers(scorer.model):
+                path = probe.first_passing({"fused LoRA": replace(path, fused_lora=True)}) or path
+            layouts = {
+                "packed micro-batches": replace(path, layout="packed", attention=PACKED),
+                "padded micro-batches": replace(path, layout="padded"),
+            }
+            path = probe.first_passing(layouts) or path
     scorer.take(path)
-    return path
+
+
+class _Probe:
+    def __init__(
+        self, scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, tolerance: _Tolerance
+    ) -> None:
+        self._scorer, self._losses, self._tolerance = scorer, token_losses, tolerance
+        rng = np.random.default_rng(0)
+        lengths = [min(length, max_length) for length in (*_LENGTHS, _LENGTHS[0])]
+        *self._segments, self._substitute = (Segment(rng.choice(ids, n), rng.choice(ids, n)) for n in lengths)
+        if not scorer.take(ComputePath("alone", "eager", "plain")):
+            scorer.take(ComputePath("alone", scorer.own_attention, "plain"))
+        self.plain = token_losses(self._segments)
+
+    def first_passing(self, candidates: dict[str, ComputePath]) -> ComputePath | None:
+        for name, path in candidates.items():
+            try:
+                fault = self._fault_of(path)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # a model can object to an unfamiliar call in any way
+                fault = first_line(error)
+            if fault is None:
+                return path
+            log.info("Not using %s: %s.", name, fault)
+        return None
+
+    def _fault_of(self, path: ComputePath) -> str | None:
+        if not self._scorer.take(path):
+            return "the model has no attention hook"
+        losses = self._losses(self._segments)
+        if path.layout != "alone":
+            edited, others = self._losses([self._substitute, *self._segments[1:]]), slice(len(self._substitute), None)
+            if not self._agree(edited[others], losses[others], self._tolerance.apart):
+                return "one example affects another"
+        if not self._agree(losses, self.plain, self._tolerance.equal):
+            return "the loss differs from the plain model's"
+        return None
+
+    def _agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
+        return bool((found - expected).norm() <= tolerance * (self.plain - self.plain.mean()).norm() + 1e-5)
+
+
+@contextmanager
+def _adapters_visible(model: nn.Module) -> Iterator[None]:
+    """A new adapter is zero, so a path that left it out would pass. For the probe it is briefly not."""
+    zeros = [weight.data for name, weight in model.named_parameters() if "lora_B" in name and not weight.any()]
+    generator = torch.Generator().manual_seed(0)
+    for weight in zeros:
+        weight.copy_(0.01 * torch.randn(weight.shape, generator=generator))
+    try:
+        yield
+    finally:
+        for weight in zeros:
+            weight.zero_()

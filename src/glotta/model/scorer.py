@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from glotta.data.example import NO_LOSS, Segment
 from glotta.kernels.head import LogitTransform, chunked_head_losses
+from glotta.model.fusing import set_fused
 from glotta.model.loading import Model, unwrapped
 from glotta.tokenizer.loading import quiet_transformers
 
@@ -25,6 +26,7 @@ class ComputePath:
     layout: Literal["packed", "padded", "alone"]  # end to end in one row; a row each; a forward pass each
     attention: str  # an implementation that transformers knows by this name
     head: Literal["chunked", "plain"]
+    fused_lora: bool = False
 
     def __str__(self) -> str:
         layout = {
@@ -33,7 +35,7 @@ class ComputePath:
             "alone": "one example at a time",
         }[self.layout]
         head = "the output head at targets only, in chunks" if self.head == "chunked" else "the plain output head"
-        return f"{layout}; {head}"
+        return f"{layout}; {head}" + "; fused LoRA" * self.fused_lora
 
 
 class Scorer(nn.Module):
@@ -55,6 +57,7 @@ class Scorer(nn.Module):
         if base.config._attn_implementation != path.attention:
             with quiet_transformers():
                 base.set_attn_implementation(path.attention)
+        set_fused(self.model, path.fused_lora)
         self.path = path
         return base.config._attn_implementation == path.attention
 

@@ -1,10 +1,10 @@
 """Where a chat template puts the assistant's words, found by rendering it. No template is known by name."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateSyntaxError
@@ -115,7 +115,7 @@ class ChatFormat:
             in_the_middle = self.render([_QUESTION, _ANSWER, _QUESTION]).partition(_MARK)[2]
         except TemplateRefusal:
             in_the_middle = at_the_end
-        shared, tokens = len(commonprefix([at_the_end, in_the_middle])), list(self._added.finditer(at_the_end))
+        shared, tokens = _shared_length(at_the_end, in_the_middle), list(self._added.finditer(at_the_end))
         if not tokens:
             return ""
         last = tokens[0]
@@ -131,7 +131,7 @@ class ChatFormat:
 
 def _shared_length(one: str, other: str) -> int:
     """The length of the common prefix, which never ends inside a tag."""
-    length = len(commonprefix([one, other]))
+    length = len(os.path.commonprefix([one, other]))  # noqa: RUF071 (characters are what is meant)
     opened = one.rfind("<", 0, length)
     tag = _TAG.match(one, opened) if opened >= 0 else None
     return opened if tag and tag.end() > length else length
