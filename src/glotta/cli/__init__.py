@@ -1,5 +1,6 @@
 """The command line: arguments and printing, around the functions of `glotta.api`."""
 
+import io
 import sys
 
 from glotta.cli.commands import app
@@ -8,6 +9,8 @@ from glotta.errors import GlottaError
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would take a legacy code page
     try:
         app(arguments, prog_name="glotta")
     except GlottaError as error:

@@ -4,7 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from glotta.console import stderr
 from glotta.errors import UserError, first_line
 from glotta.runs.durable import read_json
 from glotta.runs.fingerprint import fingerprint_files
@@ -95,9 +97,14 @@ def _base_of(name: str, folder: Path) -> ModelFiles:
 
 def _download(repository: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class SlowDownloadsOnly(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 2, "disable": not stderr.is_terminal})
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=patterns))
+        return Path(snapshot_download(repository, allow_patterns=patterns, tqdm_class=SlowDownloadsOnly))
     except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
         raise UserError(
             f"{repository} is not a folder here, and the Hugging Face hub did not provide it: {first_line(error)}\n"

@@ -1,13 +1,14 @@
 """Dynamic loss scaling, which keeps fp16 gradients from vanishing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+INITIAL_SCALE = 2.0**14
 _GROWTH_INTERVAL = 1000
 
 
 @dataclass
 class LossScale:
-    scale: float = 2.0**16
+    scale: float = field(default_factory=lambda: INITIAL_SCALE)
     good_steps: float = 0
 
     def lower(self) -> bool:

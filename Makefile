@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_QUESTION := Qual é a capital da Espanha?
+
+.PHONY: setup demo test lint bench
+
+setup: .venv/.everything
+
+demo: .venv/.core
+	$(BIN)/glotta train recipes/demo.yaml
+	@printf '\nA question that is not in the data: %s\n\nBefore:\n' '$(DEMO_QUESTION)'
+	@$(BIN)/glotta generate $(DEMO_BASE) --prompt '$(DEMO_QUESTION)' --max-new-tokens 60
+	@printf '\nAfter:\n'
+	@$(BIN)/glotta generate runs/demo --prompt '$(DEMO_QUESTION)' --max-new-tokens 60
+
+test: setup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m benchmarks.chat_lora
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	@touch $@
+
+.venv/.everything: .venv/.core
+	$(INSTALL) '.[dev]'
+	@touch $@

@@ -1,0 +1,14 @@
+# What `make demo` runs: an English chat model learns to answer short questions in Portuguese.
+# demo.jsonl is model-written.
+output: ../runs/demo
+model:
+  base: HuggingFaceTB/SmolLM2-135M-Instruct
+lora: {rank: 16}
+data:
+  train: demo.jsonl
+  validation: 4
+train:
+  epochs: 3
+  batch_size: 4
+  learning_rate: 1e-3
+log: {every: 5}
