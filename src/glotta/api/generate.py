@@ -2,6 +2,7 @@
 
 import os
 
+from glotta.console import log
 from glotta.errors import UserError
 
 
@@ -10,6 +11,7 @@ def generate(
     prompt: str,
     *,
     system: str | None = None,
+    answer_start: str = "",
     raw: bool = False,
     max_new_tokens: int = 256,
     temperature: float = 0.0,
@@ -28,8 +30,11 @@ def generate(
     sampling = Sampling(max_new_tokens, temperature, top_p, seed)
     generator = Generator(model, Trust(trust_remote_code, allow_pickle))
     if raw or generator.chat is None:
-        if system:
-            raise UserError("A system prompt needs a chat template, and this prompt is continued without one.")
+        if system or answer_start:
+            raise UserError("A system prompt or an answer's start needs a chat template, and this prompt is continued without one.")
+        if not raw:
+            log.info("The model is not tuned to chat, so it continues the text.")
         return generator.complete(prompt, sampling)
     opening = [{"role": "system", "content": system}] if system else []
-    return generator.answer([*opening, {"role": "user", "content": prompt}], sampling)
+    messages = [*opening, {"role": "user", "content": prompt}]
+    return answer_start + generator.answer(messages, sampling, answer_start)

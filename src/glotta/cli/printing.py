@@ -24,6 +24,8 @@ def print_preview(preview: "Preview") -> None:
         "Dropped": preview.dropped,
         "Validation examples": preview.validation_examples,
         "Steps": preview.steps,
+        "Parameters": preview.parameters,
+        "Trained parameters": preview.trained_parameters,
     }
     _print_table(None, [(name, f"{count:,}") for name, count in counts.items()])
     rows = [(s.name, f"{s.examples:,}", f"{s.tokens:,}", f"{s.share:.1%}", f"{s.passes:.2f}") for s in preview.sources]

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from glotta.records import Conversation, Message
+from glotta.records.types import SPEAKER_LABEL, Conversation, Message
 from glotta.tokenizer.chat import ChatFormat, TemplateRefusal, Tools, Turn
 from glotta.tokenizer.encoder import Encoder
 
@@ -35,7 +35,7 @@ class ConversationEncoder:
     def encode(self, conversation: Conversation) -> Encoded:
         messages, tools = self.encoder.escape(conversation.messages), self.encoder.escape(conversation.tools)
         result = Encoded()
-        answers = [index for index, message in enumerate(messages) if message["role"] == "assistant" and index > 0]
+        answers = [index for index, message in enumerate(messages) if index > 0 and _is_learned(message)]
         if not answers:
             raise TemplateRefusal("its only assistant turn comes first, with no prompt to learn it from")
         if messages[0]["role"] == "assistant" and self.loss_on == "assistant":
@@ -83,7 +83,7 @@ class ConversationEncoder:
             turn = self.chat.turn(kept, tools, Counter() if index else result.notes)
             return self._masked(turn.text, [turn.span])
 
-        self._keep_longest_that_fits([partial(starting_at, at) for at in exchange_starts(messages)], result)
+        self._keep_longest_that_fits([partial(starting_at, at) for at in exchange_starts(messages[:-1])], result)
 
     def _keep_longest_that_fits(self, versions: Sequence[Callable[[], Masked]], result: Encoded) -> None:
         """`versions` are the conversation, and ever shorter cuts of it at whole messages."""
@@ -105,6 +105,10 @@ class ConversationEncoder:
         if ends_in_answer and not targets[self.max_length :].any():  # at most the closing markup is over the limit
             return ids[: self.max_length], targets[: self.max_length]
         return ids, targets
+
+
+def _is_learned(message: Message) -> bool:
+    return message["role"] == "assistant" or SPEAKER_LABEL in message
 
 
 def exchange_starts(messages: list[Message]) -> list[int]:

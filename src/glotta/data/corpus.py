@@ -42,8 +42,9 @@ def source_kinds(data: Data) -> dict[str, Kind]:
     return {source.model_dump_json(): source_kind(source, data) for source in sources}
 
 
-def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, seed: int) -> Corpus:
-    max_length = decided(data.max_length)
+def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, seed: int, *, margin: int = 0) -> Corpus:
+    """`margin` is how many tokens the objective may add to a window."""
+    max_length = decided(data.max_length) - margin
 
     def load(sources: list[Source]) -> list[Examples]:
         loaded = []

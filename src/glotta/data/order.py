@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from glotta.data.shuffle import shuffled
 from glotta.data.views import Examples
 
 _STREAM = 0
+
+
+class Order(Protocol):
+    @property
+    def steps_per_epoch(self) -> float: ...
+
+    @property
+    def tokens_per_step(self) -> float: ...
+
+    def batch_at(self, step: int) -> list[Example]: ...
+
+    def passes(self, steps: int) -> list[float]:
+        """How often `steps` steps go through each source."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +53,6 @@ class Epochs:
         return [self.sources[o][int(index - self._offsets[o])] for o, index in zip(owners, indices, strict=True)]
 
     def passes(self, steps: int) -> list[float]:
-        """How often `steps` steps go through each source."""
         epochs, batches = divmod(steps, self.steps_per_epoch)
         return [epochs + batches * self.batch_size / int(self._offsets[-1])] * len(self.sources)
 

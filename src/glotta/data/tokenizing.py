@@ -15,9 +15,9 @@ from glotta.data.documents import DocumentEncoder, Piece
 from glotta.data.store import Kind, Store
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
-from glotta.records import BadRecord, Conversation, Document, Record, read_records, source_files
+from glotta.records import BadRecord, Conversation, Document, Record, read_records, source_fingerprint
 from glotta.runs.durable import explaining_full_disk
-from glotta.runs.fingerprint import cache_folder, fingerprint, fingerprint_files
+from glotta.runs.fingerprint import cache_folder, fingerprint
 from glotta.tokenizer.chat import TemplateRefusal
 from glotta.tokenizer.prepare import RunTokenizer
 
@@ -47,11 +47,9 @@ def refuse_unless_skipping(record: BadRecord, data: Data) -> None:
 
 def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) -> Store:
     writer: _Writer = _TextWriter.of(tokenizer) if kind == "text" else _ChatWriter.of(tokenizer, data)
-    files = source_files(source)
     key = fingerprint(
         _VERSION,
-        fingerprint_files(files),
-        [file.suffixes for file in files],
+        source_fingerprint(source),
         source.model_dump(exclude={"path", "name", "weight"}, exclude_none=True),
         data.on_bad_record,
         tokenizer.encoder.pipeline_fingerprint,

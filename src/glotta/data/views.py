@@ -23,6 +23,9 @@ class Examples(Protocol):
     @property
     def target_tokens(self) -> int: ...
 
+    @property
+    def longest(self) -> int: ...
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Example: ...
@@ -51,6 +54,10 @@ class Conversations:
     @cached_property
     def tokens(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def longest(self) -> int:
+        return int(self.lengths.max())
 
     @property
     def target_tokens(self) -> int:
@@ -87,6 +94,10 @@ class Windows:
     @cached_property
     def tokens(self) -> int:
         return int(self._offsets[-1])
+
+    @property
+    def longest(self) -> int:
+        return min(self.length, self.tokens)
 
     @property
     def target_tokens(self) -> int:

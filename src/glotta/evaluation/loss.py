@@ -55,6 +55,7 @@ def score_sources(
                     reached = done + len(indices) * number // len(micro_batches)
                     progress.update(reached, f"{reached:,}/{total:,} examples")
                 targets = (np.extract(part.labels != NO_LOSS, part.labels) for unit in units for part in unit)
-                scores[source.name] += Score(nats, objective.weight(units), sum(map(encoder.count_bytes, targets)))
+                size = sum(map(encoder.count_bytes, targets)) if objective.predicts_text else 0
+                scores[source.name] += Score(nats, objective.weight(units), size)
                 done += len(indices)
     return scores

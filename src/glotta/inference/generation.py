@@ -7,7 +7,7 @@ import torch
 
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.model.config import context_length, load_config, require_causal
+from glotta.model.config import context_length, load_config, require_task
 from glotta.model.loading import Model, Trust, load_model
 from glotta.parallel.hardware import DTYPES, best_device, best_precision, use_every_core
 from glotta.records import Message
@@ -15,7 +15,7 @@ from glotta.runs.models import locate_model
 from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
-from glotta.tokenizer.prepare import leading_ids
+from glotta.tokenizer.prepare import NEVER_CHATTED, leading_ids
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,26 @@ class Generator:
     def __init__(self, model: str | os.PathLike[str], trust: Trust) -> None:
         files = locate_model(model)
         config = load_config(files, trust_remote_code=trust.remote_code)
-        require_causal(config, files.name)
+        require_task(config, "causal", files.name)
         self._context = context_length(config)
         self._tokenizer = load_tokenizer(files.tokenizer_name, trust_remote_code=trust.remote_code)
         self._encoder = Encoder(self._tokenizer)
-        has_template = bool(self._tokenizer.chat_template)
-        self.chat = ChatFormat(self._tokenizer, self._tokenizer.get_chat_template()) if has_template else None
+        chats = bool(self._tokenizer.chat_template) and not self._tokenizer.init_kwargs.get(NEVER_CHATTED)
+        self.chat = ChatFormat(self._tokenizer, self._tokenizer.get_chat_template()) if chats else None
 
         use_every_core()
         device = best_device()
         # On a CPU, fp32 gives the same answer on every machine.
         dtype = torch.float32 if device.type == "cpu" else DTYPES[best_precision(device)]
         self._model: Model = load_model(
-            files, vocabulary=self._encoder.size, dtype=dtype, device=device, trust=trust, trainable=False
+            files, "causal", vocabulary=self._encoder.size, dtype=dtype, device=device, trust=trust, trainable=False
         ).eval()
 
-    def answer(self, messages: list[Message], sampling: Sampling) -> str:
+    def answer(self, messages: list[Message], sampling: Sampling, start: str = "") -> str:
+        """`start` is how the answer begins. The result is what follows it."""
         assert self.chat
         try:
-            prompt = self.chat.render(self._encoder.escape(messages), prompt=True)
+            prompt = self.chat.render(self._encoder.escape(messages), prompt=True) + self._encoder.escape(start)
         except TemplateRefusal as refusal:
             raise UserError(f"The prompt cannot be used: {refusal}.") from None
         return self._continue(self._encoder.encode_rendered(prompt, [])[0].tolist(), sampling, self.chat.end_of_turn)

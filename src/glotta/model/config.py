@@ -1,11 +1,15 @@
 """A model's configuration, which is known without loading any weights."""
 
-from transformers import AutoConfig, PreTrainedConfig
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
+from typing import Any, Literal
+
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedConfig
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
 
 from glotta.errors import UserError, first_line
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.loading import quiet_transformers
+
+Task = Literal["causal", "masked"]
 
 
 def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConfig:
@@ -22,11 +26,28 @@ def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConf
         raise UserError(f"{name}: its config.json cannot be used: {first_line(error)}") from None
 
 
-def require_causal(config: PreTrainedConfig, name: str) -> None:
-    is_remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    is_encoder = getattr(config, "is_decoder", True) is False and "MaskedLM" in "".join(config.architectures or [])
-    if config.is_encoder_decoder or is_encoder or not (is_remote or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING):
-        raise UserError(f"{name} ({config.model_type}) is not a causal language model.\nChoose a decoder-only model.")
+def auto_class(task: Task) -> Any:
+    return AutoModelForMaskedLM if task == "masked" else AutoModelForCausalLM
+
+
+def require_task(config: PreTrainedConfig, task: Task, name: str) -> None:
+    found = task_of(config)
+    if found is None:
+        raise UserError(f"{name}: {config.model_type} is neither a causal nor a masked language model.\nChoose one.")
+    if found != task:
+        remedy = "Train it with train.objective=masked" if found == "masked" else "Masking needs an encoder such as bert"
+        raise UserError(f"{name}: {config.model_type} is a {found} language model, not a {task} one.\n{remedy}.")
+
+
+def task_of(config: PreTrainedConfig) -> Task | None:
+    remote = getattr(config, "auto_map", {})
+    if config.is_encoder_decoder:
+        return None
+    # Encoders such as BERT have a causal class too, which sees the future unless the config says is_decoder.
+    is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING or "AutoModelForMaskedLM" in remote
+    if is_encoder and not getattr(config, "is_decoder", False):
+        return "masked"
+    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in remote else None
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from peft import PeftModel
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedModel
 
 from glotta import recipe
 from glotta.console import log
 from glotta.errors import UserError, first_line
+from glotta.model.config import Task, auto_class
 from glotta.model.embeddings import grow_embeddings
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.loading import quiet_transformers
@@ -30,7 +31,7 @@ class Trust:
 
 
 def load_model(
-    files: ModelFiles, *, vocabulary: int, dtype: torch.dtype, device: torch.device, trust: Trust, trainable: bool
+    files: ModelFiles, task: Task, *, vocabulary: int, dtype: torch.dtype, device: torch.device, trust: Trust, trainable: bool
 ) -> Model:
     """`vocabulary` is the size of the tokenizer, for which the embeddings grow if they must."""
     name = files.full_model.name
@@ -38,7 +39,7 @@ def load_model(
     files.weights(allow_pickle=trust.pickle)
     try:
         with quiet_transformers():
-            model, report = AutoModelForCausalLM.from_pretrained(
+            model, report = auto_class(task).from_pretrained(
                 name,
                 dtype=dtype,
                 device_map={"": device},

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from glotta.model.loading import Model, unwrapped
 from glotta.tokenizer.loading import quiet_transformers
-from glotta.tokenizer.prepare import RunTokenizer
+from glotta.tokenizer.prepare import NEVER_CHATTED, RunTokenizer
 
 
 def save_model(model: Model, tokenizer: RunTokenizer, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
@@ -17,6 +17,9 @@ def save_model(model: Model, tokenizer: RunTokenizer, folder: Path, weights: dic
     if chat and chat.end_of_turn and "eos_token" not in chat.template:
         # Many programs stop at the tokenizer's EOS and read no generation config.
         saved_tokenizer.eos_token = chat.end_of_turn
+
+    if chat:
+        saved_tokenizer.init_kwargs.pop(NEVER_CHATTED, None)
 
     with quiet_transformers():
         saved_tokenizer.save_pretrained(folder)
@@ -29,7 +32,8 @@ def save_model(model: Model, tokenizer: RunTokenizer, folder: Path, weights: dic
             if base.can_generate():
                 base.generation_config.save_pretrained(folder)
         else:
-            model.save_pretrained(folder, state_dict=weights)
+            # All in one type, or the frozen weights' type may be chosen for the trained ones at loading.
+            model.cpu().float().save_pretrained(folder, state_dict=weights)
 
 
 def _set_stop_tokens(model: Model, tokenizer: RunTokenizer) -> None:

@@ -2,5 +2,6 @@
 
 from glotta.objectives.base import Objective
 from glotta.objectives.causal import Causal
+from glotta.objectives.masked import Masked, Masker
 
-__all__ = ["Causal", "Objective"]
+__all__ = ["Causal", "Masked", "Masker", "Objective"]

@@ -13,6 +13,8 @@ from glotta.model.scorer import Scorer
 class Objective(nn.Module):
     """One module from tokens to a summed loss, which a strategy can wrap whole. By default, a loss for each token."""
 
+    predicts_text = True  # whether the loss is the likelihood of the text, and so has bits per byte
+
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()
         self.scorer = scorer

@@ -10,7 +10,7 @@ from glotta.recipe.document import KeyPath, parse_yaml
 from glotta.recipe.paths import anchored
 from glotta.recipe.schema import DURATIONS
 
-_TEXT_KEYS = {"output", "base", "tokenizer", "path", "name", "template", "system_prompt"}
+_TEXT_KEYS = {"output", "base", "tokenizer", "path", "name", "subset", "template", "system_prompt", "project"}
 _SOURCE_LISTS = {("data", "train"), ("data", "validation")}
 
 

@@ -9,7 +9,16 @@ from glotta.recipe.schema import Section, is_amount
 
 BUILT_IN_TEMPLATES = ("chatml",)
 
-_PATHS = {"output", "data.train", "data.train.path", "data.validation", "data.validation.path", "data.template"}
+_PATHS = {
+    "output",
+    "model.config",
+    "data.train",
+    "data.train.path",
+    "data.validation",
+    "data.validation.path",
+    "data.template",
+    "log.env_file",
+}
 _MODELS = {"model.base", "model.tokenizer"}
 
 

@@ -15,6 +15,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticUseDefault
 
+from glotta.recipe.sizes import SIZES
+
 T = TypeVar("T")
 Auto = Literal["auto"]
 
@@ -59,10 +61,24 @@ class Section(BaseModel):
 
 
 class Model(Section):
-    base: Name
+    base: Name | None = None
+    architecture: Name | None = None
+    size: Literal[tuple(SIZES)] | None = None  # type: ignore[valid-type]
+    config: dict[str, Any] | Name | None = None
     tokenizer: Name | None = None
+    freeze: Names = []
     trust_remote_code: bool = False
     allow_pickle: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        for key in ("architecture", "size", "config"):
+            self._at_most_one_of("base", key)
+        if not (self.base or self.architecture or isinstance(self.config, str)):
+            raise ValueError("it needs base, or architecture for a model from scratch. Add one")
+        if self.architecture and not (self.size or self.config):
+            raise ValueError(f"architecture needs a shape. Add config, or a size: {', '.join(SIZES)}")
+        return self
 
 
 class Lora(Section):
@@ -73,10 +89,15 @@ class Lora(Section):
 
 
 class Source(Section):
-    """A file, a folder or a glob. In a recipe, a bare path stands for a source with no other key."""
+    """A file, a folder, a glob or a hub data set. In a recipe, a bare path stands for a source with no other key."""
 
     path: Name
     name: Name | None = None
+    weight: PositiveAmount | None = None
+    subset: Name | None = None
+    split: Name | None = None
+    columns: dict[Name, Name] | None = None
+    sample: Annotated[float, Field(gt=0, le=1, strict=True)] | PositiveCount | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -110,24 +131,36 @@ class Data(Section):
             raise ValueError("unclear amount")
         return parsed
 
+    @model_validator(mode="after")
+    def _weighted_throughout(self) -> Self:
+        if len({source.weight is None for source in self.train}) > 1:
+            raise ValueError("some sources of train have a weight and some have none. Give each one, or none")
+        if isinstance(self.validation, list) and any(source.weight for source in self.validation):
+            raise ValueError("a source of validation has no use for a weight. Remove it")
+        return self
+
 
 class Train(Section):
-    objective: Literal["causal"] = "causal"
+    objective: Literal["causal", "masked"] = "causal"
     epochs: PositiveAmount | None = None
     steps: PositiveCount | None = None
     tokens: PositiveCount | None = None
     batch_size: PositiveCount = 8
     micro_batch_tokens: PositiveCount | Auto = "auto"
-    optimizer: Literal["auto", "adamw"] = "auto"
+    optimizer: Literal["auto", "adamw", "radam"] = "auto"
     learning_rate: PositiveAmount | Auto = "auto"
     min_learning_rate: Amount = 0.0
-    schedule: Literal["auto", "cosine", "constant"] = "auto"
+    embedding_learning_rate: PositiveAmount | None = None
+    schedule: Literal["auto", "cosine", "cosine_restarts", "linear", "inverse_sqrt", "wsd", "constant"] = "auto"
+    cycles: PositiveCount | None = None
     warmup_steps: Count | Auto = "auto"
     betas: tuple[Fraction, Fraction] | Auto = "auto"
     weight_decay: Amount = 0.0
     clip_norm: Amount = 1.0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    activation_checkpointing: bool | Auto = "auto"
     eval_every: Count = 100
+    mask_rate: Annotated[Fraction, Field(gt=0)] | None = None
 
     @field_validator("steps", "tokens", mode="before")
     @classmethod
@@ -145,6 +178,10 @@ class Train(Section):
             raise ValueError("min_learning_rate is above learning_rate. Lower it")
         if self.schedule == "constant" and self.min_learning_rate:
             raise ValueError("a constant schedule has no use for min_learning_rate. Remove one of them")
+        if self.cycles and self.schedule not in ("auto", "cosine_restarts"):
+            raise ValueError("cycles is for schedule=cosine_restarts. Remove one of them")
+        if self.mask_rate and self.objective != "masked":
+            raise ValueError("mask_rate is for objective=masked. Remove it")
         return self
 
 
@@ -158,7 +195,9 @@ class Checkpoint(Section):
 
 class Log(Section):
     every: PositiveCount = 10
-    to: Annotated[list[Literal["tensorboard"]], BeforeValidator(_as_list)] = ["tensorboard"]
+    to: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_as_list)] = ["tensorboard"]
+    project: Name | None = None
+    env_file: Name | None = None
 
 
 class Recipe(Section):
@@ -170,6 +209,12 @@ class Recipe(Section):
     train: Train = Train()
     checkpoint: Checkpoint = Checkpoint()
     log: Log = Log()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.lora and not self.model.base:
+            raise ValueError("lora adapts trained weights, and a model from scratch has none. Remove lora")
+        return self
 
     def flat(self) -> dict[str, Any]:
         """Each value under its dotted key."""

@@ -6,6 +6,9 @@ from typing import Any
 
 # As transformers' chat templates take it: `role` is system, user, assistant or tool, and `content` is a string.
 Message = dict[str, Any]
+# In a dialogue among named speakers, each message has this key: the start of its content that names the speaker.
+# Such a message is learned whatever its role, but that label is not.
+SPEAKER_LABEL = "speaker_label"
 
 
 @dataclass(frozen=True, slots=True)

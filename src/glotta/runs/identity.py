@@ -13,13 +13,14 @@ _FREE = (
     "model.allow_pickle",
     "train.precision",
     "train.micro_batch_tokens",
+    "train.activation_checkpointing",
     "train.eval_every",
     "checkpoint.",
     "log.",
 )
 # These name files, which are compared by fingerprint.
 _BY_FINGERPRINT = ("model.base", "model.tokenizer", "data.template", "data.train")
-_SUIT_THE_HARDWARE = ("train.precision", "train.micro_batch_tokens")
+_SUIT_THE_HARDWARE = ("train.precision", "train.micro_batch_tokens", "train.activation_checkpointing")
 _DURATIONS = tuple(f"train.{key}" for key in DURATIONS)
 
 
@@ -31,6 +32,7 @@ class Identity:
     steps: int
     started: str  # ISO 8601; what a chat template's clock shows throughout the run
     hardware: str
+    name: str = ""  # random; unlike the folder's, it stays the same for the life of the run
     origin: str | None = None  # the checkpoint that --from named
 
     def to_json(self) -> dict[str, Any]:
@@ -75,6 +77,10 @@ def _comparable(recipe: Recipe) -> dict[str, Any]:
     values = {key: value for key, value in recipe.flat().items() if not key.startswith(_FREE)}
     for key in _BY_FINGERPRINT + _DURATIONS:
         del values[key]
+    if any(weights := [source.weight for source in recipe.data.train]):
+        values["the weights of data.train"] = weights
+    config = values.pop("model.config")
+    values |= {f"model.config.{key}": value for key, value in config.items()} if isinstance(config, dict) else {}
     if isinstance(values["data.validation"], list):
         values["data.validation"] = "sources"
     return values

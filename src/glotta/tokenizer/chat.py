@@ -11,7 +11,7 @@ from jinja2 import TemplateSyntaxError
 from transformers import PreTrainedTokenizerBase
 
 from glotta.errors import UserError, first_line
-from glotta.records import Message
+from glotta.records.types import SPEAKER_LABEL, Message
 from glotta.tokenizer.encoder import any_of
 
 Tools = list[dict[str, Any]] | None
@@ -77,7 +77,12 @@ class ChatFormat:
 
     def turn(self, messages: list[Message], tools: Tools, notes: Counter[str]) -> Turn:
         """The turn of the last message. Whatever is unusual about it is counted in `notes`."""
-        prompt, whole = self.render(messages[:-1], tools, prompt=True), self.render(messages, tools)
+        *history, last = messages
+        whole = self.render(messages, tools)
+        if SPEAKER_LABEL in last:
+            prompt = self.render([*history, last | {"content": last[SPEAKER_LABEL] + _MARK}], tools).partition(_MARK)[0]
+        else:
+            prompt = self.render(history, tools, prompt=True)
         if whole.startswith(prompt):
             rest = whole[len(prompt) :]
         else:

@@ -14,6 +14,9 @@ from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.loading import as_reloaded
 from glotta.tokenizer.templates import read_template, with_stopped_clock, with_system_prompt
 
+# A key of tokenizer_config.json: the template is there for later tuning, and the model has not learned it yet.
+NEVER_CHATTED = "chat_template_is_untrained"
+
 _CONTROL_TOKEN = re.compile(r"<[|｜][^\s|｜<>]+[|｜]>|</?s>|<(?:start|end)_of_turn>")
 
 
@@ -49,6 +52,7 @@ def prepare_tokenizer(
     data: Data,
     *,
     has_chats: bool,
+    from_scratch: bool,
     now: datetime,
     trust_remote_code: bool,
 ) -> RunTokenizer:
@@ -56,7 +60,10 @@ def prepare_tokenizer(
     document_ids = {tokenizer.bos_token_id, tokenizer.eos_token_id}
     _repair_special_tokens(tokenizer, config)
     template_is_new = _install_template(tokenizer, data, has_chats=has_chats)
+    template_is_new |= bool(tokenizer.init_kwargs.get(NEVER_CHATTED))
     tokenizer = as_reloaded(tokenizer, config, trust_remote_code=trust_remote_code)
+    if from_scratch and tokenizer.chat_template:
+        tokenizer.init_kwargs[NEVER_CHATTED] = True
 
     encoder = Encoder(tokenizer)
     if data.system_prompt and encoder.escape(data.system_prompt) != data.system_prompt:
@@ -77,7 +84,7 @@ def leading_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
 
 def _repair_special_tokens(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
     if tokenizer.eos_token is None:
-        token = _named_by_config(tokenizer, config, "eos_token_id") or tokenizer.sep_token or "<|endoftext|>"
+        token = tokenizer.sep_token or _named_by_config(tokenizer, config, "eos_token_id") or "<|endoftext|>"
         tokenizer.add_special_tokens({"eos_token": token})
         log.info("The tokenizer has no EOS token. It is now %s.", token)
     if tokenizer.pad_token is None:

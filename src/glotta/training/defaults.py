@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from transformers import PreTrainedConfig
-
 from glotta.errors import UserError
 from glotta.model.config import context_length
+from glotta.model.origin import Origin
 from glotta.recipe import Recipe
 from glotta.runs.identity import open_choices
 
 _MAX_LENGTH = 1024
-_WARMUP_SHARE = 0.05
 _MOST_WARMUP_STEPS = 2000
 
 
@@ -19,24 +17,34 @@ def fill(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
     return recipe.with_values({key: choices[key] for key in open_choices(recipe) if key in choices})
 
 
-def with_job_defaults(recipe: Recipe, config: PreTrainedConfig, *, has_chats: bool) -> Recipe:
+def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Recipe:
     """Everything that can be chosen before the data is tokenized."""
-    train = recipe.train
+    train, from_scratch = recipe.train, recipe.model.base is None
     if (train.epochs, train.steps, train.tokens) == (None, None, None):
         recipe = recipe.with_values({"train.epochs": 1})
-    rate = 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4
+    if train.objective == "masked" and train.mask_rate is None:
+        recipe = recipe.with_values({"train.mask_rate": 0.15})
+    if train.schedule == "cosine_restarts" and train.cycles is None:
+        recipe = recipe.with_values({"train.cycles": 2})
+    rate = _rate_from_scratch(origin) if from_scratch else 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4
     if train.learning_rate == "auto" and train.min_learning_rate > rate:
         raise UserError(f"train.min_learning_rate is above the default rate of {rate:g}.\nSet train.learning_rate too.")
     choices = {
         "lora.alpha": 2 * recipe.lora.rank if recipe.lora else None,
-        "data.max_length": min(_MAX_LENGTH, context_length(config) or _MAX_LENGTH),
+        "data.max_length": min(_MAX_LENGTH, context_length(origin.config) or _MAX_LENGTH),
         "train.optimizer": "adamw",
         "train.learning_rate": rate,
-        "train.schedule": "cosine",
-        "train.betas": (0.9, 0.999),
+        "train.schedule": "cosine_restarts" if train.cycles else "wsd" if from_scratch else "cosine",
+        "train.betas": (0.9, 0.95) if from_scratch else (0.9, 0.999),
     }
     return fill(recipe, choices)
 
 
-def warmup_steps(steps: int) -> int:
-    return min(int(_WARMUP_SHARE * steps), _MOST_WARMUP_STEPS)
+def warmup_steps(recipe: Recipe, steps: int) -> int:
+    return min(int((0.05 if recipe.model.base else 0.1) * steps), _MOST_WARMUP_STEPS)
+
+
+def _rate_from_scratch(origin: Origin) -> float:
+    """Wider models need lower rates, and encoders, with their norms after each block, diverge sooner."""
+    rate = 2e-3 * (256 / origin.config.get_text_config().hidden_size) ** 0.75
+    return float(f"{min(rate, 3e-3) / (4 if origin.task == 'masked' else 1):.1g}")

@@ -36,6 +36,7 @@ def run_steps(plan: Plan, position: Position, stepper: Stepper, monitor: Monitor
             validate()
         if checkpointer.is_due(step):
             checkpointer.save(position)
+    monitor.summary(position)
 
 
 def _advance(position: Position, batch: list[Example], seconds: float, stepper: Stepper) -> None:

@@ -8,6 +8,7 @@ from glotta.console import Progress, log
 from glotta.evaluation.loss import Score
 from glotta.runs.checkpoints import Position
 from glotta.runs.folder import RunFolder
+from glotta.runs.identity import Identity
 from glotta.runs.metrics import Metrics, MetricsFile
 from glotta.training.plan import Plan
 from glotta.training.step import Update
@@ -25,22 +26,34 @@ class Monitor:
         step, steps = position.step, self.plan.steps
         is_logged = step in (1, steps) or step % self.plan.recipe.log.every == 0 or update.skipped
         if is_logged:
-            metrics = {"step": step, "loss": update.loss, "lr": update.learning_rate, "grad_norm": update.grad_norm}
+            metrics: Metrics = {"step": step, "loss": update.loss, "lr": update.learning_rate, "grad_norm": update.grad_norm}
             metrics |= {"tokens": position.tokens, "seconds": round(position.seconds, 4)}
+            if len(self.plan.corpus.train) > 1:
+                metrics["source_tokens"] = dict(position.source_tokens)
             self._record(metrics | ({"skipped": True} if update.skipped else {}))
         status = f"step {step:,}/{steps:,}  loss {update.loss:.4f}  {position.tokens / position.seconds:,.0f} tokens/s"
         self.progress.update(step, status, keep=is_logged)
 
     def validation(self, step: int, scores: dict[str, Score]) -> None:
         total = sum(scores.values(), Score())
-        metrics: Metrics = {"step": step, "val_loss": total.loss}
-        metrics |= {"val_perplexity": total.perplexity, "val_bits_per_byte": total.bits_per_byte}
-        line = f"loss {total.loss:.4f}  perplexity {total.perplexity:,.2f}  {total.bits_per_byte:.3f} bits per byte"
+        metrics: Metrics = {"step": step, "val_loss": total.loss, "val_perplexity": total.perplexity}
+        line = f"loss {total.loss:.4f}  perplexity {total.perplexity:,.2f}"
+        if total.bytes:
+            metrics["val_bits_per_byte"] = total.bits_per_byte
+            line += f"  {total.bits_per_byte:.3f} bits per byte"
         if len(scores) > 1:
             metrics["val_sources"] = {name: score.loss for name, score in scores.items()}
             line += "".join(f"\n  {name}: loss {score.loss:.4f}" for name, score in scores.items())
         self._record(metrics)
         log.info("Validation at step %s  %s", f"{step:,}", line)
+
+    def summary(self, position: Position) -> None:
+        for source in self.plan.corpus.train:
+            seen = position.source_tokens.get(source.name, 0)
+            share, passes = seen / position.tokens, seen / source.tokens
+            log.info("%s: %s tokens, %.1f%% of all, %.2f passes.", source.name, f"{seen:,}", 100 * share, passes)
+        if not self.plan.corpus.validation:
+            log.info("There is no validation data, and so no perplexity. Set data.validation to measure it.")
 
     def _record(self, metrics: Metrics) -> None:
         self.metrics.append(metrics)
@@ -49,8 +62,8 @@ class Monitor:
 
 
 @contextmanager
-def monitoring(plan: Plan, run: RunFolder, step: int) -> Iterator[Monitor]:
+def monitoring(plan: Plan, identity: Identity, run: RunFolder, step: int) -> Iterator[Monitor]:
     with ExitStack() as stack:
-        opened = open_trackers(plan.recipe, run.path, step + 1 if step else 0)
+        opened = open_trackers(identity, run.path, step + 1 if step else 0)
         trackers = [stack.enter_context(closing(tracker)) for tracker in opened]
         yield Monitor(plan, run.metrics, trackers, stack.enter_context(Progress("Training", plan.steps, step)))

@@ -1,6 +1,7 @@
 """What a plan will train on, told without training."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from glotta.data.example import NO_LOSS, Example
+from glotta.objectives import Masker
 from glotta.training.plan import Plan
 
 
@@ -39,6 +41,8 @@ class Preview:
     spelled_special_tokens: int
     validation_examples: int
     steps: int
+    parameters: int
+    trained_parameters: int
     sources: list[SourceShare]
     samples: list[Sample]
 
@@ -50,11 +54,17 @@ def preview(plan: Plan, show: int) -> Preview:
     sources, counts = plan.corpus.train, plan.corpus.counts
     passes = plan.order.passes(plan.steps)
     seen = [source.tokens * times for source, times in zip(sources, passes, strict=True)]
-    first = islice((source[index] for source in sources for index in range(len(source))), show)
+    first: Iterable[Example] = islice((source[index] for source in sources for index in range(len(source))), show)
+    targets = sum(source.target_tokens for source in sources)
+    if rate := plan.recipe.train.mask_rate:  # masks are drawn anew at each step: these are typical ones
+        masker, targets = Masker.of(plan.tokenizer, rate), round(rate * targets)
+        first = (replace(one, segments=tuple(masker(one, (plan.recipe.seed, 0, n)))) for n, one in enumerate(first))
     return Preview(
+        parameters=sum(weight.numel() for weight in plan.skeleton.parameters()),
+        trained_parameters=sum(weight.numel() for weight in plan.skeleton.parameters() if weight.requires_grad),
         examples=sum(map(len, sources)),
         tokens=sum(source.tokens for source in sources),
-        target_tokens=sum(source.target_tokens for source in sources),
+        target_tokens=targets,
         truncated=counts["truncated"],
         dropped=counts["dropped"] + counts["skipped"],
         skipped=counts["skipped"],

@@ -1,15 +1,10 @@
 """The learning rate of each step."""
 
 import math
-from collections.abc import Callable
 
 from glotta.recipe import Train, decided
 
-# From the share of the decay that has passed, to the share of the rate that is left.
-_DECAYS: dict[str, Callable[[float], float]] = {
-    "constant": lambda passed: 1.0,
-    "cosine": lambda passed: (1 + math.cos(math.pi * passed)) / 2,
-}
+_WSD_DECAY_SHARE = 0.2
 
 
 def learning_rate(train: Train, step: int, steps: int) -> float:
@@ -17,4 +12,16 @@ def learning_rate(train: Train, step: int, steps: int) -> float:
     peak, floor, warmup = decided(train.learning_rate), train.min_learning_rate, decided(train.warmup_steps)
     if step <= warmup:
         return peak * step / warmup
-    return floor + (peak - floor) * _DECAYS[train.schedule]((step - 1 - warmup) / (steps - warmup))
+    done, length = step - 1 - warmup, steps - warmup
+    match train.schedule:
+        case "cosine" | "cosine_restarts":
+            left = (1 + math.cos(math.pi * (done * (train.cycles or 1) % length) / length)) / 2
+        case "linear":
+            left = 1 - done / length
+        case "wsd":
+            left = min(1, (1 - done / length) / _WSD_DECAY_SHARE)
+        case "inverse_sqrt":
+            left = math.sqrt(max(warmup, 1) / (max(warmup, 1) + done))
+        case _:
+            left = 1
+    return floor + (peak - floor) * left

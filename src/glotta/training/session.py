@@ -1,6 +1,5 @@
 """One attempt at a run, from the recipe to the saved model."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from glotta.model.assembly import assemble
 from glotta.model.probe import choose_path
 from glotta.model.saving import save_model
 from glotta.model.scorer import Scorer
-from glotta.objectives import Causal
+from glotta.objectives import Causal, Masked, Masker, Objective
 from glotta.parallel.hardware import DTYPES, best_device, describe, use_every_core
 from glotta.parallel.state import StateReader
 from glotta.parallel.strategy import Strategy
@@ -29,15 +28,20 @@ from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan, make_plan
 from glotta.training.start import Start
 from glotta.training.step import Diverged, Stepper
+from glotta.training.weights_and_biases import wandb_environment
 
 
 def train_run(recipe: Recipe, from_checkpoint: Path | None, *, restart: bool) -> RunFolder:
     run = RunFolder(Path(recipe.output))
+    if "wandb" in recipe.log.to:
+        wandb_environment(recipe.log)  # a missing key should not wait for tokenizing
+    elif recipe.log.project or recipe.log.env_file:
+        log.info("log.project and log.env_file are not used, since log.to does not have wandb.")
     use_every_core()
     with run.locked(), transcript() as lines:
         start = Start.find(run, from_checkpoint, restart=restart)
         plan = make_plan(recipe, best_device(), start.earlier)
-        identity = replace(plan.identity(), origin=start.origin_name)
+        identity = start.named(plan.identity())
         start.require_same_run(identity)
         if start.is_finished(identity):
             log.info("%s is already finished. Its model is in %s.", run.path, run.model)
@@ -53,9 +57,9 @@ def train_run(recipe: Recipe, from_checkpoint: Path | None, *, restart: bool) ->
 def build_strategy(plan: Plan) -> Strategy:
     """The model, ready to train on the fastest path that it can take."""
     recipe, dtype = plan.recipe, DTYPES[plan.recipe.train.precision]
-    model = assemble(recipe, plan.base, plan.tokenizer, dtype, plan.device)
+    model = assemble(recipe, plan.origin, plan.tokenizer, dtype, plan.device)
     scorer = Scorer(model, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
-    strategy = Strategy(Causal(scorer), partial(make_optimizer, recipe.train))
+    strategy = Strategy(_objective(plan, scorer), partial(make_optimizer, recipe.train))
     choose_path(
         scorer,
         lambda segments: strategy.score([(segment,) for segment in segments], each_token=True),
@@ -64,6 +68,13 @@ def build_strategy(plan: Plan) -> Strategy:
         exact=dtype == torch.float32,
     )
     return strategy
+
+
+def _objective(plan: Plan, scorer: Scorer) -> Objective:
+    train = plan.recipe.train
+    if train.objective == "masked":
+        return Masked(scorer, Masker.of(plan.tokenizer, decided(train.mask_rate)))
+    return Causal(scorer)
 
 
 def _train(plan: Plan, identity: Identity, start: Start, lines: Transcript) -> None:
@@ -77,7 +88,7 @@ def _train(plan: Plan, identity: Identity, start: Start, lines: Transcript) -> N
 
     start.open_folder(identity, checkpoint)
     lines.path = run.path / "train.log"
-    with monitoring(plan, run, position.step) as monitor:
+    with monitoring(plan, identity, run, position.step) as monitor:
         stepper = Stepper(strategy, plan.recipe, loss_scale)
         run_steps(plan, position, stepper, monitor, Checkpointer(run, identity, strategy))
     with durable.new_folder(run.model) as draft:
@@ -100,6 +111,8 @@ def _announce(plan: Plan, strategy: Strategy) -> None:
     threads = f", {counted(torch.get_num_threads(), 'thread')}" if plan.device.type == "cpu" else ""
     log.info("Device: %s%s, %s.", describe(plan.device), threads, train.precision)
     log.info("Path: %s.", scorer.path)
+    if train.activation_checkpointing:
+        log.info("Activation checkpointing is on: it saves memory, for about a third more time.")
     log.info("Plan: %s of %s, at a rate of %g.", counted(plan.steps, "step"), train.batch_size, train.learning_rate)
 
 

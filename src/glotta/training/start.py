@@ -1,6 +1,7 @@
 """Where a `train` command begins: afresh, from the run's last checkpoint, or from a chosen one."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from glotta.console import log
@@ -32,9 +33,11 @@ class Start:
             raise UserError(f"--from needs a new output, and {run.path} holds a run.\nChoose another, or --restart.")
         return cls(run, restart, earlier or origin.identity, origin)
 
-    @property
-    def origin_name(self) -> str | None:
-        return _name_of(self.origin) if self.origin else self.earlier.origin if self.earlier else None
+    def named(self, identity: Identity) -> Identity:
+        """A run keeps its name and origin when it resumes. One that begins here gets its own."""
+        if self.earlier and self.run.exists() and not self.restart:
+            return replace(identity, name=self.earlier.name, origin=self.earlier.origin)
+        return replace(identity, name=secrets.token_hex(8), origin=_name_of(self.origin) if self.origin else None)
 
     def require_same_run(self, identity: Identity) -> None:
         if self.earlier and (differences := self.earlier.differences(identity)):
@@ -49,7 +52,7 @@ class Start:
 
     def checkpoint(self) -> SavedCheckpoint | None:
         own = None if self.restart else self.run.latest_checkpoint()
-        if own is None and self.origin is None and self.origin_name:
+        if own is None and self.origin is None and self.earlier and self.earlier.origin:
             raise UserError(f"{self.run.path} began with --from and has no checkpoint yet.\nPass that --from again.")
         return own or self.origin
 
@@ -73,4 +76,4 @@ class Start:
 
 
 def _name_of(checkpoint: SavedCheckpoint) -> str:
-    return f"step {checkpoint.position.step} of the run that started at {checkpoint.identity.started}"
+    return f"step {checkpoint.position.step} of run {checkpoint.identity.name}"

@@ -1,10 +1,12 @@
 """Dashboards that get a copy of the metrics."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from glotta.recipe import Recipe
+from glotta.runs.identity import Identity
 from glotta.runs.metrics import Metrics
+from glotta.training.weights_and_biases import WeightsAndBiases
 
 
 class Tracker(Protocol):
@@ -13,9 +15,12 @@ class Tracker(Protocol):
     def close(self) -> None: ...
 
 
-def open_trackers(recipe: Recipe, folder: Path, first_step: int) -> list[Tracker]:
+def open_trackers(identity: Identity, folder: Path, first_step: int) -> Iterator[Tracker]:
     """`first_step` is the first that will be logged. What an interrupted attempt logged from there on is void."""
-    return [TensorBoard(folder / "tensorboard", first_step)] if "tensorboard" in recipe.log.to else []
+    if "tensorboard" in identity.recipe.log.to:
+        yield TensorBoard(folder / "tensorboard", first_step)
+    if "wandb" in identity.recipe.log.to:
+        yield WeightsAndBiases(folder, identity)
 
 
 def scalars_of(metrics: Metrics) -> dict[str, float]:

@@ -1,0 +1,14 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+from glotta.errors import UserError
+
+_MODULES = {"wandb": ("wandb", "dotenv")}
+
+
+def require_extra(extra: str, needed_by: str) -> None:
+    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        raise UserError(
+            f"{needed_by} needs {missing[0]}, which is not installed.\nInstall it: pip install 'glotta[{extra}]'"
+        )
