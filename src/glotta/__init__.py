@@ -4,9 +4,23 @@ from importlib.metadata import version
 
 from glotta.api.check import check
 from glotta.api.generate import generate
+from glotta.api.tokenizer import tokenizer_stats, train_tokenizer
 from glotta.api.train import TrainResult, train
 from glotta.errors import GlottaError, UserError
 from glotta.recipe import Recipe, load_recipe
+from glotta.tokenizer.stats import TokenizerStats
 
 __version__ = version("glotta")
-__all__ = ["GlottaError", "Recipe", "TrainResult", "UserError", "check", "generate", "load_recipe", "train"]
+__all__ = [
+    "GlottaError",
+    "Recipe",
+    "TokenizerStats",
+    "TrainResult",
+    "UserError",
+    "check",
+    "generate",
+    "load_recipe",
+    "tokenizer_stats",
+    "train",
+    "train_tokenizer",
+]

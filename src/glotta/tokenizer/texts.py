@@ -1,0 +1,63 @@
+"""The running text of some files, which a tokenizer learns from or is measured on."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from glotta.console import Progress, counted, log
+from glotta.errors import UserError
+from glotta.recipe import Source
+from glotta.records import BadRecord, Document, Record, read_records, source_files
+
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_SKIPS_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Texts:
+    sources: list[Source]
+    skip_bad_records: bool
+
+    @classmethod
+    def of(cls, files: Files, *, skip_bad_records: bool) -> "Texts":
+        """A mistyped path is refused now, not after the gigabytes before it."""
+        paths = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+        if not paths or not all(paths):
+            raise UserError("FILES is empty, or holds an empty path.\nGive files, folders or globs that hold text.")
+        sources = [Source(path=os.path.expanduser(path)) for path in paths]  # noqa: PTH111 - Path would spoil hf://
+        for source in sources:
+            if not source.path.startswith("hf://"):
+                source_files(source)
+        return cls(sources, skip_bad_records)
+
+    def documents(self, title: str) -> Iterator[Document]:
+        """Every document, and each message of a conversation as one. `title` names the progress bar."""
+        with Progress(title, total=len(self.sources)) as progress:
+            for done, source in enumerate(self.sources):
+                yield from self._documents_of(source, progress, done)
+
+    def _documents_of(self, source: Source, progress: Progress, done: int) -> Iterator[Document]:
+        def on_progress(fraction: float) -> None:
+            progress.update(done + fraction, f"{source.label}  {fraction:.0%}")
+
+        found = skipped = 0
+        for record in read_records(source, on_progress):
+            if not isinstance(record, BadRecord):
+                documents = _as_documents(record)
+                found += len(documents)
+                yield from documents
+            elif not self.skip_bad_records:
+                raise UserError(f"{record}\nFix it, or pass --skip-bad-records.")
+            elif (skipped := skipped + 1) <= _SKIPS_LISTED:
+                log.info("Skipped %s", record)
+        if skipped:
+            log.warning("%s: %s skipped.", source.path, counted(skipped, "bad record"))
+        if not found:
+            raise UserError(f"{source.path} holds no usable text.\nGive a source with text in it.")
+
+
+def _as_documents(record: Record) -> list[Document]:
+    if isinstance(record, Document):
+        return [record]
+    return [Document(record.place, [message["content"]]) for message in record.messages if message.get("content")]
