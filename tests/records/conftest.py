@@ -1,3 +1,4 @@
+import json
 import logging
 from pathlib import Path
 
@@ -6,24 +7,31 @@ import pytest
 from glotta.console import log
 from glotta.recipe import Source
 from glotta.records import read_records
+from glotta.records.notices import say_once
 
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes files into a temporary working directory, so that messages name them briefly."""
     monkeypatch.chdir(tmp_path)
+    say_once.cache_clear()
 
-    def write(name, content=""):
+    def write(name, content="", **keys):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Source(path=name)
+        return Source(path=name, **keys)
 
     return write
 
 
 @pytest.fixture
 def read(write):
-    return lambda name, content: list(read_records(write(name, content)))
+    return lambda name, content, **keys: list(read_records(write(name, content, **keys)))
+
+
+@pytest.fixture
+def parse(read):
+    return lambda *rows, **keys: read("a.jsonl", "\n".join(map(json.dumps, rows)), **keys)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records import source_files
+from glotta.records import source_files, source_fingerprint
 
 
 @pytest.fixture
@@ -67,3 +67,13 @@ def test_a_source_without_data_says_why(files, path, message):
     with pytest.raises(UserError) as caught:
         files(path)
     assert message in str(caught.value)
+
+
+def test_a_fingerprint_follows_the_content_and_how_it_is_read_but_not_the_path(write):
+    line = '{"text": "a"}'
+    first = source_fingerprint(write("a.jsonl", line))
+    assert source_fingerprint(write("moved/b.jsonl", line, weight=2)) == first
+    others = [write("a.txt", line), write("c.jsonl", line + "\n" + line)]
+    options = [{"sample": 1}, {"sample": 0.5}, {"columns": {"text": "body"}}, {"encoding": "cp1251"}]
+    others += [write("a.jsonl", line, **keys) for keys in options]
+    assert len({first, *map(source_fingerprint, others)}) == 7

@@ -1,4 +1,3 @@
-import gzip
 import io
 import json
 import tracemalloc
@@ -9,9 +8,10 @@ import pytest
 
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records import BadRecord, read_records
+from glotta.records import limits, read_records
 from glotta.records.readers import json as json_reader
 from glotta.records.readers import text as text_reader
+from tests.records.views import shown
 
 TEXTS = ["Olá, mundo", 'a\u2028b\u2029c\x85 "],[{', "नमस्ते 😀\n"]
 ROWS = [{"text": text} for text in TEXTS]
@@ -25,10 +25,6 @@ LAYOUTS = {
     "indented array": "\ufeff" + json.dumps(ROWS, indent=2, ensure_ascii=False),
     "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
 }
-
-
-def shown(records):
-    return [str(record) if isinstance(record, BadRecord) else "".join(record.pieces) for record in records]
 
 
 def parquet(table):
@@ -77,12 +73,21 @@ def test_a_broken_line_costs_only_itself_even_when_it_comes_first(read, line, ca
 
 
 def test_a_record_beyond_the_size_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(json_reader, "MAX_RECORD_CHARACTERS", 50)
+    monkeypatch.setattr(limits, "MAX_RECORD_CHARACTERS", 50)
     rows = [{"text": "x" * 200}, {"text": "ok"}]
     records = read("a.jsonl", "\n".join(map(json.dumps, rows)))
     assert shown(records) == ["a.jsonl, line 1: the line is longer than the limit of 50 characters.", "ok"]
     with pytest.raises(UserError, match="limit of 50 characters"):
         read("a.json", json.dumps(rows))
+    records = read("a.parquet", parquet(pa.Table.from_pylist(rows)))
+    assert shown(records) == ["a.parquet, row 1: the row is longer than the limit of 50 bytes.", "ok"]
+
+
+@pytest.mark.parametrize("layout", ["{}\n{}", "[\n{},\n{}]"])
+def test_a_repeated_key_does_not_lose_a_value_in_silence(read, layout):
+    bad, good = read("a.json", layout.format('{"text": "a", "text": "b"}', '{"text": "c", "text": "c"}'))
+    assert bad.cause == 'the key "text" is given twice, with different values'
+    assert shown([good]) == ["c"]
 
 
 @pytest.mark.parametrize(
@@ -91,9 +96,9 @@ def test_a_record_beyond_the_size_limit_is_refused(read, monkeypatch):
         ("a.json", '[\n{"text": "a"}\n{"text": "b"}]', "a.json, line 3: not valid JSON: expecting a comma"),
         ("a.json", '[\n{"text": "a"},\n{"text":\n b}]', 'a.json, line 4: not valid JSON: unexpected "b}]"'),
         ("a.json", '[\n{"text": "a"},', "a.json, line 2: the file ends before its array is closed"),
-        ("a.jsonl", LINES.encode("utf-16"), "a.jsonl is UTF-16 text"),
-        ("a.jsonl", gzip.compress(b"{}", mtime=0), "a.jsonl is a gzip archive"),
-        ("a.txt", "hello".encode("utf-16-le"), "a.txt starts with NUL bytes"),
+        ("a.jsonl", b"\x89PNG\r\n", "a.jsonl is an image, not text"),
+        ("a.txt", bytes(range(256)) * 4, "a.txt is not text: it holds binary data"),
+        ("a.txt", bytes(100), "a.txt is not text"),
         ("a.txt", b"one\ncaf\xe9", "a.txt, line 2: the text holds a byte that is not valid UTF-8 (0xe9)"),
         ("a.txt", b"one\ntwo\x00", "a.txt, line 2: the text holds a NUL character"),
         ("a.parquet", LINES, "a.parquet: not readable as Parquet"),
@@ -134,9 +139,9 @@ def test_no_argument_leaks_from_one_tool_to_another_through_parquet(read):
     chats = [
         [
             {"role": "user", "content": "Go"},
-            {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]},
+            {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]},
         ]
-        for arguments in ({"city": "Porto"}, {"x": 1})
+        for call in ({"name": "f", "arguments": {"city": "Porto"}}, {"name": "g", "arguments": {"x": 1}})
     ]
     assert [record.messages for record in read("a.parquet", parquet(pa.table({"messages": chats})))] == chats
 

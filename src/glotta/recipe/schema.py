@@ -1,5 +1,6 @@
 """Every key of a recipe. A value of "auto" is decided when the run starts, and recorded in its folder."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -98,6 +99,16 @@ class Source(Section):
     split: Name | None = None
     columns: dict[Name, Name] | None = None
     sample: Annotated[float, Field(gt=0, le=1, strict=True)] | PositiveCount | None = None
+    encoding: Name | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_a_text_codec(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")  # unlike a lookup, this refuses codecs such as base64
+        except (LookupError, ValueError):
+            raise ValueError(f'"{name}" is not an encoding. Use a name such as cp1251, cp1252 or gb18030') from None
+        return name and codecs.lookup(name).name
 
     @model_validator(mode="before")
     @classmethod

@@ -1,44 +1,78 @@
 """Which files a source stands for."""
 
 import glob
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from glotta.console import counted, log
+from glotta.console import counted
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
-from glotta.records.readers import SUFFIXES, reader_for
+from glotta.records.hub import HubFile, folder_files, hub_files, is_saved_to_disk
+from glotta.records.notices import listed, warn_once
+from glotta.records.readers import SUFFIXES, reader_for, type_of
+from glotta.runs.fingerprint import fingerprint, fingerprint_files
 
 MAX_FILES_NAMED = 5
 
+_VERSION = 1  # raise it whenever the same files would give other records
 _NOTES = {"readme", "license", "licence"}  # they describe the data and are no part of it
 
 
+def source_fingerprint(source: Source) -> str:
+    """Changes whenever the source's records could, and not when its files are moved or renamed."""
+    files = locate(source)
+    return fingerprint(
+        _VERSION,
+        [(file.revision, file.name) if isinstance(file, HubFile) else type_of(file.name) for file in files],
+        fingerprint_files(file for file in files if isinstance(file, Path)),
+        source.model_dump(include={"columns", "sample", "encoding"}, exclude_none=True),
+    )
+
+
 def source_files(source: Source) -> list[Path]:
-    """The files of a file, folder or glob, sorted. A path that exists is never read as a glob."""
-    if "://" in source.path:
-        raise UserError(f"{source.path}: only local files can be read.\nDownload the data, and give its path.")
-    path = Path(source.path)
+    """The source's files in reading order, downloaded if need be."""
+    return [on_disk(file) for file in locate(source)]
+
+
+def on_disk(file: Path | HubFile) -> Path:
+    return file if isinstance(file, Path) else file.download()
+
+
+def locate(source: Source) -> Sequence[Path | HubFile]:
     try:
-        if not path.is_file():
-            return _data_files(path)
+        files = hub_files(source) if "://" in source.path else _local_files(source)
     except OSError as error:
         raise UserError(f"{error.filename}: {error.strerror}.\nCheck that the path can be read.") from None
-    if not reader_for(path):
-        raise UserError(f"{path}: this type of file cannot be read.\nConvert or rename it to one of {SUFFIXES}.")
-    return [path]
+    for file in files:
+        if not reader_for(file.name):
+            raise UserError(f"{file}: this type of file cannot be read.\nConvert or rename it to one of {SUFFIXES}.")
+    return files
+
+
+def _local_files(source: Source) -> list[Path]:
+    """A path that exists is never read as a glob."""
+    path, has_parts = Path(source.path), source.subset or source.split
+    if path.is_dir() and (has_parts or is_saved_to_disk(path)):
+        files = folder_files(source)
+        for file in files:
+            file.stat()  # a file that is listed and gone is lost data, so let it raise
+        return files
+    files = [path] if path.is_file() else _data_files(path)
+    if has_parts:
+        key = "subset" if source.subset else "split"
+        raise UserError(f"{path}: {key} is for a hub data set or its folder, not for plain files.\nRemove {key}.")
+    return files
 
 
 def _data_files(path: Path) -> list[Path]:
     found = sorted({file for match in _matches(path) for file in _files_under(match)})
-    files = [file for file in found if reader_for(file) and file.stem.lower() not in _NOTES]
+    files = [file for file in found if reader_for(file.name) and file.stem.lower() not in _NOTES]
     others = sorted(set(found).difference(files))
     if not files:
         only = f", only {_named(others)}" if others else ""
         raise UserError(f"{path} holds no data files{only}.\nGive files that end in one of {SUFFIXES}.")
     if others:
-        _warn_once(f"{path}: passing over {counted(len(others), 'file')}: {_named(others)}.")
+        warn_once(f"{path}: passing over {counted(len(others), 'file')}: {_named(others)}.")
     return files
 
 
@@ -71,10 +105,4 @@ def _visible(folder: Path) -> Iterator[Path]:
 
 
 def _named(paths: list[Path]) -> str:
-    names, more = ", ".join(path.name for path in paths[:MAX_FILES_NAMED]), len(paths) - MAX_FILES_NAMED
-    return f"{names} and {more:,} more" if more > 0 else names
-
-
-@cache  # a job lists the same source more than once
-def _warn_once(message: str) -> None:
-    log.warning(message)
+    return listed((path.name for path in paths), MAX_FILES_NAMED)

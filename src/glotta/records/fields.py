@@ -1,11 +1,14 @@
 """Checked access to the values of a row."""
 
+import datetime
 import json
+import math
+from collections.abc import Collection
+from decimal import Decimal
 from typing import Any
 
 from glotta.records.characters import find_flaw, is_blank
-
-MAX_DEPTH = 100
+from glotta.records.limits import MAX_DEPTH
 
 Fields = dict[str, Any]
 
@@ -24,25 +27,47 @@ def plain_key(key: Any) -> str:
     return str(key).strip().lower()
 
 
-def fields_of(value: Any, name: str) -> Fields:
-    """An object's fields under lower-case keys. A null field is as if absent."""
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))  # pandas writes an empty cell as NaN
+
+
+def as_object(value: Any, name: str) -> Fields:
     if not isinstance(value, dict):
         raise Fault(f"{name} is {kind_of(value)}, not an object with keys")
+    return value
+
+
+def fields_of(value: Any, name: str, only: Collection[str] | None = None) -> Fields:
+    """An object's fields under lower-case keys. A null field is as if absent."""
     fields: Fields = {}
-    for key, item in value.items():
-        if item is not None and fields.setdefault(plain_key(key), item) is not item:
-            raise Fault(f"{name} has the key {quoted(plain_key(key))} in two spellings")
+    for spelled, item in as_object(value, name).items():
+        key = plain_key(spelled)
+        if (only is None or key in only) and not is_null(item) and fields.setdefault(key, item) != item:
+            raise Fault(f"{name} has the key {quoted(key)} in two spellings")
     return fields
 
 
 def as_text(value: Any, name: str, *, may_be_blank: bool = False) -> str:
     if not isinstance(value, str):
-        raise Fault(f"{name} is missing or null" if value is None else f"{name} is {kind_of(value)}, not text")
+        value = _written_out(value, name)
     if not may_be_blank and is_blank(value):
         raise Fault(f"{name} is empty")
     if flaw := find_flaw(value):
         raise Fault(f"{name} holds {flaw.what}")
     return value
+
+
+def _written_out(value: Any, name: str) -> str:
+    """A number, a truth value or a date, as a person would write it."""
+    if is_null(value):
+        raise Fault(f"{name} is missing or null")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{Decimal(repr(value)):f}".removesuffix(".0")
+    if isinstance(value, int | Decimal | datetime.date | datetime.time):
+        return str(value)
+    raise Fault(f"{name} is {kind_of(value)}, not text")
 
 
 def as_list(value: Any, name: str) -> list[Any]:
@@ -54,7 +79,7 @@ def as_list(value: Any, name: str) -> list[Any]:
 def unpacked(value: Any) -> Any:
     """Tables keep lists and objects of uneven shape as JSON text."""
     try:
-        return json.loads(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
+        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
     except (ValueError, RecursionError):
         return value
 

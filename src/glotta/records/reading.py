@@ -1,21 +1,25 @@
 """A source as one stream of records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
-from glotta.console import log
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.discovery import source_files
+from glotta.records.columns import Columns
+from glotta.records.discovery import locate, on_disk
 from glotta.records.fields import quoted
-from glotta.records.formats import EXPECTED_KEYS, format_of, to_record, unused_keys
-from glotta.records.readers import reader_for
-from glotta.records.readers.rows import OnProgress, Row
-from glotta.records.types import BadRecord, Document, Record
+from glotta.records.formats import EXPECTED_KEYS
+from glotta.records.hub import HubFile
+from glotta.records.notices import listed, say_once, warn_once
+from glotta.records.readers import is_plain_text, reader_for
+from glotta.records.readers.rows import DataFile, OnProgress, Row
+from glotta.records.sampling import sampled
+from glotta.records.types import BadRecord, Document, Place, Record
 
 ROWS_TO_RECOGNISE = 20
+ROWS_TO_FIND_COLUMNS = 1000  # JSON may leave an optional key out of most records
 MAX_KEYS_NOTED = 50
 
 Item = Row | Document | BadRecord
@@ -23,40 +27,56 @@ Item = Row | Document | BadRecord
 
 def read_records(source: Source, on_progress: OnProgress | None = None) -> Iterator[Record | BadRecord]:
     """Every record of the source, in file order. A fault that spoils a whole file raises `UserError`."""
-    files = source_files(source)
-    sizes = [path.stat().st_size for path in files]
+    files, meter = locate(source), _Meter(on_progress)
+    text_files = len(files) if all(is_plain_text(file.name) for file in files) else 0
+    if text_files and source.columns:
+        raise UserError(f"{source.path} is plain text, which has no columns.\nRemove columns.")
+    records = _records(files, source, meter)
+    yield from records if source.sample is None else sampled(records, source.sample, source.path, text_files)
+    meter.report(1.0)
+
+
+def _records(files: Sequence[Path | HubFile], source: Source, meter: "_Meter") -> Iterator[Record | BadRecord]:
+    columns = Columns(source)
+    unused = _UnusedKeys(columns)
+    sizes = [file.stat().st_size if isinstance(file, Path) else 1 for file in files]
     total, done = max(sum(sizes), 1), 0
-    meter, unused = _Meter(on_progress), _UnusedKeys()
-    for path, size in zip(files, sizes, strict=True):
-        for item in _items_of(path, meter.span(done / total, (done + size) / total)):
+    for file, size in zip(files, sizes, strict=True):
+        read = reader_for(file.name)
+        assert read
+        span = meter.span(done / total, (done + size) / total)
+        items = read(DataFile(on_disk(file), str(file), source.encoding, columns.used, span))
+        for item in _if_recognised(items, columns, str(file)):
             if isinstance(item, Row):
-                record = to_record(item)
-                if not isinstance(record, BadRecord):
-                    unused.note(item)
-                yield record
+                unused.note(item)
+                yield from columns.records(item)
             else:
                 yield item
         done += size
         meter.report(done / total)
-    meter.report(1.0)
 
 
-def _items_of(path: Path, on_progress: OnProgress) -> Iterator[Item]:
-    """The file's items. One that starts with nothing recognisable is refused whole, rather than skipped row by row."""
-    read = reader_for(path)
-    assert read
-    items = read(path, on_progress)
+def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterator[Item]:
+    """A file that starts with nothing recognisable is refused whole, rather than skipped row by row."""
     head: list[Item] = []
-    for item in items:
+    keys: dict[str, None] = {}
+    recognised = False
+    for item in islice(items, ROWS_TO_FIND_COLUMNS):
         head.append(item)
-        if not isinstance(item, Row) or (isinstance(item.value, dict) and format_of(item.value)):
+        if isinstance(item, Row) and isinstance(item.value, dict):
+            keys |= dict.fromkeys(item.value)
+        recognised = recognised or not isinstance(item, Row) or columns.recognises(item.value)
+        if recognised and not (keys and columns.missing(keys)):
             return chain(head, items)
-        if len(head) == ROWS_TO_RECOGNISE:
+        if not recognised and len(head) == ROWS_TO_RECOGNISE:
             break
-    if head and isinstance(first := head[0], Row):
-        raise UserError(f"{to_record(first)}\nEach record needs the keys {EXPECTED_KEYS}.")
-    log.warning("%s holds no records.", path)
-    return items
+    if not head:
+        warn_once(f"{name} holds no records.")
+        return items
+    if keys:
+        raise columns.refusal(Place(name) if recognised else head[0].place, keys)
+    assert isinstance(head[0], Row)
+    raise UserError(f"{next(columns.records(head[0]))}\nA record needs {EXPECTED_KEYS}.")
 
 
 @dataclass
@@ -78,12 +98,14 @@ class _Meter:
 class _UnusedKeys:
     """Names each key that is left out, once: it may be a misspelt "input", or a context that the answer needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
         self._seen: set[str] = set()
 
     def note(self, row: Row) -> None:
-        if self._seen.issuperset(row.value) or len(self._seen) > MAX_KEYS_NOTED:
+        if not isinstance(row.value, dict) or self._seen.issuperset(row.value) or len(self._seen) > MAX_KEYS_NOTED:
             return
-        if keys := [key for key in unused_keys(row.value) if key not in self._seen]:
-            log.info("%s: not used for training: %s.", row.place, ", ".join(map(quoted, keys[:MAX_KEYS_NOTED])))
-        self._seen.update(row.value)
+        if used := self._columns.used(row.value):
+            if keys := [key for key in row.value if key not in self._seen and key not in used]:
+                say_once(f"{row.place}: not used for training: {listed(map(quoted, keys), MAX_KEYS_NOTED)}.")
+            self._seen.update(row.value)

@@ -37,6 +37,17 @@ class Conversation:
 
 
 @dataclass(frozen=True, slots=True)
+class Pair:
+    """A preference between two answers to one prompt. Each answer is exactly one assistant message."""
+
+    place: Place
+    prompt: list[Message]
+    chosen: list[Message]
+    rejected: list[Message]
+    tools: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class BadRecord:
     """A record that cannot be used. The caller decides whether that ends the job."""
 
@@ -47,4 +58,4 @@ class BadRecord:
         return f"{self.place}: {self.cause}."
 
 
-Record = Document | Conversation
+Record = Document | Conversation | Pair

@@ -1,26 +1,40 @@
-"""One reader for each type of file. A reader knows how rows are stored, and nothing of what their keys mean."""
+"""One reader for each type of file. A reader knows how rows are stored, and leaves their meaning to others."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import PurePath
 
+from glotta.records.readers.arrow import read_arrow, read_parquet
+from glotta.records.readers.compression import ARCHIVE_SUFFIXES
 from glotta.records.readers.json import read_json
-from glotta.records.readers.parquet import read_parquet
-from glotta.records.readers.rows import OnProgress, Row
+from glotta.records.readers.rows import DataFile, Row
 from glotta.records.readers.text import read_text
 from glotta.records.types import BadRecord, Document
 
-Reader = Callable[[Path, OnProgress], Iterator[Row | Document | BadRecord]]
+Reader = Callable[[DataFile], Iterator[Row | Document | BadRecord]]
 
-_READERS: dict[str, Reader] = {
+_TEXT_READERS: dict[str, Reader] = {
     ".jsonl": read_json,
     ".ndjson": read_json,
     ".json": read_json,
-    ".parquet": read_parquet,
     ".txt": read_text,
     ".md": read_text,
 }
-SUFFIXES = ", ".join(_READERS)
+_BINARY_READERS: dict[str, Reader] = {
+    ".parquet": read_parquet,
+    ".arrow": read_arrow,
+}
+SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz or .zst), {', '.join(_BINARY_READERS)}"
 
 
-def reader_for(path: Path) -> Reader | None:
-    return _READERS.get(path.suffix.lower())
+def type_of(name: str) -> str:
+    """The suffix that says what the file holds: ".jsonl" for "a.JSONL.gz"."""
+    path = PurePath(name.lower())
+    return path.with_suffix("").suffix if path.suffix in ARCHIVE_SUFFIXES else path.suffix
+
+
+def reader_for(name: str) -> Reader | None:
+    return _TEXT_READERS.get(type_of(name)) or _BINARY_READERS.get(PurePath(name).suffix.lower())
+
+
+def is_plain_text(name: str) -> bool:
+    return reader_for(name) is read_text

@@ -4,87 +4,111 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any, TextIO
 
 from glotta.errors import UserError
+from glotta.records import limits
 from glotta.records.characters import find_flaw
+from glotta.records.dialogues import is_dialogue
 from glotta.records.fields import quoted
-from glotta.records.readers.decoding import fraction_read, open_text
-from glotta.records.readers.rows import OnProgress, Row
+from glotta.records.readers.decoding import open_text
+from glotta.records.readers.rows import ROWS_BETWEEN_REPORTS, DataFile, Row
 from glotta.records.types import BadRecord, Place
 
-MAX_RECORD_CHARACTERS = 64_000_000
 BLOCK_CHARACTERS = 1 << 20
-ROWS_BETWEEN_REPORTS = 64
 
 _UNPARSABLE = (ValueError, RecursionError)
-_NOT_SPACE = re.compile(r"\S")
-_decoder = json.JSONDecoder()
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
-def read_json(path: Path, on_progress: OnProgress) -> Iterator[Row | BadRecord]:
-    with open_text(path) as text:
+def read_json(file: DataFile) -> Iterator[Row | BadRecord]:
+    with open_text(file) as (text, _):
         read = _read_lines if _has_a_record_on_each_line(text) else _read_values
-        text.seek(0)
-        for count, row in enumerate(read(text, str(path)), start=1):
+    with open_text(file) as (text, report_progress):
+        for count, row in enumerate(read(text, file.name), start=1):
             yield row
             if count % ROWS_BETWEEN_REPORTS == 0:
-                on_progress(fraction_read(text))
+                report_progress()
+
+
+class _Decoder(json.JSONDecoder):
+    """Notices a key that is given twice, of which Python would keep the last value without a word."""
+
+    def __init__(self) -> None:
+        super().__init__(object_pairs_hook=self._object)
+        self._repeated: str | None = None
+
+    def raw_decode(self, s: str, idx: int = 0) -> tuple[Any, int]:
+        self._repeated = None
+        return super().raw_decode(s, idx)
+
+    def row(self, place: Place, value: Any) -> Row | BadRecord:
+        """The value that was decoded last, as a row."""
+        if self._repeated is None:
+            return Row(place, value)
+        return BadRecord(place, f"the key {quoted(self._repeated)} is given twice, with different values")
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(value := dict(pairs)) < len(pairs):
+            self._repeated = next((key for key, item in pairs if item != value[key]), self._repeated)
+        return value
 
 
 def _has_a_record_on_each_line(text: TextIO) -> bool:
     lines = filter(str.strip, iter(lambda: text.readline(BLOCK_CHARACTERS), ""))
     first, second, *_ = *islice(lines, 2), "", ""
     if first.lstrip().startswith("["):
-        return bool(second) and _is_json(first)
-    if first.lstrip().startswith("{") and first.endswith("\n") and not _is_json(first):
+        if is_dialogue(_parsed(first)) or (is_dialogue(_parsed(second)) and first.strip() != "["):
+            return True
+        return bool(second) and _parsed(first) is not None
+    if first.lstrip().startswith("{") and first.endswith("\n") and _parsed(first) is None:
         # An object that goes on in the next line, or else a first line that is broken.
         return not (first.rstrip().endswith("[") or second.lstrip().startswith(('"', "}", "]")))
     return True
 
 
-def _is_json(line: str) -> bool:
+def _parsed(line: str) -> Any:
     try:
-        json.loads(line)
+        return json.loads(line)
     except _UNPARSABLE:
-        return False
-    return True
+        return None
 
 
 def _read_lines(text: TextIO, name: str) -> Iterator[Row | BadRecord]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_CHARACTERS), ""), start=1):
+    decoder, limit = _Decoder(), limits.MAX_RECORD_CHARACTERS
+    for number, line in enumerate(iter(lambda: text.readline(limit), ""), start=1):
         place = Place(name, number)
-        if len(line) == MAX_RECORD_CHARACTERS and not line.endswith("\n"):
+        if len(line) == limit and not line.endswith("\n"):
+            yield BadRecord(place, limits.too_long("line"))
             while line and not line.endswith("\n"):
                 line = text.readline(BLOCK_CHARACTERS)
-            yield BadRecord(place, f"the line is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters")
         elif line := line.lstrip("\ufeff").rstrip():  # files joined with `cat` keep their BOMs
             try:
-                yield Row(place, _decoder.decode(line))
+                yield decoder.row(place, decoder.decode(line))
             except json.JSONDecodeError as error:
                 yield BadRecord(place, f"{_cause(error)} at column {error.colno}")
             except _UNPARSABLE as error:
                 yield BadRecord(place, _cause(error))
 
 
-def _read_values(text: TextIO, name: str) -> Iterator[Row]:
+def _read_values(text: TextIO, name: str) -> Iterator[Row | BadRecord]:
     """Values that span lines: the items of each top-level array, and any other top-level value as it is."""
-    scanner, count = _Scanner(text, name), 0
+    decoder = _Decoder()
+    scanner, count = _Scanner(text, name, decoder), 0
     while scanner.peek():
         line_before = scanner.line if scanner.peek() == "[" else 0
         for line, value in scanner.array_items() if scanner.peek() == "[" else [(scanner.line, scanner.value())]:
             count += 1
             # Where records share a line, its number is no help.
-            yield Row(Place(name, count, "record") if line == line_before else Place(name, line), value)
+            yield decoder.row(Place(name, count, "record") if line == line_before else Place(name, line), value)
             line_before = line
 
 
 class _Scanner:
     """Steps through JSON of any size, holding little more than one record."""
 
-    def __init__(self, text: TextIO, name: str) -> None:
-        self._text, self._name = text, name
+    def __init__(self, text: TextIO, name: str, decoder: json.JSONDecoder) -> None:
+        self._text, self._name, self._decoder = text, name, decoder
         self._buffer, self._position = "", 0
         self.line = 1
 
@@ -100,12 +124,12 @@ class _Scanner:
     def value(self) -> Any:
         while True:
             try:
-                value, end = _decoder.raw_decode(self._buffer, self._position)
+                value, end = self._decoder.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
                 if self._read_more():  # the value may only be cut off by the end of the buffer
                     continue
-                if len(self._buffer) - self._position >= MAX_RECORD_CHARACTERS:
-                    limit = f"{MAX_RECORD_CHARACTERS:,} characters"
+                if len(self._buffer) - self._position >= limits.MAX_RECORD_CHARACTERS:
+                    limit = f"{limits.MAX_RECORD_CHARACTERS:,} characters"
                     raise self._error(f"this record is broken, or longer than the limit of {limit}") from None
                 self._move_to(error.pos)
                 raise self._error(_cause(error)) from None
@@ -136,7 +160,7 @@ class _Scanner:
     def _read_more(self) -> bool:
         held = len(self._buffer) - self._position
         # Doubling keeps the time spent on parsing a long record again and again linear.
-        if more := self._text.read(min(max(held, BLOCK_CHARACTERS), MAX_RECORD_CHARACTERS - held)):
+        if more := self._text.read(min(max(held, BLOCK_CHARACTERS), limits.MAX_RECORD_CHARACTERS - held)):
             self._buffer, self._position = self._buffer[self._position :] + more, 0
         return bool(more)
 

@@ -1,40 +1,44 @@
 """Plain text: the whole file is one document."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from glotta.errors import UserError
 from glotta.records.characters import find_flaw, is_blank
-from glotta.records.readers.decoding import fraction_read, open_text
-from glotta.records.readers.rows import OnProgress
+from glotta.records.readers.decoding import open_text
+from glotta.records.readers.encodings import encoding_advice, utf8_evidence
+from glotta.records.readers.rows import DataFile
 from glotta.records.types import BadRecord, Document, Place
 
 PIECE_CHARACTERS = 1 << 20
 
 
-def read_text(path: Path, on_progress: OnProgress) -> Iterator[Document | BadRecord]:
-    if all(is_blank(piece) for piece in _Pieces(path)):
-        yield BadRecord(Place(str(path)), "the file holds no text")
+def read_text(file: DataFile) -> Iterator[Document | BadRecord]:
+    if all(is_blank(piece) for piece in _Pieces(replace(file, on_progress=lambda _: None))):
+        yield BadRecord(Place(file.name), "the file holds no text")
     else:
-        yield Document(Place(str(path)), _Pieces(path, on_progress))
+        yield Document(Place(file.name), _Pieces(file))
 
 
 @dataclass(frozen=True, slots=True)
 class _Pieces:
     """The file's text, read anew for each iteration."""
 
-    path: Path
-    on_progress: OnProgress | None = field(default=None, compare=False, repr=False)
+    file: DataFile
 
     def __iter__(self) -> Iterator[str]:
         line = 1
-        with open_text(self.path) as text:
+        with open_text(self.file) as (text, report_progress):
             while piece := text.read(PIECE_CHARACTERS):
                 if flaw := find_flaw(piece):
-                    place = Place(str(self.path), line + piece.count("\n", 0, flaw.position))
-                    raise UserError(f"{place}: the text holds {flaw.what}.\nSave the file as UTF-8 text.")
+                    place = Place(self.file.name, line + piece.count("\n", 0, flaw.position))
+                    raise UserError(f"{place}: the text holds {flaw.what}.\n{_remedy(piece)}")
                 line += piece.count("\n")
                 yield piece
-                if self.on_progress:
-                    self.on_progress(fraction_read(text))
+                report_progress()
+
+
+def _remedy(piece: str) -> str:
+    sample = piece.encode(errors="surrogateescape")
+    valid, invalid = utf8_evidence(sample + b"\n")
+    return encoding_advice(sample) if invalid > valid else "Remove it."

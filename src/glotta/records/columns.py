@@ -1,0 +1,105 @@
+"""A file's keys as glotta's: the same but for letter case, or renamed by the source's `columns`."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from glotta.errors import UserError, did_you_mean
+from glotta.recipe import Source
+from glotta.records.dialogues import dialogue, is_dialogue
+from glotta.records.fields import Fault, as_object, fields_of, plain_key, quoted
+from glotta.records.formats import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, document, format_of
+from glotta.records.notices import listed
+from glotta.records.readers.rows import Row
+from glotta.records.types import BadRecord, Place, Record
+
+
+class Columns:
+    """Turns the rows of one source into records."""
+
+    def __init__(self, source: Source) -> None:
+        self._renamed = {plain_key(ours): theirs for ours, theirs in (source.columns or {}).items()}
+        self._theirs = {plain_key(theirs) for theirs in self._renamed.values()}
+        # Keys that the user has named decide the format, whatever else a record holds.
+        self._formats = [format for format in FORMATS if format.keys.issuperset(self._renamed)]
+        if not self._formats:
+            raise UserError(f"{source.path}: {self._why_no_format()}")
+
+    def records(self, row: Row) -> Iterator[Record | BadRecord]:
+        value, place = row.value, row.place
+        try:
+            if type(value) is dict and len(value) == 1 and "text" in value and not self._renamed:  # most of any corpus
+                yield from document(value, place)
+            elif is_dialogue(value):
+                yield dialogue(value, place)
+            elif format := self._format_of(as_object(value, "the record")):
+                yield from format.parse(fields_of(self._as_ours(value), "the record", format.keys), place)
+            elif value:
+                raise Fault(f"the record matches no format; its keys are {_named(value)}")
+            else:
+                raise Fault("the record is empty")
+        except Fault as fault:
+            yield BadRecord(place, str(fault))
+
+    def recognises(self, value: Any) -> bool:
+        return is_dialogue(value) or (isinstance(value, dict) and self._format_of(value) is not None)
+
+    def used(self, keys: Collection[str]) -> list[str]:
+        """Those of a row's or a header's keys that play a part in its record."""
+        if not (format := self._format_of(keys if isinstance(keys, dict) else dict.fromkeys(keys))):
+            return []
+        wanted = format.keys.difference(self._renamed) | self._theirs
+        return [key for key in keys if plain_key(key) in wanted]
+
+    def missing(self, keys: Collection[str]) -> list[str]:
+        """The columns that the source names and `keys` lacks."""
+        present = {plain_key(key) for key in keys}
+        return [theirs for theirs in self._renamed.values() if plain_key(theirs) not in present]
+
+    def refusal(self, place: Place, keys: Collection[str]) -> UserError:
+        """Why a file with these keys cannot be read."""
+        if missing := self.missing(keys):
+            backwards = self._theirs <= KNOWN_KEYS and {plain_key(key) for key in keys}.issuperset(self._renamed)
+            remedy = self._turn_round() if backwards else f"Correct columns.{did_you_mean(missing[0], keys)}"
+            return UserError(f"{place}: there is no column {quoted(missing[0])}, only {_named(keys)}.\n{remedy}")
+        if self._renamed:
+            lacking = self._formats[0].required.difference(self._renamed, map(plain_key, keys))
+            problem = f"beside the keys in columns, a record needs {_named(sorted(lacking))}; it has {_named(keys)}"
+            return UserError(f"{place}: {problem}.\nAdd that to columns.")
+        first, *others = keys
+        example = f"{{text: {first}}}" + (f" or {{prompt: {first}, completion: {others[0]}}}" if others else "")
+        return UserError(
+            f"{place}: the record matches no format; its keys are {_named(keys)}.\n"
+            f"A record needs {EXPECTED_KEYS}. Say which keys to use with the source's columns, such as {example}."
+        )
+
+    def _format_of(self, value: dict[str, Any]) -> Format | None:
+        return format_of(self._as_ours(value), self._formats)
+
+    def _as_ours(self, value: dict[str, Any]) -> dict[str, Any]:
+        if not self._renamed:
+            return value
+        spelled = {plain_key(key): key for key in value} | {key: key for key in value}
+        found = {ours: spelled.get(theirs) or spelled.get(plain_key(theirs)) for ours, theirs in self._renamed.items()}
+        taken = self._theirs.union(self._renamed)
+        others = {key: item for key, item in value.items() if plain_key(key) not in taken}
+        return others | {ours: value[key] for ours, key in found.items() if key}
+
+    def _why_no_format(self) -> str:
+        if not (unknown := [key for key in self._renamed if key not in KNOWN_KEYS]):
+            return f"no format has the keys {_named(self._renamed)} together.\nCorrect columns: use {EXPECTED_KEYS}."
+        problem = f"{quoted(unknown[0])} in columns is not one of glotta's keys."
+        if self._theirs <= KNOWN_KEYS:
+            return f"{problem}\n{self._turn_round()}"
+        return f"{problem}\nUse one of {listed(sorted(KNOWN_KEYS))}.{did_you_mean(unknown[0], KNOWN_KEYS)}"
+
+    def _turn_round(self) -> str:
+        turned = _as_yaml({theirs: ours for ours, theirs in self._renamed.items()})
+        return f"The mapping looks reversed: glotta's key comes first, then the file's. Write columns: {turned}."
+
+
+def _named(keys: Collection[str]) -> str:
+    return listed(map(quoted, keys), 30)
+
+
+def _as_yaml(mapping: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{key}: {value}" for key, value in mapping.items()) + "}"

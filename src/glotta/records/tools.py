@@ -1,0 +1,71 @@
+"""Tools and calls to them, in the form that transformers' chat templates take."""
+
+from typing import Any
+
+from glotta.records.fields import Fault, Fields, as_list, as_object, as_text, check_nested, unpacked
+from glotta.records.types import Message
+
+Tool = dict[str, Any]
+
+
+def tools_of(fields: Fields) -> list[Tool] | None:
+    tools = []
+    for item in _objects(fields.get("tools") or fields.get("functions"), '"tools"'):
+        function = _function(item, "a tool")
+        check_nested(function, '"tools"')
+        tools.append({"type": "function", "function": _without_filling(function)})
+    return tools or None
+
+
+def calls_of(value: Any, name: str) -> list[dict[str, Any]]:
+    calls = []
+    for item in _objects(value, name):
+        function = _function(item, f"a call in {name}")
+        if not isinstance(arguments := unpacked(function.get("arguments") or function.get("parameters") or {}), dict):
+            raise Fault(f"the arguments of a call in {name} are not a JSON object")
+        call = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+        calls.append(call if item.get("id") is None else {"id": item["id"], **call})
+    return calls
+
+
+def drop_foreign_arguments(messages: list[Message], tools: list[Tool] | None) -> None:
+    """Data that has been through a table gives each call the arguments of all the others, as nulls."""
+    declared = {tool["function"]["name"]: _parameter_names(tool["function"]) for tool in tools or []}
+    for message in messages:
+        for function in (call["function"] for call in message.get("tool_calls", [])):
+            if (names := declared.get(function["name"])) is not None:
+                given = function["arguments"].items()
+                function["arguments"] = {key: value for key, value in given if value is not None or key in names}
+
+
+def _parameter_names(function: Fields) -> Fields:
+    parameters = function.get("parameters")
+    names = parameters.get("properties", parameters) if isinstance(parameters, dict) else {}
+    return names if isinstance(names, dict) else {}
+
+
+def _objects(value: Any, name: str) -> list[Fields]:
+    value = unpacked(value) or []
+    items = [unpacked(item) for item in ([value] if isinstance(value, dict) else as_list(value, name))]
+    if not all(isinstance(item, dict) for item in items):
+        raise Fault(f"{name} is not a list of objects")
+    return items
+
+
+def _function(item: Fields, name: str) -> Fields:
+    """What is inside {"type": "function", "function": ...}, whether or not that wrapping is there."""
+    function = unpacked(item.get("function")) or {key: value for key, value in item.items() if key != "type"}
+    function = as_object(function, f'"function" in {name}')
+    function = function | {"name": as_text(function.get("name"), f'"name" in {name}')}
+    return function | {"parameters": unpacked(function["parameters"])} if "parameters" in function else function
+
+
+def _without_filling(schema: Any) -> Any:
+    """Null means something in a schema only as a value; anywhere else a table has put it there."""
+    if not isinstance(schema, dict):
+        return [_without_filling(item) for item in schema] if isinstance(schema, list) else schema
+    return {
+        key: item if key in ("default", "const") else _without_filling(item)
+        for key, item in schema.items()
+        if item is not None or key in ("default", "const")
+    }
