@@ -120,6 +120,7 @@ def test_a_text_beside_null_chat_fields_is_a_document(parse):
         ({"messages": [USER, ASSISTANT | {"weight": 0}]}, "every assistant turn has weight 0"),
         ({"messages": [ASSISTANT | {"x": json.loads("[" * 200 + "]" * 200)}]}, "message 1 is nested more than 100"),
         ({"conversations": [{"from": "function_call", "value": "f("}]}, "the function call in message 1 is not valid"),
+        ({"task": "Q", "input": "I", "output": "A"}, "the record matches no format"),
         ({"body": "a"}, 'the record matches no format; its keys are "body"'),
         ("a", "the record is text, not an object"),
     ],

@@ -79,6 +79,8 @@ def test_a_record_beyond_the_size_limit_is_refused(read, monkeypatch):
     assert shown(records) == ["a.jsonl, line 1: the line is longer than the limit of 50 characters.", "ok"]
     with pytest.raises(UserError, match="limit of 50 characters"):
         read("a.json", json.dumps(rows))
+    with pytest.raises(UserError, match="line 2: the row is longer than the limit"):
+        read("a.csv", 'text\n"' + "x\n" * 100 + '"')
     records = read("a.parquet", parquet(pa.Table.from_pylist(rows)))
     assert shown(records) == ["a.parquet, row 1: the row is longer than the limit of 50 bytes.", "ok"]
 
@@ -99,6 +101,7 @@ def test_a_repeated_key_does_not_lose_a_value_in_silence(read, layout):
         ("a.jsonl", b"\x89PNG\r\n", "a.jsonl is an image, not text"),
         ("a.txt", bytes(range(256)) * 4, "a.txt is not text: it holds binary data"),
         ("a.txt", bytes(100), "a.txt is not text"),
+        ("a.xlsx", LINES, "a.xlsx: not readable as xlsx"),
         ("a.txt", b"one\ncaf\xe9", "a.txt, line 2: the text holds a byte that is not valid UTF-8 (0xe9)"),
         ("a.txt", b"one\ntwo\x00", "a.txt, line 2: the text holds a NUL character"),
         ("a.parquet", LINES, "a.parquet: not readable as Parquet"),

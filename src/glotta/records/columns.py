@@ -1,6 +1,7 @@
 """A file's keys as glotta's: the same but for letter case, or renamed by the source's `columns`."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from glotta.errors import UserError, did_you_mean
@@ -23,11 +24,12 @@ class Columns:
         self._formats = [format for format in FORMATS if format.keys.issuperset(self._renamed)]
         if not self._formats:
             raise UserError(f"{source.path}: {self._why_no_format()}")
+        self._only_a_document = lru_cache(self._uses_only_text)
 
     def records(self, row: Row) -> Iterator[Record | BadRecord]:
         value, place = row.value, row.place
         try:
-            if type(value) is dict and len(value) == 1 and "text" in value and not self._renamed:  # most of any corpus
+            if type(value) is dict and self._only_a_document(tuple(value)):  # the bulk of any corpus
                 yield from document(value, place)
             elif is_dialogue(value):
                 yield dialogue(value, place)
@@ -71,6 +73,9 @@ class Columns:
             f"{place}: the record matches no format; its keys are {_named(keys)}.\n"
             f"A record needs {EXPECTED_KEYS}. Say which keys to use with the source's columns, such as {example}."
         )
+
+    def _uses_only_text(self, keys: tuple[str, ...]) -> bool:
+        return not self._renamed and self.used(keys) == ["text"]
 
     def _format_of(self, value: dict[str, Any]) -> Format | None:
         return format_of(self._as_ours(value), self._formats)

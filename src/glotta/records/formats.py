@@ -7,6 +7,7 @@ from typing import Any
 
 from glotta.records.conversations import MEDIA_KEYS, exchange, instances, turns
 from glotta.records.fields import Fields, as_text, is_null, plain_key
+from glotta.records.pairs import PROMPT_KEYS, pair
 from glotta.records.types import BadRecord, Document, Place, Record
 
 EXPECTED_KEYS = '"text", or "messages", or a pair of keys such as "prompt" and "completion"'
@@ -57,10 +58,10 @@ _EXCHANGES = (
 
 # The first that fits wins. Chats often carry a rendered copy of themselves as "text", so documents come last.
 FORMATS = (
+    _format(pair, ("chosen", "rejected"), (*PROMPT_KEYS, *_BESIDE_A_REQUEST)),
     *(_format(partial(turns, key), (key,), _BESIDE_TURNS) for key in ("messages", "conversations")),
     *(_format(partial(exchange, *keys), keys, _BESIDE_A_REQUEST) for keys in _EXCHANGES),
     _format(instances, ("instruction", "instances"), _BESIDE_A_REQUEST),
-    _format(partial(exchange, "input", "output"), ("input", "output"), _BESIDE_A_REQUEST),
     _format(document, ("text",)),
 )
 KNOWN_KEYS = frozenset(key for format in FORMATS for key in format.keys).difference(MEDIA_KEYS)

@@ -5,9 +5,11 @@ from pathlib import PurePath
 
 from glotta.records.readers.arrow import read_arrow, read_parquet
 from glotta.records.readers.compression import ARCHIVE_SUFFIXES
+from glotta.records.readers.csv import read_csv
 from glotta.records.readers.json import read_json
 from glotta.records.readers.rows import DataFile, Row
 from glotta.records.readers.text import read_text
+from glotta.records.readers.xlsx import read_xlsx
 from glotta.records.types import BadRecord, Document
 
 Reader = Callable[[DataFile], Iterator[Row | Document | BadRecord]]
@@ -16,12 +18,15 @@ _TEXT_READERS: dict[str, Reader] = {
     ".jsonl": read_json,
     ".ndjson": read_json,
     ".json": read_json,
+    ".csv": read_csv,
+    ".tsv": read_csv,
     ".txt": read_text,
     ".md": read_text,
 }
 _BINARY_READERS: dict[str, Reader] = {
     ".parquet": read_parquet,
     ".arrow": read_arrow,
+    ".xlsx": read_xlsx,
 }
 SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz or .zst), {', '.join(_BINARY_READERS)}"
 

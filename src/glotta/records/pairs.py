@@ -1,0 +1,77 @@
+"""Preference pairs: one prompt, and a better and a worse answer to it."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from glotta.records.conversations import refuse_media, request, with_system_turn
+from glotta.records.fields import Fault, Fields, as_text
+from glotta.records.messages import ROLES, as_messages, holds_messages
+from glotta.records.tools import drop_foreign_arguments, tools_of
+from glotta.records.types import Message, Pair, Place
+
+PROMPT_KEYS = ("prompt", "instruction", "question", "conversations", "messages", "input")
+
+_SIDES = ("chosen", "rejected")
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")  # the transcripts of Anthropic's HH-RLHF
+
+
+def pair(fields: Fields, place: Place) -> Iterator[Pair]:
+    refuse_media(fields)
+    key = next((key for key in PROMPT_KEYS if fields.get(key) not in (None, "")), None)
+    if key or any(holds_messages(fields.get(side)) for side in _SIDES):
+        chosen, rejected = (as_messages(fields.get(side), f'"{side}"', "assistant") for side in _SIDES)
+    else:
+        chosen, rejected = _from_whole_texts(*(as_text(fields.get(side), f'"{side}"') for side in _SIDES))
+    drop_foreign_arguments(chosen + rejected, tools := tools_of(fields))
+    if chosen[:-1] != rejected[:-1]:
+        raise Fault('"chosen" and "rejected" differ before their last message')
+    if chosen[-1]["role"] != "assistant" or rejected[-1]["role"] != "assistant":
+        raise Fault('"chosen" and "rejected" must each end with an assistant message')
+    if _trimmed(chosen[-1]) == _trimmed(rejected[-1]):
+        raise Fault('"chosen" and "rejected" are the same answer')
+    prompt = _joined(request(key, fields) if key else [], chosen[:-1])
+    if not prompt:
+        raise Fault("the pair has no prompt")
+    if prompt[-1]["role"] == "assistant":
+        raise Fault("the prompt ends with an assistant turn, so the answers answer nothing")
+    drop_foreign_arguments(prompt, tools)
+    yield Pair(place, with_system_turn(prompt, fields), chosen[-1:], rejected[-1:], tools)
+
+
+def _joined(stated: list[Message], shared: list[Message]) -> list[Message]:
+    """Many data sets state a prompt, and repeat it at the start of both answers."""
+    questions = [_trimmed(message) for message in stated if message["role"] == "user"]
+    if not questions or questions[-1] not in map(_trimmed, shared):
+        return stated + shared
+    return shared if shared[0]["role"] == "system" else [turn for turn in stated if turn["role"] == "system"] + shared
+
+
+def _trimmed(message: Message) -> Message:
+    return message | {"content": message["content"].strip()}
+
+
+def _from_whole_texts(chosen: str, rejected: str) -> tuple[list[Message], list[Message]]:
+    """Two texts that each begin with the prompt."""
+    if chosen.strip() == rejected.strip():
+        raise Fault('"chosen" and "rejected" are the same answer')
+    if _SPEAKER.match(chosen) and _SPEAKER.match(rejected):
+        return _transcript(chosen, '"chosen"'), _transcript(rejected, '"rejected"')
+    shared = os.path.commonprefix([chosen, rejected])  # noqa: RUF071 - by character, as text needs
+    # Back to the start of a word, unless the script has no spaces.
+    start = max(shared.rfind(" "), shared.rfind("\n")) + 1 or (0 if shared.isascii() else len(shared))
+    if not (question := shared[:start].rstrip()):
+        raise Fault("the pair has no prompt")
+    asked = [{"role": "user", "content": question}]
+    return (
+        asked + as_messages(chosen[start:], '"chosen" after the prompt', "assistant"),
+        asked + as_messages(rejected[start:], '"rejected" after the prompt', "assistant"),
+    )
+
+
+def _transcript(text: str, name: str) -> list[Message]:
+    _, *parts = _SPEAKER.split(text)
+    return [
+        {"role": ROLES[speaker.lower()], "content": as_text(said, f"a turn in {name}")}
+        for speaker, said in zip(parts[::2], parts[1::2], strict=True)
+    ]
