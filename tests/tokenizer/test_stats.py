@@ -40,6 +40,11 @@ def test_a_conversation_counts_as_its_messages_without_the_template(cli, base_mo
     assert ["Tokens", f"{tokens:,}"] in [line.split() for line in output.splitlines()]
 
 
+def test_a_preference_pair_counts_as_its_prompt_and_both_answers(base_model, tmp_path):
+    pairs = tiny.write_jsonl(tmp_path / "pairs.jsonl", [{"prompt": "a", "chosen": "b c", "rejected": "d e f g"}])
+    assert glotta.tokenizer_stats(base_model(), pairs).words == 7
+
+
 def test_an_adapter_without_a_tokenizer_is_measured_with_its_bases(base_model, file_of, tmp_path):
     (adapter := tmp_path / "adapter").mkdir()
     (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base_model())}))

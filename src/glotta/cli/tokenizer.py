@@ -16,7 +16,7 @@ tokenizer_app = typer.Typer(no_args_is_help=True, help="Train a tokenizer, or me
 
 Files = Annotated[
     list[str],
-    Argument(metavar="FILES...", help="Files, folders, globs or hf://datasets/OWNER/NAME.", show_default=False),
+    Argument(metavar="FILES", help="Files, folders, globs or hf://datasets/OWNER/NAME.", show_default=False),
 ]
 SkipBadRecords = Annotated[bool, Option("--skip-bad-records", help="Count records that cannot be used, and go on.")]
 

@@ -22,8 +22,6 @@ SMALLEST_VOCABULARY = 256 + len(SPECIAL_TOKENS)
 
 
 def learn(sample: Sample, vocab_size: int) -> "PreTrainedTokenizerBase":
-    from transformers import PreTrainedTokenizerFast
-
     words = pre_tokenizers.Split(Regex(SPLIT_RULE), "isolated")
     short_words = pre_tokenizers.Split(Regex(rf"[\s\S]{{1,{LONGEST_WORD}}}"), "isolated")
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -38,6 +36,8 @@ def learn(sample: Sample, vocab_size: int) -> "PreTrainedTokenizerBase":
     tokenizer.train_from_iterator(sample.texts(), trainer)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
     tokenizer.decoder = decoders.ByteLevel()
+    from transformers import PreTrainedTokenizerFast  # only now that the trainer has given its memory back
+
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         eos_token=EOS,

@@ -13,7 +13,7 @@ from glotta.console import Progress, log
 from glotta.records import Document
 
 TEXT_BUDGET = 200_000_000  # bytes
-# The trainer needs about 80 bytes for each byte of a distinct word, and where a script has no spaces all are distinct.
+# The trainer needs about 100 bytes for each byte of a distinct word, and in a script without spaces all are distinct.
 DISTINCT_WORDS_BUDGET = 16_000_000
 PASSAGE_CHARACTERS = 2048
 

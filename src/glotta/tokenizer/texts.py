@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from glotta.console import Progress, counted, log
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records import BadRecord, Document, Record, read_records, source_files
+from glotta.records import BadRecord, Conversation, Document, Record, read_records
+from glotta.records.discovery import locate
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -27,12 +28,11 @@ class Texts:
             raise UserError("FILES is empty, or holds an empty path.\nGive files, folders or globs that hold text.")
         sources = [Source(path=os.path.expanduser(path)) for path in paths]  # noqa: PTH111 - Path would spoil hf://
         for source in sources:
-            if not source.path.startswith("hf://"):
-                source_files(source)
+            locate(source)
         return cls(sources, skip_bad_records)
 
     def documents(self, title: str) -> Iterator[Document]:
-        """Every document, and each message of a conversation as one. `title` names the progress bar."""
+        """Every document, and each message of a conversation or a pair as one. `title` names the progress bar."""
         with Progress(title, total=len(self.sources)) as progress:
             for done, source in enumerate(self.sources):
                 yield from self._documents_of(source, progress, done)
@@ -60,4 +60,5 @@ class Texts:
 def _as_documents(record: Record) -> list[Document]:
     if isinstance(record, Document):
         return [record]
-    return [Document(record.place, [message["content"]]) for message in record.messages if message.get("content")]
+    messages = record.messages if isinstance(record, Conversation) else record.prompt + record.chosen + record.rejected
+    return [Document(record.place, [message["content"]]) for message in messages if message.get("content")]
