@@ -1,7 +1,9 @@
 """Fills a source's token store, or finds it in the cache."""
 
 import itertools
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -86,7 +88,10 @@ class _Writer(Protocol):
 
     def size(self, item: Any) -> int: ...
 
-    def write(self, items: list[Any], store: Store) -> list[BadRecord]:
+    def prepare(self, items: list[Any]) -> Any:
+        """The part of the work that can run in a thread, beside that on other batches."""
+
+    def write(self, prepared: Any, store: Store) -> list[BadRecord]:
         """Appends the items, and returns those that proved unusable."""
 
 
@@ -101,10 +106,10 @@ def _fill(store: Store, source: Source, writer: _Writer, data: Data) -> None:
 
     items = _items(read_records(source, on_progress), store.manifest.kind, writer)
     with Progress(f"Tokenizing {source.label}", total=1) as progress:
-        for batch in _batches(itertools.islice(items, consumed, None), writer):
+        for batch, prepared in _prepared_ahead(_batches(itertools.islice(items, consumed, None), writer), writer):
             bad = [item for item in batch if isinstance(item, BadRecord)]
-            if good := [item for item in batch if not isinstance(item, BadRecord)]:
-                bad = writer.write(good, store) + bad
+            if prepared:
+                bad = writer.write(prepared.result(), store) + bad
             for record in bad:
                 refuse_unless_skipping(record, data)
             store.manifest.counts["skipped"] += len(bad)
@@ -140,6 +145,18 @@ def _batches(items: Iterable[Any], writer: _Writer) -> Iterator[list[Any]]:
         yield batch
 
 
+def _prepared_ahead(batches: Iterable[list[Any]], writer: _Writer) -> Iterator[tuple[list[Any], Future[Any] | None]]:
+    """Keeps a second batch in the tokenizer, whose threads would otherwise idle while Python reads and writes."""
+    started: deque[tuple[list[Any], Future[Any] | None]] = deque()
+    with ThreadPoolExecutor(2) as pool:
+        for batch in batches:
+            good = [item for item in batch if not isinstance(item, BadRecord)]
+            started.append((batch, pool.submit(writer.prepare, good) if good else None))
+            if len(started) == 2:
+                yield started.popleft()
+        yield from started
+
+
 def _leave_out(store: Store, lines: list[str]) -> None:
     if lines:
         text = "".join(line.replace("\n", " ") + "\n" for line in lines)
@@ -149,7 +166,7 @@ def _leave_out(store: Store, lines: list[str]) -> None:
 @dataclass
 class _TextWriter:
     documents: DocumentEncoder
-    batch_size = 1 << 21  # characters
+    batch_size = 1 << 20  # characters
 
     @classmethod
     def of(cls, tokenizer: RunTokenizer) -> "_TextWriter":
@@ -164,8 +181,11 @@ class _TextWriter:
     def size(self, item: Piece) -> int:
         return len(item.text) + 64  # each text costs the tokenizer some memory, however short it is
 
-    def write(self, items: list[Piece], store: Store) -> list[BadRecord]:
-        ids, ends, notes = self.documents.encode(items)
+    def prepare(self, items: list[Piece]) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
+        return self.documents.encode(items)
+
+    def write(self, prepared: tuple[np.ndarray, np.ndarray, Counter[str]], store: Store) -> list[BadRecord]:
+        ids, ends, notes = prepared
         store.append(ends=store.length("tokens") + ends, tokens=ids)
         store.manifest.counts.update(notes, records=len(ends))
         return []
@@ -190,10 +210,13 @@ class _ChatWriter:
     def size(self, item: Conversation) -> int:
         return 1
 
-    def write(self, items: list[Conversation], store: Store) -> list[BadRecord]:
+    def prepare(self, items: list[Conversation]) -> list[Conversation]:
+        return items  # templates run in Python, which a thread would not speed up
+
+    def write(self, prepared: list[Conversation], store: Store) -> list[BadRecord]:
         counts, bad, dropped = store.manifest.counts, [], []
         sequences, records, full_lengths = [], [], []
-        for record in items:
+        for record in prepared:
             try:
                 encoded = self.conversations.encode(record)
             except TemplateRefusal as refusal:
