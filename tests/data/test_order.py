@@ -37,7 +37,7 @@ def test_a_shuffle_puts_each_item_in_each_place_equally_often():
 
 def test_the_order_is_the_same_in_every_release():
     """A stored run resumes into this order."""
-    assert shuffled(np.arange(10), 10, 42, 0, 0).tolist() == ORDER_PIN
+    assert shuffled(np.arange(10), 10, 42, 0, 0).tolist() == [6, 0, 5, 9, 4, 3, 7, 1, 8, 2]
 
 
 def test_each_epoch_visits_each_example_once_in_a_new_order(recipe_for, tmp_path):

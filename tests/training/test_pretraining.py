@@ -78,7 +78,7 @@ def test_a_pretrained_model_continues_text_until_it_is_tuned_to_chat(scratch, re
         pretrained, "the", max_new_tokens=4, raw=True
     )
     lessons = [tiny.chat("the cat", "sees a dog")]
-    tuned = glotta.train(recipe_for(lessons, pretrained.folder, lora={}, train={"steps": 80, "learning_rate": 1e-2}))
+    tuned = glotta.train(recipe_for(lessons, pretrained.folder, train={"steps": 80, "learning_rate": 1e-2}))
     assert glotta.generate(tuned, "the cat") == "sees a dog"
 
 
@@ -93,7 +93,7 @@ def test_a_pretrained_model_continues_text_until_it_is_tuned_to_chat(scratch, re
         ({"size": "3m", "tokenizer": None}, "glotta tokenizer train"),
         ({"size": "3m", "freeze": ["layres"]}, '"layres" matches nothing'),
         ({"size": "3m", "freeze": ["*"]}, "matches everything"),
-        ({"size": "2m"}, "'3m'"),
+        ({"size": "2m"}, 'It should be "3m"'),
     ],
 )
 def test_a_mistaken_model_is_refused_with_the_cause(scratch, cli, model, message):
