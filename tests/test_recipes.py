@@ -3,11 +3,13 @@
 import json
 import random
 
+import bitsandbytes
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoTokenizer
 
 import glotta
 from tests import tiny
@@ -79,3 +81,46 @@ def test_the_dialogues_with_frozen_layers(tmp_path):
 
 def test_the_laptop_recipe(tmp_path):
     run_and_see_the_loss_fall("pretrain-laptop.yaml", TINY, new_tokenizer(tmp_path), "data.train=corpus.jsonl")
+
+
+def weight_types_used_by(monkeypatch, layer):
+    calls, original = [], layer.forward
+    monkeypatch.setattr(layer, "forward", lambda self, x: calls.append(self.weight.dtype) or original(self, x))
+    return calls
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_the_vietnamese_instructions(tmp_path, monkeypatch, architecture):
+    base = tiny.save_model(tmp_path / "base", architecture, tiny.tokenizer(None, (), "<s>", "</s>"), hidden_size=64)
+    rng = random.Random(0)
+    records = [
+        {"instruction": tiny.sentence(rng, 4), "input": "rio" * (n % 2), "output": tiny.sentence(rng, 6), "id": n}
+        for n in range(30)
+    ]
+    tiny.write_jsonl(tmp_path / "vi.jsonl", records)
+    seen = weight_types_used_by(monkeypatch, bitsandbytes.nn.Linear4bit)
+    overrides = [f"model.base={base}", "data.train=vi.jsonl", "train.warmup_steps=1"]
+    run_and_see_the_loss_fall("vi-instructions-qlora.yaml", *overrides)
+    assert set(seen) == {torch.uint8}
+
+
+def test_the_russian_chats(tmp_path, monkeypatch):
+    base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(None, (), "<s>", "</s>"), hidden_size=64)
+    (tmp_path / "ru.jsonl").write_text("\n".join(json.dumps(each).replace("assistant", "bot") for each in tiny.chats(30)))
+    seen = weight_types_used_by(monkeypatch, bitsandbytes.nn.Linear8bitLt)
+    overrides = [f"model.base={base}", "data.train=ru.jsonl", "data.max_length=512", "train.warmup_steps=1"]
+    run = run_and_see_the_loss_fall("ru-saiga-chat.yaml", *overrides)
+    assert set(seen) == {torch.int8}
+    prompt = AutoTokenizer.from_pretrained(run.model).apply_chat_template(
+        tiny.chat("дом")["messages"], add_generation_prompt=True, tokenize=False
+    )
+    assert prompt.startswith("<s>system\nТы")
+    assert prompt.endswith("</s>\n<s>user\nдом</s>\n<s>bot\n")
+
+
+@tiny.needs_shared_data
+@pytest.mark.parametrize("path", sorted(tiny.SHARED.glob("chat/*")), ids=lambda path: path.name)
+def test_each_shared_chat_file_trains_as_it_is(recipe_for, path):
+    train = {"steps": 2, "batch_size": 2, "objective": "dpo" if "preferences" in path.name else "causal"}
+    run = glotta.train(recipe_for(data={"train": str(path), "max_length": 4096}, train=train))
+    assert all(0 < loss < 10 for loss in tiny.curve(run))

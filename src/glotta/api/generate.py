@@ -10,6 +10,7 @@ def generate(
     model: str | os.PathLike[str],
     prompt: str,
     *,
+    input: str | None = None,
     system: str | None = None,
     answer_start: str = "",
     raw: bool = False,
@@ -22,11 +23,13 @@ def generate(
 ) -> str:
     """The model's answer to `prompt`. With `raw`, or from a model that does not chat, its continuation.
 
-    `model` is a hub id, a model folder, an adapter folder or a run folder. A temperature of 0 is greedy.
+    `model` is a hub id, a model folder, an adapter folder or a run folder. A temperature of 0 is greedy. `input` is
+    what the prompt is about, as in an Alpaca record.
     """
     from glotta.inference.generation import Generator, Sampling
     from glotta.model.loading import Trust
 
+    question = {"role": "user", "content": prompt} | ({"content": f"{prompt}\n\n{input}", "input": input} if input else {})
     sampling = Sampling(max_new_tokens, temperature, top_p, seed)
     generator = Generator(model, Trust(trust_remote_code, allow_pickle))
     if raw or generator.chat is None:
@@ -34,7 +37,6 @@ def generate(
             raise UserError("A system prompt or an answer's start needs a chat template, and this prompt is continued without one.")
         if not raw:
             log.info("The model is not tuned to chat, so it continues the text.")
-        return generator.complete(prompt, sampling)
+        return generator.complete(question["content"], sampling)
     opening = [{"role": "system", "content": system}] if system else []
-    messages = [*opening, {"role": "user", "content": prompt}]
-    return answer_start + generator.answer(messages, sampling, answer_start)
+    return answer_start + generator.answer([*opening, question], sampling, answer_start)

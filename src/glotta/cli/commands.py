@@ -71,6 +71,7 @@ def _check(
 def _generate(
     model: ModelName,
     prompt: Annotated[str, Option(help="What to ask.")],
+    input: Annotated[str | None, Option(help="What the prompt is about, as in an Alpaca record.")] = None,
     system: Annotated[str | None, Option(help="A system prompt.")] = None,
     answer_start: Annotated[str, Option(help="How the answer begins, such as a speaker's label.")] = "",
     raw: Annotated[bool, Option("--raw", help="Continue the text, without the chat template.")] = False,
@@ -85,6 +86,7 @@ def _generate(
     answer = generate(
         model,
         prompt,
+        input=input,
         system=system,
         answer_start=answer_start,
         raw=raw,

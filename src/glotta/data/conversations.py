@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 
-from glotta.records.types import SPEAKER_LABEL, Conversation, Message
-from glotta.tokenizer.chat import ChatFormat, TemplateRefusal, Tools, Turn
+from glotta.records.types import SPEAKER_LABEL, Conversation, Message, Pair
+from glotta.tokenizer.chat import ChatFormat, TemplateRefusal, Turn
 from glotta.tokenizer.encoder import Encoder
+from glotta.tokenizer.shims import Tools, features_of
 
 Masked = tuple[np.ndarray, np.ndarray]  # ids, and for each whether it is a target
 
@@ -32,19 +34,23 @@ class ConversationEncoder:
     max_length: int
     loss_on: str
 
-    def encode(self, conversation: Conversation) -> Encoded:
-        messages, tools = self.encoder.escape(conversation.messages), self.encoder.escape(conversation.tools)
-        result = Encoded()
+    def encode(self, record: Conversation | Pair) -> Encoded:
+        """A pair gives two sequences, the chosen answer's first, or none."""
+        versions = [record.prompt + record.chosen, record.prompt + record.rejected] if isinstance(record, Pair) else []
+        originals = versions or [cast(Conversation, record).messages]
+        (messages, *others), tools = self.encoder.escape(originals), self.encoder.escape(record.tools)
+        result = Encoded(notes=Counter({f"has_{feature}" for each in originals for feature in features_of(each, tools)}))
         answers = [index for index, message in enumerate(messages) if index > 0 and _is_learned(message)]
         if not answers:
-            raise TemplateRefusal("its only assistant turn comes first, with no prompt to learn it from")
-        if messages[0]["role"] == "assistant" and self.loss_on == "assistant":
-            result.notes["opening_answer"] += 1
-        if self.loss_on == "last":
-            self._last_answer(messages[: answers[-1] + 1], tools, result)
+            raise TemplateRefusal("it has no assistant turn to learn, with a prompt before it and a weight above 0")
+        if others:
+            self._last_answer([messages, *others], tools, result)
+        elif self.loss_on == "last":
+            self._last_answer([messages[: answers[-1] + 1]], tools, result)
         else:
+            result.notes["opening_answer"] += messages[0]["role"] == "assistant" and self.loss_on == "assistant"
             self._every_answer(messages, answers, tools, result)
-        text = "\n".join(_strings([conversation.messages, conversation.tools]))
+        text = "\n".join(_strings([originals[0], [other[-1] for other in originals[1:]], record.tools]))
         result.notes += self.encoder.oddities(text, result.sequences[-1][0] if result.sequences else np.empty(0))
         return result
 
@@ -55,9 +61,9 @@ class ConversationEncoder:
             self._each_turn_alone(turns, result)
             return
 
-        def through(count: int, text: str) -> Masked:
+        def through(count: int, text: str) -> list[Masked]:
             spans = [(0, len(text))] if self.loss_on == "all" else [turn.span for turn in turns[:count]]
-            return self._masked(text, spans, ends_in_answer=text == turns[count - 1].text)
+            return [self._masked(text, spans, ends_in_answer=text == turns[count - 1].text)]
 
         cuts = [(count, turn.text) for count, turn in enumerate(turns, start=1)]
         if answers[-1] < len(messages) - 1:
@@ -77,25 +83,29 @@ class ConversationEncoder:
             else:
                 result.cut_targets += int(targets.sum())
 
-    def _last_answer(self, messages: list[Message], tools: Tools, result: Encoded) -> None:
-        def starting_at(index: int) -> Masked:
-            kept = shortened(messages, index)
-            turn = self.chat.turn(kept, tools, Counter() if index else result.notes)
-            return self._masked(turn.text, [turn.span])
+    def _last_answer(self, conversations: list[list[Message]], tools: Tools, result: Encoded) -> None:
+        """The conversations differ in their last message alone. If they are too long, their oldest exchanges go."""
 
-        self._keep_longest_that_fits([partial(starting_at, at) for at in exchange_starts(messages[:-1])], result)
+        def starting_at(index: int) -> list[Masked]:
+            notes = Counter() if index else result.notes
+            turns = [self.chat.turn(_shortened(messages, index), tools, notes) for messages in conversations]
+            return [self._masked(turn.text, [turn.span]) for turn in turns]
 
-    def _keep_longest_that_fits(self, versions: Sequence[Callable[[], Masked]], result: Encoded) -> None:
-        """`versions` are the conversation, and ever shorter cuts of it at whole messages."""
+        starts = [0, *[index for index, message in enumerate(conversations[0][:-1]) if message["role"] == "user"][1:]]
+        self._keep_longest_that_fits([partial(starting_at, start) for start in starts], result)
+
+    def _keep_longest_that_fits(self, versions: Sequence[Callable[[], list[Masked]]], result: Encoded) -> None:
+        """`versions` are the record, and ever shorter cuts of it at whole messages."""
         version = cache(lambda index: versions[index]())
-        ids, targets = version(0)
-        result.full_length = len(ids)
-        if len(ids) <= self.max_length:
-            result.sequences.append((ids, targets))
-            return
-        fitting = bisect_left(range(len(versions)), True, key=lambda index: len(version(index)[0]) <= self.max_length)
-        result.sequences += [version(fitting)] if fitting < len(versions) else []
-        result.cut_targets = int(targets.sum()) - sum(int(kept.sum()) for _, kept in result.sequences)
+
+        def length(index: int) -> int:
+            return max(len(ids) for ids, _ in version(index))
+
+        result.full_length = length(0)
+        is_whole = result.full_length <= self.max_length
+        fitting = 0 if is_whole else bisect_left(range(len(versions)), True, key=lambda n: length(n) <= self.max_length)
+        result.sequences = version(fitting) if fitting < len(versions) else []
+        result.cut_targets = sum(int(t.sum()) for _, t in version(0)) - sum(int(t.sum()) for _, t in result.sequences)
 
     def _masked(self, text: str, spans: list[tuple[int, int]], *, ends_in_answer: bool = True) -> Masked:
         ids, targets = self.encoder.encode_rendered(text, spans)
@@ -108,19 +118,16 @@ class ConversationEncoder:
 
 
 def _is_learned(message: Message) -> bool:
-    return message["role"] == "assistant" or SPEAKER_LABEL in message
+    return (message["role"] == "assistant" or SPEAKER_LABEL in message) and message.get("weight") != 0
 
 
-def exchange_starts(messages: list[Message]) -> list[int]:
-    """Where a conversation may begin once its oldest exchanges are left out."""
-    return [0, *[index for index, message in enumerate(messages) if message["role"] == "user"][1:]]
-
-
-def shortened(messages: list[Message], start: int) -> list[Message]:
+def _shortened(messages: list[Message], start: int) -> list[Message]:
     return [message for message in messages[:start] if message["role"] == "system"] + messages[start:]
 
 
 def _strings(value: object) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _strings(item)]
+    if isinstance(value, dict):  # an Alpaca record's input is also a part of its content
+        return _strings([item for key, item in value.items() if key != "input" or "role" not in value])
+    if isinstance(value, list):
+        return [text for item in value for text in _strings(item)]
     return [value] if isinstance(value, str) else []

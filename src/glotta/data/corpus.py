@@ -15,6 +15,7 @@ from glotta.recipe import Data, Source, decided
 from glotta.runs.fingerprint import fingerprint
 from glotta.tokenizer.prepare import RunTokenizer
 
+_NEEDS = {"masked": ("text", "documents"), "dpo": ("pairs", "pairs of a chosen and a rejected answer")}
 _DEFAULT_FRACTION = 0.02
 _DEFAULT_MOST_TOKENS = 500_000
 _DEFAULT_LEAST_EXAMPLES = 50
@@ -31,15 +32,30 @@ class Corpus:
         """What happened to the training sources' records."""
         return sum((source.store.manifest.counts for source in self.train), Counter())
 
+    @property
+    def features(self) -> set[str]:
+        """What its conversations ask of a chat template."""
+        noted = (key for source in self.train + self.validation for key in +source.store.manifest.counts)
+        return {key.removeprefix("has_") for key in noted if key.startswith("has_")}
+
     def fingerprints(self) -> dict[str, str]:
         parts = {"data.train": self.train} | ({"data.validation": self.validation} if self.held_out is None else {})
         return {key: fingerprint([each.store.manifest.fingerprint for each in part]) for key, part in parts.items()}
 
 
-def source_kinds(data: Data) -> dict[str, Kind]:
-    """Reads no more than the start of each source."""
+def source_kinds(data: Data, objective: str) -> dict[str, Kind]:
+    """How each source is to be stored. Reads no more than the start of each."""
     sources = data.train + (data.validation if isinstance(data.validation, list) else [])
-    return {source.model_dump_json(): source_kind(source, data) for source in sources}
+    kinds: dict[str, Kind] = {}
+    for source in sources:
+        kind = source_kind(source, data)
+        if objective in _NEEDS and kind != _NEEDS[objective][0]:
+            raise UserError(
+                f"train.objective={objective} takes {_NEEDS[objective][1]}, which {source.path} does not hold.\n"
+                "Give it other data, or remove the objective."
+            )
+        kinds[source.model_dump_json()] = "chat" if kind == "pairs" and objective != "dpo" else kind
+    return kinds
 
 
 def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, seed: int, *, margin: int = 0) -> Corpus:

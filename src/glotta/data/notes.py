@@ -12,6 +12,8 @@ _WARNINGS = {
     "lost_bytes": "bytes lost, because the tokenizer has no token for them",
     "unknown_tokens": "pieces of text that the tokenizer can only write as its unknown token",
     "unopened_reasoning": "answers without the reasoning that the template's prompt opens at inference",
+    "omitted_text": "turns in which the chat template leaves out a message, or its reasoning",
+    "chosen_only": "pairs whose chosen answer alone is learned, since train.objective is not dpo",
     "eos_appended": "answers that got an EOS token, because the template has no token that ends a turn",
 }
 _REMARKS = {

@@ -16,7 +16,7 @@ import numpy as np
 from glotta.runs import durable
 from glotta.runs.fingerprint import fingerprint, hash_file
 
-Kind = Literal["text", "chat"]
+Kind = Literal["text", "chat", "pairs"]
 
 _MANIFEST = "store.json"
 _COLUMNS = {

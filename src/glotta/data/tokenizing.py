@@ -17,7 +17,7 @@ from glotta.data.documents import DocumentEncoder, Piece
 from glotta.data.store import Kind, Store
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
-from glotta.records import BadRecord, Conversation, Document, Record, read_records, source_fingerprint
+from glotta.records import BadRecord, Conversation, Document, Pair, Record, read_records, source_fingerprint
 from glotta.runs.durable import explaining_full_disk
 from glotta.runs.fingerprint import cache_folder, fingerprint
 from glotta.tokenizer.chat import TemplateRefusal
@@ -25,8 +25,8 @@ from glotta.tokenizer.prepare import RunTokenizer
 
 _VERSION = 1  # raise it whenever the same input would be stored differently
 SHARD_TOKENS = 1 << 23
-_KINDS: dict[type, Kind] = {Document: "text", Conversation: "chat"}
-_NOUNS = {"text": "document", "chat": "conversation"}
+_KINDS: dict[type, Kind] = {Document: "text", Conversation: "chat", Pair: "pairs"}
+_NOUNS = {"text": "document", "chat": "conversation", "pairs": "pair"}
 
 
 def source_kind(source: Source, data: Data) -> Kind:
@@ -48,11 +48,13 @@ def refuse_unless_skipping(record: BadRecord, data: Data) -> None:
 
 
 def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) -> Store:
+    """Stored as `chat`, a pair gives its chosen answer alone."""
     writer: _Writer = _TextWriter.of(tokenizer) if kind == "text" else _ChatWriter.of(tokenizer, data)
     key = fingerprint(
         _VERSION,
         source_fingerprint(source),
         source.model_dump(exclude={"path", "name", "weight"}, exclude_none=True),
+        kind,
         data.on_bad_record,
         tokenizer.encoder.pipeline_fingerprint,
         tokenizer.tokenizer.special_tokens_map,
@@ -126,7 +128,7 @@ def _items(records: Iterable[Record | BadRecord], kind: Kind, writer: _Writer) -
     for record in records:
         if isinstance(record, BadRecord):
             yield record
-        elif (found := _KINDS[type(record)]) != kind:
+        elif (found := _KINDS[type(record)]) != kind and (found, kind) != ("pairs", "chat"):
             cause = f"a {_NOUNS[found]} in a source of {_NOUNS[kind]}s; each kind needs a source of its own"
             yield BadRecord(record.place, cause)
         else:
@@ -204,19 +206,22 @@ class _ChatWriter:
     def settings(self) -> Any:
         return self.conversations.chat.template, self.conversations.max_length, self.conversations.loss_on
 
-    def items(self, record: Conversation) -> Iterable[Conversation]:
+    def items(self, record: Conversation | Pair) -> Iterable[Conversation | Pair]:
         return [record]
 
-    def size(self, item: Conversation) -> int:
+    def size(self, item: Conversation | Pair) -> int:
         return 1
 
-    def prepare(self, items: list[Conversation]) -> list[Conversation]:
+    def prepare(self, items: list[Conversation | Pair]) -> list[Conversation | Pair]:
         return items  # templates run in Python, which a thread would not speed up
 
-    def write(self, prepared: list[Conversation], store: Store) -> list[BadRecord]:
+    def write(self, prepared: list[Conversation | Pair], store: Store) -> list[BadRecord]:
         counts, bad, dropped = store.manifest.counts, [], []
         sequences, records, full_lengths = [], [], []
         for record in prepared:
+            if isinstance(record, Pair) and store.manifest.kind == "chat":
+                record = Conversation(record.place, record.prompt + record.chosen, record.tools)
+                counts["chosen_only"] += 1
             try:
                 encoded = self.conversations.encode(record)
             except TemplateRefusal as refusal:

@@ -33,19 +33,25 @@ class Examples(Protocol):
 
 @dataclass(frozen=True)
 class Conversations:
-    """The chosen sequences of a chat store, one to an example."""
+    """The chosen sequences of a store: one to an example, or for pairs two."""
 
     name: str
     store: Store
     chosen: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.chosen)
+        return len(self.chosen) // self._width
 
     def __getitem__(self, index: int) -> Example:
-        sequence = self.chosen[index]
-        span = slice(self.store.ends[sequence - 1] if sequence else 0, self.store.ends[sequence])
-        return Example(self.name, (labelled(self.store.tokens[span], self.store.is_target[span]),))
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        sequences, ends = self.chosen[index * self._width : (index + 1) * self._width], self.store.ends
+        spans = [slice(ends[sequence - 1] if sequence else 0, ends[sequence]) for sequence in sequences]
+        return Example(self.name, tuple(labelled(self.store.tokens[span], self.store.is_target[span]) for span in spans))
+
+    @property
+    def _width(self) -> int:
+        return 2 if self.store.manifest.kind == "pairs" else 1
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -57,7 +63,7 @@ class Conversations:
 
     @property
     def longest(self) -> int:
-        return int(self.lengths.max())
+        return int(self.lengths.reshape(-1, self._width).sum(1).max())
 
     @property
     def target_tokens(self) -> int:

@@ -19,7 +19,7 @@ _EXAMPLES_AT_ONCE = 256
 @dataclass(frozen=True)
 class Score:
     nats: float = 0.0
-    weight: int = 0  # target tokens
+    weight: int = 0  # target tokens, or pairs
     bytes: int = 0  # of the text that those stand for
 
     def __add__(self, other: "Score") -> "Score":
@@ -55,7 +55,7 @@ def score_sources(
                     reached = done + len(indices) * number // len(micro_batches)
                     progress.update(reached, f"{reached:,}/{total:,} examples")
                 targets = (np.extract(part.labels != NO_LOSS, part.labels) for unit in units for part in unit)
-                size = sum(map(encoder.count_bytes, targets)) if objective.predicts_text else 0
+                size = sum(map(encoder.count_bytes, targets)) if objective.counts == "text" else 0
                 scores[source.name] += Score(nats, objective.weight(units), size)
                 done += len(indices)
     return scores

@@ -8,7 +8,7 @@ import torch
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.model.config import context_length, load_config, require_task
-from glotta.model.loading import Model, Trust, load_model
+from glotta.model.loading import Model, Trust, load_adapter, load_model
 from glotta.parallel.hardware import DTYPES, best_device, best_precision, use_every_core
 from glotta.records import Message
 from glotta.runs.models import locate_model
@@ -47,9 +47,8 @@ class Generator:
         device = best_device()
         # On a CPU, fp32 gives the same answer on every machine.
         dtype = torch.float32 if device.type == "cpu" else DTYPES[best_precision(device)]
-        self._model: Model = load_model(
-            files, "causal", vocabulary=self._encoder.size, dtype=dtype, device=device, trust=trust, trainable=False
-        ).eval()
+        base = load_model(files, "causal", vocabulary=self._encoder.size, dtype=dtype, device=device, trust=trust)
+        self._model: Model = (load_adapter(base, files, trust) if files.base else base).eval()
 
     def answer(self, messages: list[Message], sampling: Sampling, start: str = "") -> str:
         """`start` is how the answer begins. The result is what follows it."""

@@ -1,9 +1,11 @@
 """The model that a recipe trains: its weights, its adapter, and which parts learn."""
 
 import copy
+from collections.abc import Collection
+from dataclasses import replace
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel, get_peft_model
 from torch import nn
 from transformers import PreTrainedModel
 
@@ -12,11 +14,12 @@ from glotta.errors import UserError, first_line
 from glotta.model.config import auto_class
 from glotta.model.embeddings import never_trained
 from glotta.model.freezing import freeze
-from glotta.model.loading import Model, load_model, unwrapped
-from glotta.model.lora import add_lora
+from glotta.model.loading import Model, load_adapter, load_model, unwrapped
+from glotta.model.lora import add_lora, rows_that_train
 from glotta.model.origin import Origin
 from glotta.model.scratch import Blueprint
-from glotta.recipe import Recipe
+from glotta.recipe import Lora, Recipe
+from glotta.runs.models import ModelFiles
 from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
 
@@ -33,27 +36,57 @@ def assemble(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: tor
             dtype=dtype if recipe.lora else torch.float32,
             device=device,
             trust=origin.trust,
-            trainable=True,
+            quantize=recipe.model.quantize,
         )
-    if isinstance(model, PeftModel):
-        raise UserError(f"model.base: {recipe.model.base} is an adapter.\nGive a full model.")
-    rows = tokenizer.unfamiliar_ids | never_trained(model, tokenizer.markup_ids) if recipe.lora else frozenset()
-    if rows:
-        tokens = " ".join(tokenizer.tokenizer.convert_ids_to_tokens(sorted(rows)))
-        log.info("The base has not learned these tokens, so their rows train beside the adapter: %s", tokens)
-    model = _prepared(model, recipe, origin, rows, dtype)
+    if recipe.lora:
+        model = _with_adapter(model, recipe.lora, origin, tokenizer)
+    elif origin.adapter:
+        model = load_adapter(model, origin.adapter, origin.trust).merge_and_unload().requires_grad_()
+    freeze(model, recipe.model.freeze)
+    _set_types(model, dtype)
     if recipe.train.activation_checkpointing is True:
-        unwrapped(model).gradient_checkpointing_enable({"use_reentrant": False})
+        base = unwrapped(model)  # transformers renamed the method within the releases that are supported
+        getattr(base, "activation_checkpointing_enable", base.gradient_checkpointing_enable)({"use_reentrant": False})
     return model.train()
 
 
 def skeleton(recipe: Recipe, origin: Origin, dtype: torch.dtype) -> Model:
     """The same model without memory behind its weights. It shows the sizes, and any mistake in the recipe."""
+    if getattr(origin.config, "quantization_config", None) and not recipe.lora:
+        raise UserError(f"{recipe.model.base} is stored quantized, and such weights cannot train.\nAdd lora.")
     with torch.device("meta"):
         model = _from_config(origin)
         if recipe.train.activation_checkpointing is True and not model.supports_gradient_checkpointing:
             raise UserError(f"{origin.config.model_type} has no activation checkpointing.\nRemove the key.")
-        return _prepared(model, recipe, origin, frozenset(), dtype)
+        if recipe.lora and origin.adapter:
+            model = get_peft_model(model, _trainable_config(origin.adapter))
+        elif recipe.lora:
+            model = add_lora(model, recipe.lora, (), causal=origin.task == "causal")
+    freeze(model, recipe.model.freeze)
+    _set_types(model, dtype)
+    return model
+
+
+def _with_adapter(base: PreTrainedModel, lora: Lora, origin: Origin, tokenizer: RunTokenizer) -> PeftModel:
+    rows = tokenizer.unfamiliar_ids | never_trained(base, tokenizer.markup_ids)
+
+    def spelled(ids: Collection[int]) -> str:
+        return " ".join(tokenizer.tokenizer.convert_ids_to_tokens(sorted(ids)))
+
+    if origin.adapter is None:
+        if rows:
+            log.info("The base has not learned these tokens, so their rows train beside the adapter: %s", spelled(rows))
+        return add_lora(base, lora, rows, causal=origin.task == "causal")
+    model = load_adapter(base, origin.adapter, origin.trust, lora)
+    if (covered := rows_that_train(model)) is not None and rows - covered:
+        log.warning("The adapter has no rows for %s, so it may not learn to write them.", spelled(rows - covered))
+    return model
+
+
+def _trainable_config(adapter: ModelFiles) -> PeftConfig:
+    """Without its few rows of tokens, which the base's embeddings may not have yet."""
+    stored = PeftConfig.from_pretrained(adapter.name)
+    return replace(stored, inference_mode=False, trainable_token_indices=None, base_model_name_or_path=None)
 
 
 def _from_config(origin: Origin) -> PreTrainedModel:
@@ -64,14 +97,6 @@ def _from_config(origin: Origin) -> PreTrainedModel:
             )
     except (ValueError, TypeError, AssertionError) as error:
         raise UserError(f"No {origin.config.model_type} can be built from this config: {first_line(error)}") from None
-
-
-def _prepared(model: Model, recipe: Recipe, origin: Origin, rows: frozenset[int], dtype: torch.dtype) -> Model:
-    if recipe.lora:
-        model = add_lora(model, recipe.lora, rows, causal=origin.task == "causal")
-    freeze(model, recipe.model.freeze)
-    _set_types(model, dtype)
-    return model
 
 
 def _set_types(model: Model, frozen_type: torch.dtype) -> None:

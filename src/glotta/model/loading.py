@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
 from safetensors import SafetensorError
 from transformers import GenerationConfig, PreTrainedModel
 
@@ -12,6 +12,7 @@ from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.config import Task, auto_class
 from glotta.model.embeddings import grow_embeddings
+from glotta.model.quantization import keep_trainable, quantization_config
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.loading import quiet_transformers
 
@@ -31,12 +32,19 @@ class Trust:
 
 
 def load_model(
-    files: ModelFiles, task: Task, *, vocabulary: int, dtype: torch.dtype, device: torch.device, trust: Trust, trainable: bool
-) -> Model:
-    """`vocabulary` is the size of the tokenizer, for which the embeddings grow if they must."""
+    files: ModelFiles,
+    task: Task,
+    *,
+    vocabulary: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    trust: Trust,
+    quantize: str | None = None,
+) -> PreTrainedModel:
+    """The model without its adapter. `vocabulary` is the size of the tokenizer, for which the embeddings may grow."""
     name = files.full_model.name
     is_safe = all(path.suffix == ".safetensors" for path in files.full_model.weights(allow_pickle=trust.pickle))
-    files.weights(allow_pickle=trust.pickle)
+    options = {"quantization_config": quantization_config(quantize, dtype)} if quantize else {}
     try:
         with quiet_transformers():
             model, report = auto_class(task).from_pretrained(
@@ -47,6 +55,7 @@ def load_model(
                 use_safetensors=is_safe,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are reported below, by name
+                **options,
             )
     except (OSError, SafetensorError) as error:
         raise UserError(f"{name}: its weights cannot be read: {first_line(error)}\nFetch them again.") from None
@@ -56,13 +65,26 @@ def load_model(
     if missing := sorted(report["missing_keys"]):
         log.warning("%s lacks %d tensors, which start from random values: %s", name, len(missing), _some(missing))
 
+    keep_trainable(model)
     grow_embeddings(model, vocabulary)
-    if files.base is None:
-        return model
+    return model
+
+
+def load_adapter(model: PreTrainedModel, files: ModelFiles, trust: Trust, lora: recipe.Lora | None = None) -> PeftModel:
+    """With `lora`, the adapter is ready to train on, at that dropout."""
+    files.weights(allow_pickle=trust.pickle)
     if (files.folder / "generation_config.json").exists():  # peft would leave the base's stop tokens in force
         model.generation_config = GenerationConfig.from_pretrained(files.folder)
-    with quiet_transformers():
-        return PeftModel.from_pretrained(model, files.name, is_trainable=trainable, torch_device=str(device))
+    config = PeftConfig.from_pretrained(files.name)
+    if lora:
+        config.lora_dropout = lora.dropout
+    try:
+        with quiet_transformers():
+            return PeftModel.from_pretrained(
+                model, files.name, config=config, is_trainable=lora is not None, torch_device=str(model.device)
+            )
+    except (RuntimeError, ValueError, SafetensorError) as error:
+        raise UserError(f"{files.name} cannot be put on {files.full_model.name}: {first_line(error)}") from None
 
 
 def unwrapped(model: Model) -> PreTrainedModel:

@@ -12,37 +12,57 @@ from glotta.errors import UserError, first_line
 from glotta.recipe import Lora, decided
 
 
-def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool = True) -> PeftModel:
+def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool) -> PeftModel:
     """`token_rows` are rows of the embedding and the head that train beside the adapter."""
-    require_targets(model, lora)
+    for key, names in (("targets", lora.targets), ("modules_to_save", lora.modules_to_save)):
+        _require_modules(model, key, [] if names == "all-linear" else list(names))
+    embedding, head = _embedding_and_head(model)
+    is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    saved = [name for name in (embedding, head) if any(_is_named(name, part) for part in lora.modules_to_save)]
+    # peft follows a tied head by itself, and leaves an untied one frozen unless it is named.
+    with_rows = [embedding] * (not saved) if is_tied else [name for name in (embedding, head) if name not in saved]
     config = LoraConfig(
         task_type="CAUSAL_LM" if causal else None,
         r=lora.rank,
         lora_alpha=decided(lora.alpha),
         lora_dropout=lora.dropout,
+        use_rslora=lora.rslora,
         target_modules=lora.targets,
+        modules_to_save=list(lora.modules_to_save) or None,
+        ensure_weight_tying=is_tied and bool(saved),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
-        trainable_token_indices=_rows_by_module(model, sorted(token_rows)) if token_rows else None,
+        trainable_token_indices={name: sorted(token_rows) for name in with_rows if token_rows} or None,
     )
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on settings chosen above
             return get_peft_model(model, config)
-    except ValueError as error:
-        raise UserError(f"lora: {first_line(error)}\nChoose other lora.targets.") from None
+    except (ValueError, TypeError) as error:
+        raise UserError(f"lora: {first_line(error)}\nChoose other targets or modules_to_save.") from None
 
 
-def require_targets(model: PreTrainedModel, lora: Lora) -> None:
+def rows_that_train(model: PeftModel) -> set[int] | None:
+    """The rows of the head that an adapter can change, or None for all."""
+    config = model.peft_config[model.active_adapter]
+    rows = config.trainable_token_indices or []
+    if not rows and any(weight.requires_grad for weight in model.get_output_embeddings().parameters()):
+        return None
+    return {row for listed in rows.values() for row in listed} if isinstance(rows, dict) else set(rows)
+
+
+def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None:
     """peft passes over a misspelt name as long as another one matches."""
-    names = [name for name, _ in model.named_modules()]
-    for target in [] if lora.targets == "all-linear" else lora.targets:
-        if not any(name == target or name.endswith(f".{target}") for name in names):
-            linear = (name for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D))
-            known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in linear))
-            raise UserError(f'lora.targets: the model has no module "{target}".\nIts linear layers are: {known}.')
+    modules = dict(model.named_modules())
+    for wanted in names:
+        if not any(_is_named(name, wanted) for name in modules):
+            layers = (name for name, module in modules.items() if isinstance(module, nn.Linear | Conv1D | nn.Embedding))
+            known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in layers))
+            raise UserError(f'lora.{key}: the model has no module "{wanted}".\nIts layers are: {known}.')
 
 
-def _rows_by_module(model: PreTrainedModel, rows: list[int]) -> dict[str, list[int]]:
-    """peft follows a tied head by itself, and leaves an untied one frozen unless it is named."""
-    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-    modules = [embedding] if head.weight is embedding.weight else [embedding, head]
-    return {name: rows for name, module in model.named_modules() if module in modules}
+def _is_named(path: str, name: str) -> bool:
+    return path == name or path.endswith(f".{name}")
+
+
+def _embedding_and_head(model: PreTrainedModel) -> tuple[str, str]:
+    names = {module: name for name, module in model.named_modules()}
+    return names[model.get_input_embeddings()], names[model.get_output_embeddings()]

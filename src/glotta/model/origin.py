@@ -39,6 +39,10 @@ class Origin:
         require_task(config := blueprint.config(), task, "model.architecture")
         return cls(blueprint, config, task, tokenizer or _tokenizer_beside(model.config), trust)
 
+    @property
+    def adapter(self) -> ModelFiles | None:
+        return self.source if isinstance(self.source, ModelFiles) and self.source.base else None
+
     def fitted(self, tokenizer: RunTokenizer, max_length: int) -> "Origin":
         """Checked against the run's tokenizer and length. A model from scratch is made to fit them."""
         config = self.config

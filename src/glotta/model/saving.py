@@ -11,9 +11,11 @@ from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import NEVER_CHATTED, RunTokenizer
 
 
-def save_model(model: Model, tokenizer: RunTokenizer, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
+def save_model(
+    model: Model, tokenizer: RunTokenizer, template: str | None, folder: Path, weights: dict[str, Tensor] | None = None
+) -> None:
     base, saved_tokenizer = unwrapped(model), copy.deepcopy(tokenizer.tokenizer)
-    chat = tokenizer.chat
+    chat, saved_tokenizer.chat_template = tokenizer.chat, template
     if chat and chat.end_of_turn and "eos_token" not in chat.template:
         # Many programs stop at the tokenizer's EOS and read no generation config.
         saved_tokenizer.eos_token = chat.end_of_turn

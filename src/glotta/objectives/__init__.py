@@ -2,6 +2,7 @@
 
 from glotta.objectives.base import Objective
 from glotta.objectives.causal import Causal
+from glotta.objectives.dpo import Dpo
 from glotta.objectives.masked import Masked, Masker
 
-__all__ = ["Causal", "Masked", "Masker", "Objective"]
+__all__ = ["Causal", "Dpo", "Masked", "Masker", "Objective"]

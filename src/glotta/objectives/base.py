@@ -1,6 +1,7 @@
 """What every objective has in common."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,7 +14,8 @@ from glotta.model.scorer import Scorer
 class Objective(nn.Module):
     """One module from tokens to a summed loss, which a strategy can wrap whole. By default, a loss for each token."""
 
-    predicts_text = True  # whether the loss is the likelihood of the text, and so has bits per byte
+    # What the loss is a mean over. Only for "text" is it the likelihood of the text, which has bits per byte.
+    counts: Literal["text", "masks", "pairs"] = "text"
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()

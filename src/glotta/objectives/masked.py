@@ -56,7 +56,7 @@ class Masker:
 
 
 class Masked(Objective):
-    predicts_text = False
+    counts = "masks"
 
     def __init__(self, scorer: Scorer, masker: Masker) -> None:
         super().__init__(scorer)

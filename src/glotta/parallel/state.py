@@ -92,7 +92,8 @@ class StateReader:
 
 def optimizer_tensors(state: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
     for key, value in state.items():
-        yield key, torch.as_tensor(value)
+        tensor = torch.as_tensor(value)
+        yield key, tensor.clone() if key.startswith("qmap") else tensor  # bitsandbytes shares these among all weights
 
 
 def restore_optimizer(

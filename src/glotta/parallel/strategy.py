@@ -59,12 +59,15 @@ class Strategy:
             for key, tensor in optimizer_tensors(self.optimizer.state.get(weight, {})):
                 yield Piece(f"optimizer/{name}/{key}", tensor)
 
-    @torch.no_grad()
     def restore(self, saved: StateReader) -> None:
+        self.restore_weights(saved)
+        restore_optimizer(self.optimizer, self.trained, saved, lambda key, weight: saved.read(key))
+
+    @torch.no_grad()
+    def restore_weights(self, saved: StateReader) -> None:
         saved.require_weights({name: weight.shape for name, weight in self.trained.items()})
         for name, weight in self.trained.items():
             weight.copy_(saved.read(f"weights/{name}"))
-        restore_optimizer(self.optimizer, self.trained, saved, lambda key, weight: saved.read(key))
 
     def _gradients(self) -> list[Tensor]:
         groups = self.optimizer.param_groups

@@ -1,7 +1,7 @@
 """The recipe: its schema, and how files and overrides become one."""
 
 from glotta.recipe.loading import RecipeLike, load_recipe, recipe_yaml
-from glotta.recipe.schema import DURATIONS, Checkpoint, Data, Log, Lora, Model, Recipe, Source, Train, decided
+from glotta.recipe.schema import DURATIONS, Checkpoint, Data, Log, Lora, Model, Preamble, Recipe, Source, Train, decided
 
 __all__ = [
     "DURATIONS",
@@ -10,6 +10,7 @@ __all__ = [
     "Log",
     "Lora",
     "Model",
+    "Preamble",
     "Recipe",
     "RecipeLike",
     "Source",

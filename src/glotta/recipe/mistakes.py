@@ -18,6 +18,7 @@ _SECTIONS: dict[str, type[schema.Section]] = {
     "data": schema.Data,
     "data.train": schema.Source,
     "data.validation": schema.Source,
+    "data.preamble": schema.Preamble,
     "train": schema.Train,
     "checkpoint": schema.Checkpoint,
     "log": schema.Log,

@@ -10,7 +10,7 @@ from glotta.recipe.document import KeyPath, parse_yaml
 from glotta.recipe.paths import anchored
 from glotta.recipe.schema import DURATIONS
 
-_TEXT_KEYS = {"output", "base", "tokenizer", "path", "name", "subset", "template", "system_prompt", "project"}
+_TEXT_KEYS = {"output", "base", "tokenizer", "path", "name", "subset", "template", "system_prompt", "project", "with_input", "without_input"}
 _SOURCE_LISTS = {("data", "train"), ("data", "validation")}
 
 
@@ -22,7 +22,8 @@ def parse_override(override: str) -> tuple[KeyPath, Any]:
     key = tuple(int(part) if part.isdecimal() else part for part in parts)
     if not text.strip():  # most often a shell variable that was never set
         raise UserError(f"Override {override} has no value.\nGive one, or write {dotted}=null to remove the key.")
-    if key[-1] in _TEXT_KEYS and text != "null":  # YAML would find a mapping, a comment or a number in it
+    is_text = key[-1] in _TEXT_KEYS or (key[-1] == "preamble" and not text.startswith("{"))
+    if is_text and text != "null":  # YAML would find a mapping, a comment or a number in it
         return key, text
     try:
         return key, parse_yaml(text)

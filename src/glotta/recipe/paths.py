@@ -7,7 +7,7 @@ from typing import Any
 
 from glotta.recipe.schema import Section, is_amount
 
-BUILT_IN_TEMPLATES = ("chatml",)
+BUILT_IN_TEMPLATES = ("chatml", "alpaca")
 
 _PATHS = {
     "output",

@@ -67,6 +67,7 @@ class Model(Section):
     size: Literal[tuple(SIZES)] | None = None  # type: ignore[valid-type]
     config: dict[str, Any] | Name | None = None
     tokenizer: Name | None = None
+    quantize: Literal["nf4", "int8"] | None = None
     freeze: Names = []
     trust_remote_code: bool = False
     allow_pickle: bool = False
@@ -87,6 +88,8 @@ class Lora(Section):
     alpha: PositiveAmount | Auto = "auto"
     dropout: Fraction = 0.0
     targets: Literal["all-linear"] | Annotated[Names, Field(min_length=1)] = "all-linear"
+    modules_to_save: Names = []
+    rslora: bool = False
 
 
 class Source(Section):
@@ -124,12 +127,25 @@ class Source(Section):
 Sources = Annotated[list[Source], Field(min_length=1), BeforeValidator(_as_list)]
 
 
+class Preamble(Section):
+    """What opens an Alpaca prompt. One text stands for both wordings."""
+
+    with_input: Name
+    without_input: Name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_text(cls, value: Any) -> Any:
+        return {"with_input": value, "without_input": value} if isinstance(value, str) else value
+
+
 class Data(Section):
     train: Sources
     validation: Auto | Count | Fraction | Sources = Field("auto", union_mode="left_to_right")
     max_length: Annotated[Count, Field(ge=4)] | Auto = "auto"
     template: Name | None = None
     system_prompt: Name | None = None
+    preamble: Preamble | None = None
     loss_on: Literal["assistant", "last", "all"] = "assistant"
     on_bad_record: Literal["error", "skip"] = "error"
 
@@ -143,7 +159,10 @@ class Data(Section):
         return parsed
 
     @model_validator(mode="after")
-    def _weighted_throughout(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.preamble and self.template != "alpaca":
+            raise ValueError("preamble is for template=alpaca. Set that, or use system_prompt")
+        self._at_most_one_of("preamble", "system_prompt")
         if len({source.weight is None for source in self.train}) > 1:
             raise ValueError("some sources of train have a weight and some have none. Give each one, or none")
         if isinstance(self.validation, list) and any(source.weight for source in self.validation):
@@ -152,13 +171,13 @@ class Data(Section):
 
 
 class Train(Section):
-    objective: Literal["causal", "masked"] = "causal"
+    objective: Literal["causal", "masked", "dpo"] = "causal"
     epochs: PositiveAmount | None = None
     steps: PositiveCount | None = None
     tokens: PositiveCount | None = None
     batch_size: PositiveCount = 8
     micro_batch_tokens: PositiveCount | Auto = "auto"
-    optimizer: Literal["auto", "adamw", "radam"] = "auto"
+    optimizer: Literal["auto", "adamw", "adamw_8bit", "paged_adamw_8bit", "radam"] = "auto"
     learning_rate: PositiveAmount | Auto = "auto"
     min_learning_rate: Amount = 0.0
     embedding_learning_rate: PositiveAmount | None = None
@@ -171,6 +190,7 @@ class Train(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     activation_checkpointing: bool | Auto = "auto"
     eval_every: Count = 100
+    dpo_beta: PositiveAmount | None = None
     mask_rate: Annotated[Fraction, Field(gt=0)] | None = None
 
     @field_validator("steps", "tokens", mode="before")
@@ -191,8 +211,9 @@ class Train(Section):
             raise ValueError("a constant schedule has no use for min_learning_rate. Remove one of them")
         if self.cycles and self.schedule not in ("auto", "cosine_restarts"):
             raise ValueError("cycles is for schedule=cosine_restarts. Remove one of them")
-        if self.mask_rate and self.objective != "masked":
-            raise ValueError("mask_rate is for objective=masked. Remove it")
+        for key, objective in (("mask_rate", "masked"), ("dpo_beta", "dpo")):
+            if getattr(self, key) and self.objective != objective:
+                raise ValueError(f"{key} is for objective={objective}. Remove it")
         return self
 
 
@@ -202,6 +223,7 @@ DURATIONS = ("epochs", "steps", "tokens")
 class Checkpoint(Section):
     every: Count = 100
     keep: PositiveCount = 3
+    keep_best: bool = False
 
 
 class Log(Section):
@@ -225,6 +247,12 @@ class Recipe(Section):
     def _sections_agree(self) -> Self:
         if self.lora and not self.model.base:
             raise ValueError("lora adapts trained weights, and a model from scratch has none. Remove lora")
+        if self.model.quantize and not self.lora:
+            raise ValueError("model.quantize needs lora, since quantized weights cannot train. Add lora")
+        if self.train.objective == "dpo" and self.data.loss_on == "all":
+            raise ValueError("data.loss_on=all has no meaning for DPO, which compares the last answers. Remove it")
+        if self.checkpoint.keep_best and self.data.validation == 0:
+            raise ValueError("checkpoint.keep_best needs validation data. Set data.validation")
         return self
 
     def flat(self) -> dict[str, Any]:

@@ -13,8 +13,14 @@ from glotta.errors import GlottaError
 
 
 def write_text(path: Path, text: str) -> None:
+    with new_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
     draft = draft_of(path)
-    draft.write_text(text, encoding="utf-8")
+    yield draft
     flush(draft)
     draft.replace(path)
     flush(path.parent)
@@ -25,7 +31,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
+    return json.loads(path.read_bytes())
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.recipe import recipe_yaml
+from glotta.recipe import Checkpoint, recipe_yaml
 from glotta.runs import durable
 from glotta.runs.checkpoints import FORMAT, DamagedCheckpoint, SavedCheckpoint, open_checkpoint, require_known_format
 from glotta.runs.identity import Identity
@@ -123,6 +123,14 @@ class RunFolder:
             durable.remove_folder(damaged)
             later.rename(damaged)
 
-    def prune_checkpoints(self, keep: int) -> None:
-        for step in self.checkpoint_steps()[:-keep]:
-            durable.remove_folder(self.checkpoint_at(step))
+    def best_step(self, *candidates: int) -> int | None:
+        """Of the steps with a checkpoint and the `candidates`, the first with the lowest validation loss."""
+        steps = {*self.checkpoint_steps(), *candidates}
+        scored = [line for line in self.metrics.read() if line["step"] in steps and line.get("val_loss") is not None]
+        return min(scored, key=lambda line: line["val_loss"])["step"] if scored else None
+
+    def prune_checkpoints(self, settings: Checkpoint) -> None:
+        best = self.best_step() if settings.keep_best else None
+        for step in self.checkpoint_steps()[: -settings.keep]:
+            if step != best:
+                durable.remove_folder(self.checkpoint_at(step))

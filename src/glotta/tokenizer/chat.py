@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from jinja2 import TemplateSyntaxError
 from transformers import PreTrainedTokenizerBase
@@ -13,8 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from glotta.errors import UserError, first_line
 from glotta.records.types import SPEAKER_LABEL, Message
 from glotta.tokenizer.encoder import any_of
-
-Tools = list[dict[str, Any]] | None
+from glotta.tokenizer.shims import Tools
 
 _MARK = "GlottaAnswerMark"
 _QUESTION: Message = {"role": "user", "content": "Question"}
@@ -87,6 +85,7 @@ class ChatFormat:
             rest = whole[len(prompt) :]
         else:
             prompt, rest = self._reconcile(prompt, whole, messages, tools, notes)
+        notes["omitted_text"] += _omits_text(prompt + rest, messages)
         if self.end_of_turn is None:
             notes["eos_appended"] += 1
             return Turn(prompt, rest.rstrip() + self._tokenizer.eos_token, "")
@@ -106,9 +105,12 @@ class ChatFormat:
             return prompt, whole[start:]  # the history is rewritten, or the prompt ends in a closed block
 
         # The prompt opens a block of reasoning, and the template leaves that block out of a finished turn.
-        content = messages[-1].get("content") or ""
-        if content.lstrip().startswith(tags[0]):
-            return prompt, content.lstrip().removeprefix(tags[0]).lstrip() + self.specimen()[1]
+        content, reasoning = messages[-1]["content"].lstrip(), messages[-1].get("reasoning_content")
+        closer = tags[0][0] + "/" + tags[0][1:]
+        if content.startswith(tags[0]) and closer in content:
+            reasoning = content.removeprefix(tags[0]).partition(closer)[0].strip()
+        if reasoning and reasoning.strip() not in whole[start:]:
+            return prompt, f"{reasoning}\n{closer}\n\n{whole[start:].lstrip()}"
         notes["unopened_reasoning"] += 1
         return whole[:start], whole[start:]
 
@@ -132,6 +134,13 @@ class ChatFormat:
     @cached_property
     def _trailer(self) -> str:
         return self.specimen()[1].removeprefix(self._closing)
+
+
+def _omits_text(rendered: str, messages: list[Message]) -> bool:
+    """Whether the answer, or a message since the one before it, is missing. A template may escape or trim them."""
+    since = next((n + 1 for n in range(len(messages) - 2, -1, -1) if messages[n]["role"] == "assistant"), 0)
+    texts = [message["content"] for message in messages[since:]] + [messages[-1].get("reasoning_content") or ""]
+    return any(words[-1] not in rendered for text in texts if (words := re.findall(r"\w+", text[-80:])))
 
 
 def _shared_length(one: str, other: str) -> int:

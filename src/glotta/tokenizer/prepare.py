@@ -1,6 +1,7 @@
 """The tokenizer of one run: with its template, and with every special token that the run needs."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,10 +10,13 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.recipe import Data
-from glotta.tokenizer.chat import ChatFormat
+from glotta.records import Message
+from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
 from glotta.tokenizer.encoder import Encoder
+from glotta.tokenizer.jinja import with_stopped_clock, with_system_prompt
 from glotta.tokenizer.loading import as_reloaded
-from glotta.tokenizer.templates import read_template, with_stopped_clock, with_system_prompt
+from glotta.tokenizer.shims import Shim, Tools, find_shims, shimmed
+from glotta.tokenizer.templates import read_template
 
 # A key of tokenizer_config.json: the template is there for later tuning, and the model has not learned it yet.
 NEVER_CHATTED = "chat_template_is_untrained"
@@ -24,7 +28,9 @@ _CONTROL_TOKEN = re.compile(r"<[|｜][^\s|｜<>]+[|｜]>|</?s>|<(?:start|end)_of
 class RunTokenizer:
     tokenizer: PreTrainedTokenizerBase
     encoder: Encoder
-    chat: ChatFormat | None  # None if the run has no conversations
+    chat: ChatFormat | None  # with every shim, and a stopped clock. None if the run has no conversations
+    shims: list[Shim]
+    system_prompt: str | None
     unfamiliar_ids: frozenset[int]  # special tokens that the base is known never to have used in this role
 
     @property
@@ -38,12 +44,18 @@ class RunTokenizer:
         return self.tokenizer.convert_tokens_to_ids(list(dict.fromkeys(filter(None, tokens))))
 
     @property
-    def markup_ids(self) -> list[int]:
-        """The special tokens with which the template frames an exchange."""
-        if self.chat is None:
-            return []
-        ids, _ = self.encoder.encode_rendered("".join(self.chat.specimen()), [])
-        return sorted({id_ for id_ in ids.tolist() if id_ in self.encoder.added and self.encoder.added[id_].special})
+    def markup_ids(self) -> set[int]:
+        return _markup_ids(self.chat, self.encoder) if self.chat else set()
+
+    def shims_for(self, features: Collection[str]) -> list[Shim]:
+        return [s for s in self.shims if s.feature in features or (s.feature == "system" and self.system_prompt)]
+
+    def template_for(self, features: Collection[str]) -> str | None:
+        """The template to save. It renders data with these features as training did, with no more edits than that."""
+        if not self.tokenizer.chat_template:
+            return None
+        template = shimmed(self.tokenizer.get_chat_template(), self.shims_for(features))
+        return with_system_prompt(template, self.system_prompt)
 
 
 def prepare_tokenizer(
@@ -58,21 +70,28 @@ def prepare_tokenizer(
 ) -> RunTokenizer:
     known = set(tokenizer.get_vocab().values())
     document_ids = {tokenizer.bos_token_id, tokenizer.eos_token_id}
-    _repair_special_tokens(tokenizer, config)
-    template_is_new = _install_template(tokenizer, data, has_chats=has_chats)
-    template_is_new |= bool(tokenizer.init_kwargs.get(NEVER_CHATTED))
-    tokenizer = as_reloaded(tokenizer, config, trust_remote_code=trust_remote_code)
-    if from_scratch and tokenizer.chat_template:
-        tokenizer.init_kwargs[NEVER_CHATTED] = True
+    own = tokenizer.get_chat_template() if tokenizer.chat_template else None
+    template = _choose_template(tokenizer, own, data, has_chats=has_chats)
+    _repair_special_tokens(tokenizer, config, template or "")
+    shims = _find_shims(tokenizer, template) if template and (has_chats or template != own) else []
+    if template and template != own:
+        tokenizer.chat_template = template
+        _add_control_tokens(tokenizer, shimmed(template, shims))
+    is_unlearned = template != own or tokenizer.init_kwargs.get(NEVER_CHATTED)
 
-    encoder = Encoder(tokenizer)
-    if data.system_prompt and encoder.escape(data.system_prompt) != data.system_prompt:
+    tokenizer = as_reloaded(tokenizer, config, trust_remote_code=trust_remote_code)
+    if from_scratch and template:
+        tokenizer.init_kwargs[NEVER_CHATTED] = True
+    encoder, chat = Encoder(tokenizer), None
+    if encoder.escape(data.system_prompt) != data.system_prompt:
         raise UserError("data.system_prompt spells a special token.\nRemove it: the template adds those by itself.")
-    chat = ChatFormat(tokenizer, with_stopped_clock(tokenizer.get_chat_template(), now)) if has_chats else None
     unfamiliar = set(encoder.added) - known
-    if template_is_new:
-        unfamiliar |= set(RunTokenizer(tokenizer, encoder, chat, frozenset()).markup_ids) - document_ids
-    return RunTokenizer(tokenizer, encoder, chat, frozenset(unfamiliar))
+    if template and has_chats:
+        complete = with_system_prompt(shimmed(template, shims), data.system_prompt)
+        chat = ChatFormat(tokenizer, with_stopped_clock(complete, now))
+        markup = _markup_ids(chat, encoder)
+        unfamiliar |= markup - document_ids if is_unlearned else set()
+    return RunTokenizer(tokenizer, encoder, chat, shims, data.system_prompt, frozenset(unfamiliar))
 
 
 def leading_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
@@ -82,11 +101,24 @@ def leading_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return encoding["input_ids"][: mask.index(0) if 0 in mask else 0]
 
 
-def _repair_special_tokens(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
+def _choose_template(tokenizer: PreTrainedTokenizerBase, own: str | None, data: Data, *, has_chats: bool) -> str | None:
+    choice = data.template
+    if choice is None and own is None and has_chats:
+        log.info("The tokenizer has no chat template, so ChatML is used. Set data.template for another.")
+        choice = "chatml"
+    bos = tokenizer.bos_token if leading_ids(tokenizer) else None
+    return read_template(choice, data.preamble, bos) if choice else own
+
+
+def _repair_special_tokens(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, template: str) -> None:
     if tokenizer.eos_token is None:
         token = tokenizer.sep_token or _named_by_config(tokenizer, config, "eos_token_id") or "<|endoftext|>"
         tokenizer.add_special_tokens({"eos_token": token})
         log.info("The tokenizer has no EOS token. It is now %s.", token)
+    if tokenizer.bos_token is None and "bos_token" in template:
+        token = _named_by_config(tokenizer, config, "bos_token_id") or "<s>"
+        tokenizer.add_special_tokens({"bos_token": token})
+        log.info("The template needs a BOS token, and the tokenizer has none. It is now %s.", token)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
         log.info("The tokenizer has no pad token. It is now the EOS token, which keeps its labels.")
@@ -99,22 +131,14 @@ def _named_by_config(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfi
     return token.content if token else None
 
 
-def _install_template(tokenizer: PreTrainedTokenizerBase, data: Data, *, has_chats: bool) -> bool:
-    """Returns whether the template differs from the one that the tokenizer came with."""
-    own = tokenizer.get_chat_template() if tokenizer.chat_template else None
-    choice = data.template
-    if choice is None and own is None and has_chats:
-        log.info("The tokenizer has no chat template, so ChatML is used. Set data.template for another.")
-        choice = "chatml"
-    template = read_template(choice, starts_with_bos=bool(leading_ids(tokenizer))) if choice else own
-    if template is None:
-        return False
-    if template != own:
-        tokenizer.chat_template = template
-        _add_control_tokens(tokenizer, template)
-    if data.system_prompt:
-        tokenizer.chat_template = with_system_prompt(template, data.system_prompt)
-    return template != own
+def _find_shims(tokenizer: PreTrainedTokenizerBase, template: str) -> list[Shim]:
+    def render(candidate: str, messages: list[Message], tools: Tools) -> str:
+        try:
+            return ChatFormat(tokenizer, candidate).render(messages, tools, prompt=messages[-1]["role"] != "assistant")
+        except TemplateRefusal:
+            return ""
+
+    return find_shims(template, render)
 
 
 def _add_control_tokens(tokenizer: PreTrainedTokenizerBase, template: str) -> None:
@@ -123,3 +147,9 @@ def _add_control_tokens(tokenizer: PreTrainedTokenizerBase, template: str) -> No
     if missing:
         tokenizer.add_tokens(missing, special_tokens=True)
         log.info("Added the template's tokens to the vocabulary: %s.", " ".join(missing))
+
+
+def _markup_ids(chat: ChatFormat, encoder: Encoder) -> set[int]:
+    """The special tokens with which the template frames an exchange."""
+    ids, _ = encoder.encode_rendered("".join(chat.specimen()), [])
+    return {id_ for id_ in ids.tolist() if id_ in encoder.added and encoder.added[id_].special}

@@ -1,12 +1,12 @@
-"""Chat templates as text. Whatever glotta adds goes into the template itself, so that it travels with the model."""
+"""The templates that `data.template` can name."""
 
-import json
-import re
-from datetime import datetime
 from pathlib import Path
 
 from glotta.errors import UserError, did_you_mean
+from glotta.recipe import Preamble
 from glotta.recipe.paths import BUILT_IN_TEMPLATES
+from glotta.tokenizer.jinja import literal
+from glotta.tokenizer.rulm import rulm_template
 
 CHATML = r"""
 {%- for message in messages %}
@@ -15,36 +15,42 @@ CHATML = r"""
 {%- if add_generation_prompt %}{{- '<|im_start|>assistant\n' }}{%- endif %}
 """.strip()
 
-_CLOCK_CALL = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+# An Alpaca record's input is the end of its user turn, and is repeated under the key `input`.
+_ALPACA = r"""
+{%- if messages[0]['role'] != 'system' %}{{- (with_input if messages[0]['input'] else without_input) + '\n\n' }}{%- endif %}
+{%- for message in messages %}
+{%- if message['role'] == 'system' %}{{- message['content'] + '\n\n' }}
+{%- elif message['role'] == 'assistant' %}{{- '### Response:\n' + message['content'] + eos_token }}
+{%- if not loop.last or add_generation_prompt %}{{- '\n\n' }}{%- endif %}
+{%- elif message['role'] != 'user' %}{{- raise_exception('it has no place for the role ' + message['role']) }}
+{%- elif message['input'] %}{{- '### Instruction:\n' + message['content'][:-(message['input'] | length) - 2] }}
+{{- '\n\n### Input:\n' + message['input'] + '\n\n' }}
+{%- else %}{{- '### Instruction:\n' + message['content'] + '\n\n' }}
+{%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}{{- '### Response:\n' }}{%- endif %}
+""".strip()
+
+_DEFAULT_PREAMBLE = Preamble(
+    with_input="Write a response that carries out the instruction below, using the input that follows it.",
+    without_input="Write a response that carries out the instruction below.",
+)
 
 
-def read_template(name_or_path: str, *, starts_with_bos: bool) -> str:
+def read_template(name_or_path: str, preamble: Preamble | None, bos: str | None) -> str:
+    """`bos` is the token that the model expects first, if there is one."""
+    opening = "{{- bos_token }}" if bos else ""
     if name_or_path == "chatml":
-        return "{{- bos_token }}" * starts_with_bos + CHATML
+        return opening + CHATML
+    if name_or_path == "alpaca":
+        wordings = (f"{{%- set {key} = {literal(text)} %}}\n" for key, text in preamble or _DEFAULT_PREAMBLE)
+        return opening + "".join(wordings) + _ALPACA
     path = Path(name_or_path)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return rulm_template(path, bos) if path.suffix.lower() == ".json" else path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
         raise UserError(
             f"data.template: {path}: {cause}.{did_you_mean(path.name, BUILT_IN_TEMPLATES)}\n"
-            f"Give a .jinja file or a built-in name: {', '.join(BUILT_IN_TEMPLATES)}."
+            f"Give a .jinja file, a rulm .json file or a built-in name: {', '.join(BUILT_IN_TEMPLATES)}."
         ) from None
-
-
-def with_system_prompt(template: str, prompt: str) -> str:
-    """The same template, for which `prompt` opens every conversation that has no system message."""
-    return (
-        "{%- if messages[0]['role'] != 'system' %}"
-        f"{{%- set messages = [{{'role': 'system', 'content': {literal(prompt)}}}] + messages %}}"
-        "{%- endif %}\n" + template
-    )
-
-
-def with_stopped_clock(template: str, now: datetime) -> str:
-    return _CLOCK_CALL.sub(lambda call: literal(now.strftime(call[2])), template)
-
-
-def literal(text: str) -> str:
-    """`text` as a Jinja string, in which Jinja's own syntax means nothing."""
-    return json.dumps(text, ensure_ascii=False)

@@ -26,7 +26,9 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
         recipe = recipe.with_values({"train.mask_rate": 0.15})
     if train.schedule == "cosine_restarts" and train.cycles is None:
         recipe = recipe.with_values({"train.cycles": 2})
-    rate = _rate_from_scratch(origin) if from_scratch else 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4
+    if train.objective == "dpo" and train.dpo_beta is None:
+        recipe = recipe.with_values({"train.dpo_beta": 0.1})
+    rate = _rate_from_scratch(origin) if from_scratch else _rate_for_tuning(recipe, has_chats=has_chats)
     if train.learning_rate == "auto" and train.min_learning_rate > rate:
         raise UserError(f"train.min_learning_rate is above the default rate of {rate:g}.\nSet train.learning_rate too.")
     choices = {
@@ -42,6 +44,12 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
 
 def warmup_steps(recipe: Recipe, steps: int) -> int:
     return min(int((0.05 if recipe.model.base else 0.1) * steps), _MOST_WARMUP_STEPS)
+
+
+def _rate_for_tuning(recipe: Recipe, *, has_chats: bool) -> float:
+    if recipe.train.objective == "dpo":
+        return 2e-5 if recipe.lora else 1e-6
+    return 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4
 
 
 def _rate_from_scratch(origin: Origin) -> float:

@@ -32,11 +32,12 @@ def run_steps(plan: Plan, position: Position, stepper: Stepper, monitor: Monitor
         _advance(position, batch, time.perf_counter() - started, stepper)
 
         monitor.step(position, update)
-        if step == plan.steps or (train.eval_every and step % train.eval_every == 0):
+        if validates := step == plan.steps or (train.eval_every > 0 and step % train.eval_every == 0):
             validate()
-        if checkpointer.is_due(step):
+        if checkpointer.is_due(step, validated=validates):
             checkpointer.save(position)
     monitor.summary(position)
+    checkpointer.restore_best()
 
 
 def _advance(position: Position, batch: list[Example], seconds: float, stepper: Stepper) -> None:

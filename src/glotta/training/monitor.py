@@ -36,8 +36,11 @@ class Monitor:
 
     def validation(self, step: int, scores: dict[str, Score]) -> None:
         total = sum(scores.values(), Score())
-        metrics: Metrics = {"step": step, "val_loss": total.loss, "val_perplexity": total.perplexity}
-        line = f"loss {total.loss:.4f}  perplexity {total.perplexity:,.2f}"
+        metrics: Metrics = {"step": step, "val_loss": total.loss}
+        line = f"loss {total.loss:.4f}"
+        if self.plan.recipe.train.objective != "dpo":
+            metrics["val_perplexity"] = total.perplexity
+            line += f"  perplexity {total.perplexity:,.2f}"
         if total.bytes:
             metrics["val_bits_per_byte"] = total.bits_per_byte
             line += f"  {total.bits_per_byte:.3f} bits per byte"
@@ -53,7 +56,7 @@ class Monitor:
             share, passes = seen / position.tokens, seen / source.tokens
             log.info("%s: %s tokens, %.1f%% of all, %.2f passes.", source.name, f"{seen:,}", 100 * share, passes)
         if not self.plan.corpus.validation:
-            log.info("There is no validation data, and so no perplexity. Set data.validation to measure it.")
+            log.info("There is no validation data, and so no held-out loss or perplexity. Set data.validation to measure it.")
 
     def _record(self, metrics: Metrics) -> None:
         self.metrics.append(metrics)

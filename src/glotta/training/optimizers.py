@@ -6,29 +6,39 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from glotta.console import log
 from glotta.recipe import Train, decided
 
 
 def make_optimizer(train: Train, model: nn.Module) -> Optimizer:
-    groups, options = _groups(train, model), {"lr": train.learning_rate, "betas": train.betas}
-    return _OPTIMIZERS[train.optimizer](groups, **options)
+    groups, rate, betas = _groups(train, model), decided(train.learning_rate), decided(train.betas)
+    if train.optimizer == "adamw":
+        return torch.optim.AdamW(groups, rate, betas, fused=True)
+    if train.optimizer == "radam":
+        return torch.optim.RAdam(groups, rate, betas, decoupled_weight_decay=True)
 
+    from glotta.training.eight_bit import EightBitAdamW
 
-_OPTIMIZERS: dict[str, Any] = {
-    "adamw": lambda groups, **options: torch.optim.AdamW(groups, fused=True, **options),
-    "radam": lambda groups, **options: torch.optim.RAdam(groups, decoupled_weight_decay=True, **options),
-}
+    is_paged = train.optimizer == "paged_adamw_8bit"
+    if is_paged and not groups[0]["params"][0].is_cuda:
+        log.info("Paging needs a CUDA device, so the optimizer is the plain 8-bit one.")
+        is_paged = False
+    return EightBitAdamW(groups, rate, betas, is_paged=is_paged)
 
 
 def _groups(train: Train, model: nn.Module) -> list[dict[str, Any]]:
     rate = decided(train.learning_rate)
     inputs = {id(w) for module in model.modules() if isinstance(module, nn.Embedding) for w in module.parameters()}
     head = {id(weight) for weight in model.get_output_embeddings().parameters()}  # type: ignore[operator]
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             is_embedding = id(weight) in inputs or "trainable_tokens" in name or "lora_embedding" in name
-            decay = 0.0 if is_embedding or weight.ndim < 2 else train.weight_decay
             own_rate = train.embedding_learning_rate if is_embedding or id(weight) in head else None
-            groups.setdefault((decay, (own_rate or rate) / rate), []).append(weight)
-    return [{"params": params, "weight_decay": decay, "lr_factor": factor} for (decay, factor), params in groups.items()]
+            settings = {
+                "weight_decay": 0.0 if is_embedding or weight.ndim < 2 else train.weight_decay,
+                "lr_factor": (own_rate or rate) / rate,
+                "is_embedding": is_embedding,
+            }
+            groups.setdefault(tuple(settings.values()), {"params": [], **settings})["params"].append(weight)
+    return list(groups.values())

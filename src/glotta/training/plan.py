@@ -12,6 +12,8 @@ from glotta.data.mixture import Mixture
 from glotta.data.order import Epochs, Order
 from glotta.data.store import Kind
 from glotta.errors import UserError
+from glotta.extras import require_extra
+from glotta.model.adapters import with_settings_of
 from glotta.model.assembly import skeleton
 from glotta.model.loading import Model, unwrapped
 from glotta.model.origin import Origin
@@ -53,13 +55,14 @@ def make_plan(recipe: Recipe, device: torch.device, earlier: Identity | None = N
     """With `earlier`, whatever that run chose is chosen again. Quick checks come first, and tokenizing last."""
     chosen = open_choices(recipe)
     started = datetime.fromisoformat(earlier.started) if earlier else datetime.now().replace(microsecond=0)
-    if earlier:
-        recipe = defaults.fill(recipe, earlier.choices_for(recipe, _hardware(device)))
-
-    kinds = source_kinds(recipe.data)
+    earlier_choices = earlier.choices_for(recipe, _hardware(device)) if earlier else {}
+    _require_extras(recipe)
+    kinds = source_kinds(recipe.data, recipe.train.objective)
     has_chats = _check_kinds(recipe, set(kinds.values()))
     origin = Origin.of(recipe)
-    recipe = defaults.with_job_defaults(recipe, origin, has_chats=has_chats)
+    if origin.adapter:
+        recipe = with_settings_of(origin.adapter, recipe)
+    recipe = defaults.with_job_defaults(defaults.fill(recipe, earlier_choices), origin, has_chats=has_chats)
     recipe = defaults.fill(recipe, {"train.precision": best_precision(device)})
     tokenizer = _tokenizer(recipe, origin, started, has_chats=has_chats)
     origin = origin.fitted(tokenizer, decided(recipe.data.max_length))
@@ -67,6 +70,10 @@ def make_plan(recipe: Recipe, device: torch.device, earlier: Identity | None = N
 
     margin = sum(map(len, tokenizer.document_frame)) if origin.task == "masked" else 0
     corpus = load_corpus(recipe.data, kinds, tokenizer, recipe.seed, margin=margin)
+    for shim in tokenizer.shims_for(corpus.features):
+        log.info("To suit the chat template, %s. The saved template does the same.", shim.effect)
+    if recipe.checkpoint.keep_best and not corpus.validation:
+        raise UserError("checkpoint.keep_best needs validation, and this little data gets none.\nSet data.validation.")
     order = _order(recipe, corpus)
     steps = _steps(recipe.train, order)
     choices = {"data.validation": corpus.held_out, "train.warmup_steps": defaults.warmup_steps(recipe, steps)}
@@ -83,12 +90,17 @@ def _hardware(device: torch.device) -> str:
     return f"{describe(device)}, {best_precision(device)}"
 
 
+def _require_extras(recipe: Recipe) -> None:
+    if recipe.model.quantize:
+        require_extra("quant", "model.quantize")
+    if recipe.train.optimizer.endswith("8bit"):
+        require_extra("quant", f"train.optimizer={recipe.train.optimizer}")
+
+
 def _check_kinds(recipe: Recipe, kinds: set[Kind]) -> bool:
     """Refuses what the data cannot be used for, and returns whether it has conversations."""
     has_chats = kinds != {"text"}
-    if has_chats and recipe.train.objective == "masked":
-        raise UserError("train.objective=masked takes documents, and the data holds conversations.\nGive it text.")
-    for key in () if has_chats else ("loss_on", "system_prompt"):
+    for key in () if has_chats else ("loss_on", "system_prompt", "preamble"):
         if getattr(recipe.data, key) != Data.model_fields[key].default:
             raise UserError(f"data.{key} is for conversations, and the data holds only documents.\nRemove the key.")
     return has_chats

@@ -11,7 +11,7 @@ from glotta.model.assembly import assemble
 from glotta.model.probe import choose_path
 from glotta.model.saving import save_model
 from glotta.model.scorer import Scorer
-from glotta.objectives import Causal, Masked, Masker, Objective
+from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
 from glotta.parallel.hardware import DTYPES, best_device, describe, use_every_core
 from glotta.parallel.state import StateReader
 from glotta.parallel.strategy import Strategy
@@ -26,6 +26,7 @@ from glotta.training.loss_scale import LossScale
 from glotta.training.monitor import monitoring
 from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan, make_plan
+from glotta.training.reference import complete_reference, load_reference, save_reference
 from glotta.training.start import Start
 from glotta.training.step import Diverged, Stepper
 from glotta.training.weights_and_biases import wandb_environment
@@ -65,7 +66,7 @@ def build_strategy(plan: Plan) -> Strategy:
         lambda segments: strategy.score([(segment,) for segment in segments], each_token=True),
         [id_ for id_ in range(min(plan.tokenizer.encoder.size, 4096)) if id_ not in plan.tokenizer.encoder.added],
         decided(recipe.data.max_length),
-        exact=dtype == torch.float32,
+        exact=dtype == torch.float32 and recipe.model.quantize != "int8",
     )
     return strategy
 
@@ -74,32 +75,38 @@ def _objective(plan: Plan, scorer: Scorer) -> Objective:
     train = plan.recipe.train
     if train.objective == "masked":
         return Masked(scorer, Masker.of(plan.tokenizer, decided(train.mask_rate)))
-    return Causal(scorer)
+    return Dpo(scorer, decided(train.dpo_beta)) if train.objective == "dpo" else Causal(scorer)
 
 
 def _train(plan: Plan, identity: Identity, start: Start, lines: Transcript) -> None:
     run, checkpoint = start.run, start.checkpoint()
     strategy = build_strategy(plan)
+    _announce(plan, strategy)
+    if isinstance(objective := strategy.objective, Dpo):
+        if checkpoint:
+            load_reference(objective, checkpoint.folder.parent.parent)
+        complete_reference(objective, strategy, plan)
     if checkpoint:
         strategy.restore(StateReader(checkpoint.files))
     position = checkpoint.position if checkpoint else Position()
     loss_scale = LossScale(**position.loss_scale) if plan.recipe.train.precision == "fp16" else None
-    _announce(plan, strategy)
 
     start.open_folder(identity, checkpoint)
     lines.path = run.path / "train.log"
+    if isinstance(objective, Dpo):
+        save_reference(objective, run.path)
     with monitoring(plan, identity, run, position.step) as monitor:
         stepper = Stepper(strategy, plan.recipe, loss_scale)
         run_steps(plan, position, stepper, monitor, Checkpointer(run, identity, strategy))
     with durable.new_folder(run.model) as draft:
-        save_model(strategy.objective.scorer.model, plan.tokenizer, draft)
+        save_model(strategy.objective.scorer.model, plan.tokenizer, plan.tokenizer.template_for(plan.corpus.features), draft)
     run.record(identity, finished=True)
     log.info("Finished. The model is in %s.", run.model)
 
 
 def _announce(plan: Plan, strategy: Strategy) -> None:
     scorer, train, corpus = strategy.objective.scorer, plan.recipe.train, plan.corpus
-    total = sum(weight.numel() for weight in scorer.model.parameters())
+    total = sum(weight.numel() for weight in plan.skeleton.parameters())
     trained = sum(weight.numel() for weight in strategy.trained.values())
     log.info("Model: %s parameters, of which %s train.", f"{total:,}", f"{trained:,}")
     log.info(
