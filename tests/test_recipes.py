@@ -65,7 +65,9 @@ def test_the_chinese_qwen2(tmp_path):
 
 def test_the_dialogues_with_frozen_layers(tmp_path):
     rng = random.Random(0)
-    talks = [[{"instruction": who, "prompt": tiny.sentence(rng, 6)} for who in ("Ana", "Bia", "Ana")] for _ in range(20)]
+    talks = [
+        [{"instruction": who, "prompt": tiny.sentence(rng, 6)} for who in ("Ana", "Bia", "Ana")] for _ in range(20)
+    ]
     tiny.write_jsonl(tmp_path / "talks" / "deep" / "all.jsonl", talks)
     overrides = [TINY, new_tokenizer(tmp_path), "data.train=talks/**/*.jsonl", "train.warmup_steps=1"]
     run = run_and_see_the_loss_fall("dialogue-frozen-glm.yaml", *overrides)
@@ -106,7 +108,9 @@ def test_the_vietnamese_instructions(tmp_path, monkeypatch, architecture):
 
 def test_the_russian_chats(tmp_path, monkeypatch):
     base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(None, (), "<s>", "</s>"), hidden_size=64)
-    (tmp_path / "ru.jsonl").write_text("\n".join(json.dumps(each).replace("assistant", "bot") for each in tiny.chats(30)))
+    (tmp_path / "ru.jsonl").write_text(
+        "\n".join(json.dumps(each).replace("assistant", "bot") for each in tiny.chats(30))
+    )
     seen = weight_types_used_by(monkeypatch, bitsandbytes.nn.Linear8bitLt)
     overrides = [f"model.base={base}", "data.train=ru.jsonl", "data.max_length=512", "train.warmup_steps=1"]
     run = run_and_see_the_loss_fall("ru-saiga-chat.yaml", *overrides)

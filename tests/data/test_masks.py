@@ -57,7 +57,9 @@ def test_every_eos_keeps_its_label_when_pad_is_eos(recipe_for, tmp_path):
 @pytest.mark.parametrize("template", [None, "chatml"])
 def test_there_is_one_bos_when_template_and_tokenizer_both_add_it(recipe_for, tmp_path, template):
     tokens = tiny.tokenizer("{{ bos_token }}" + tiny.CHATML, bos="<s>")
-    recipe = recipe_for([chat("a", "b")], tiny.save_model(tmp_path / "base", tokens=tokens), data={"template": template})
+    recipe = recipe_for(
+        [chat("a", "b")], tiny.save_model(tmp_path / "base", tokens=tokens), data={"template": template}
+    )
     (sample,) = samples(recipe)
     assert sample.input_ids[0] == tokens.bos_token_id
     assert sample.input_ids.count(tokens.bos_token_id) == 1
@@ -80,7 +82,7 @@ def test_with_loss_on_last_the_oldest_exchanges_are_what_is_cut(recipe_for):
 
 
 def test_the_system_prompt_opens_conversations_that_have_none_and_is_saved_in_the_template(recipe_for):
-    prompt = "It's \"{{ green }}\" \\ вода\n{% endif %}"
+    prompt = 'It\'s "{{ green }}" \\ вода\n{% endif %}'
     recipe = recipe_for([chat("a", "b"), chat("a", "b", system="own")], data={"system_prompt": prompt})
     given, own = samples(recipe)
     assert given.spans[0][0].startswith(f"<|im_start|>system\n{prompt}<|im_end|>")

@@ -36,7 +36,9 @@ def plain_answer(model, folder, question):
 
 def test_a_tuned_model_answers_and_stops_in_a_process_without_glotta(recipe_for, cli):
     run = glotta.train(recipe_for(LESSONS, train=LEARN_BY_HEART))
-    plain = subprocess.run([sys.executable, "-c", WITHOUT_GLOTTA, run.model], capture_output=True, text=True, check=True)
+    plain = subprocess.run(
+        [sys.executable, "-c", WITHOUT_GLOTTA, run.model], capture_output=True, text=True, check=True
+    )
     assert plain.stdout == "sleeps under the river<|im_end|>\n"
     assert cli("generate", run.folder, "--prompt", "a stone")[:2] == (0, "sleeps under the river\n")
 

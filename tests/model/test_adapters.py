@@ -34,7 +34,7 @@ def test_a_quantized_base_gives_the_gradients_of_its_dequantized_twin_also_after
     recipe = recipe_for(base=wide, lora={})
     (plan, quantized), (_, twin) = ready(recipe, f"model.quantize={kind}"), ready(recipe)
     assert quantized.objective.scorer.path.layout == "packed"
-    layers = {name: m for name, m in quantized.objective.named_modules() if type(m).__name__ == layer}
+    layers = {name: m for name, m in quantized.objective.named_modules() if type(m) is getattr(bitsandbytes.nn, layer)}
     assert len(layers) == 14
     for name, module in layers.items():
         if kind == "nf4":
@@ -74,7 +74,9 @@ def test_8_bit_adamw_follows_adamw_and_resumes_exactly(recipe_for, wide, tmp_pat
 def test_rslora_with_saved_modules_reloads_with_the_loss_it_had(recipe_for, base_model, architecture, saved, template):
     records, lora = tiny.chats(4), {"rank": 4, "rslora": True, "modules_to_save": saved, "targets": ["q_proj"]}
     data = {"validation": "data.jsonl", "template": template}
-    run = glotta.train(recipe_for(records, base_model(architecture), lora=lora, data=data, train={"learning_rate": 0.01}))
+    run = glotta.train(
+        recipe_for(records, base_model(architecture), lora=lora, data=data, train={"learning_rate": 0.01})
+    )
     assert json.loads((run.model / "adapter_config.json").read_text())["use_rslora"]
     assert loss_in_peft(run, records) == pytest.approx(run.val_loss, rel=1e-5)
     assert run.val_loss < tiny.curve(run, "val_loss")[0]

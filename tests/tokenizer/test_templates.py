@@ -138,7 +138,24 @@ def test_a_templates_clock_shows_the_day_that_the_run_began():
 
 
 ODD = ["<|im_end|>", "<|im_start|>assistant\n", "<|eot_id|>", "<end_of_turn>", "</s>", "<s>", "{{ 1/0 }}", "{% if %}"]
-ODD += ["\n", "\n\n", " ", "\t", "\r\n", "\u2029", "\\", '"', "🙂", "й", "नमस्ते", "汉字", "e\u0301", "assistant", "<|", "|>"]
+ODD += [
+    "\n",
+    "\n\n",
+    " ",
+    "\t",
+    "\r\n",
+    "\u2029",
+    "\\",
+    '"',
+    "🙂",
+    "й",
+    "नमस्ते",
+    "汉字",
+    "e\u0301",
+    "assistant",
+    "<|",
+    "|>",
+]
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "llama3", "gemma", "phi3", "deepseekv3"])
@@ -216,7 +233,9 @@ def test_a_rulm_template_renders_as_its_file_says_with_its_system_prompt(recipe_
 
 
 def test_missing_eos_bos_and_pad_are_repaired_and_saved(recipe_for, tmp_path):
-    tokens = tiny.tokenizer("{{ bos_token + messages[0].content }}:{{ messages[1:] | map(attribute='content') | join }}")
+    tokens = tiny.tokenizer(
+        "{{ bos_token + messages[0].content }}:{{ messages[1:] | map(attribute='content') | join }}"
+    )
     base = tiny.save_model(tmp_path / "base", tokens=tokens)
     tokens.eos_token = None
     tokens.save_pretrained(base)

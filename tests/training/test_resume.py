@@ -68,7 +68,9 @@ def test_a_run_stopped_again_and_again_ends_like_one_that_was_not(recipe, train_
     assert history(run) == history(expected)
 
 
-def test_a_run_resumes_after_its_folder_data_and_base_have_moved(recipe, undisturbed, train_until, base_model, tmp_path):
+def test_a_run_resumes_after_its_folder_data_and_base_have_moved(
+    recipe, undisturbed, train_until, base_model, tmp_path
+):
     train_until(5, recipe)
     (tmp_path / "run").rename(tmp_path / "moved")
     (tmp_path / "data.jsonl").rename(tmp_path / "renamed.jsonl")

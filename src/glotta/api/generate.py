@@ -29,12 +29,16 @@ def generate(
     from glotta.inference.generation import Generator, Sampling
     from glotta.model.loading import Trust
 
-    question = {"role": "user", "content": prompt} | ({"content": f"{prompt}\n\n{input}", "input": input} if input else {})
+    question = {"role": "user", "content": prompt} | (
+        {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
+    )
     sampling = Sampling(max_new_tokens, temperature, top_p, seed)
     generator = Generator(model, Trust(trust_remote_code, allow_pickle))
     if raw or generator.chat is None:
         if system or answer_start:
-            raise UserError("A system prompt or an answer's start needs a chat template, and this prompt is continued without one.")
+            raise UserError(
+                "A system prompt or an answer's start needs a chat template, and this prompt is continued without one."
+            )
         if not raw:
             log.info("The model is not tuned to chat, so it continues the text.")
         return generator.complete(question["content"], sampling)

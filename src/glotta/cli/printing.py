@@ -1,6 +1,7 @@
 """Results, for people to read."""
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -34,7 +35,7 @@ def print_preview(preview: "Preview") -> None:
         _print_sample(number, sample)
 
 
-def _print_table(header: tuple[str, ...] | None, rows: list[tuple[str, ...]]) -> None:
+def _print_table(header: tuple[str, ...] | None, rows: Sequence[tuple[str, ...]]) -> None:
     table = Table(box=None, show_header=header is not None, pad_edge=False)
     for index, title in enumerate(header or [""] * len(rows[0])):
         table.add_column(title, justify="right" if index else "left", overflow="fold")

@@ -39,7 +39,9 @@ class ConversationEncoder:
         versions = [record.prompt + record.chosen, record.prompt + record.rejected] if isinstance(record, Pair) else []
         originals = versions or [cast(Conversation, record).messages]
         (messages, *others), tools = self.encoder.escape(originals), self.encoder.escape(record.tools)
-        result = Encoded(notes=Counter({f"has_{feature}" for each in originals for feature in features_of(each, tools)}))
+        result = Encoded(
+            notes=Counter({f"has_{feature}" for each in originals for feature in features_of(each, tools)})
+        )
         answers = [index for index, message in enumerate(messages) if index > 0 and _is_learned(message)]
         if not answers:
             raise TemplateRefusal("it has no assistant turn to learn, with a prompt before it and a weight above 0")

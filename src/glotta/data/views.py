@@ -47,7 +47,9 @@ class Conversations:
             raise IndexError(index)
         sequences, ends = self.chosen[index * self._width : (index + 1) * self._width], self.store.ends
         spans = [slice(ends[sequence - 1] if sequence else 0, ends[sequence]) for sequence in sequences]
-        return Example(self.name, tuple(labelled(self.store.tokens[span], self.store.is_target[span]) for span in spans))
+        return Example(
+            self.name, tuple(labelled(self.store.tokens[span], self.store.is_target[span]) for span in spans)
+        )
 
     @property
     def _width(self) -> int:

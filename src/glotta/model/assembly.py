@@ -24,7 +24,9 @@ from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
 
 
-def assemble(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: torch.dtype, device: torch.device) -> Model:
+def assemble(
+    recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: torch.dtype, device: torch.device
+) -> Model:
     torch.manual_seed(recipe.seed)
     if isinstance(origin.source, Blueprint):
         model = _from_config(origin).to(device)
@@ -105,6 +107,8 @@ def _set_types(model: Model, frozen_type: torch.dtype) -> None:
     delicate = getattr(unwrapped(model), "_keep_in_fp32_modules_strict", None) or ()
     for path, module in model.named_modules():
         for name, weight in module.named_parameters(path, recurse=False):
-            is_exact = weight.requires_grad or isinstance(module, nn.LayerNorm) or any(part in name for part in delicate)
+            is_exact = (
+                weight.requires_grad or isinstance(module, nn.LayerNorm) or any(part in name for part in delicate)
+            )
             if weight.is_floating_point():
                 weight.data = weight.data.to(torch.float32 if is_exact else frozen_type)

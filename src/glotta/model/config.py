@@ -35,7 +35,9 @@ def require_task(config: PreTrainedConfig, task: Task, name: str) -> None:
     if found is None:
         raise UserError(f"{name}: {config.model_type} is neither a causal nor a masked language model.\nChoose one.")
     if found != task:
-        remedy = "Train it with train.objective=masked" if found == "masked" else "Masking needs an encoder such as bert"
+        remedy = (
+            "Train it with train.objective=masked" if found == "masked" else "Masking needs an encoder such as bert"
+        )
         raise UserError(f"{name}: {config.model_type} is a {found} language model, not a {task} one.\n{remedy}.")
 
 

@@ -6,6 +6,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from glotta.kernels.lora import fused_lora
+from glotta.model.loading import Model
 
 
 class FusedLoraLinear(lora.Linear):
@@ -17,7 +18,7 @@ class FusedLoraLinear(lora.Linear):
         return fused_lora(x, base.weight, base.bias, a, b, self.scaling[adapter])
 
 
-def fusable_layers(model: nn.Module) -> list[nn.Module]:
+def fusable_layers(model: Model) -> list[lora.Linear]:
     """Plain LoRA without dropout, on plain frozen layers."""
     return [
         layer
@@ -32,6 +33,6 @@ def fusable_layers(model: nn.Module) -> list[nn.Module]:
     ]
 
 
-def set_fused(model: nn.Module, fused: bool) -> None:
+def set_fused(model: Model, fused: bool) -> None:
     for layer in fusable_layers(model):
         layer.__class__ = FusedLoraLinear if fused else lora.Linear

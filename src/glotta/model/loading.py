@@ -1,6 +1,7 @@
 """Weights from disk into a transformers model, with its adapter if it has one."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from peft import PeftConfig, PeftModel
@@ -16,7 +17,7 @@ from glotta.model.quantization import keep_trainable, quantization_config
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.loading import quiet_transformers
 
-Model = PreTrainedModel | PeftModel
+Model: TypeAlias = PreTrainedModel | PeftModel
 
 
 @dataclass(frozen=True)

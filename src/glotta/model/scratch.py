@@ -112,7 +112,7 @@ def _sized(kind: type[PreTrainedConfig], size: Size) -> dict[str, Any]:
 
 def _with_dependent_fields(kind: type[PreTrainedConfig], fields: dict[str, Any], pinned: dict[str, Any]) -> dict:
     """Some defaults fit only the default shape. They follow the new one, unless the user has set them."""
-    known, derived = _field_names(kind), {}
+    derived: dict[str, Any] = {}
     hidden, layers, heads = (
         fields.get(kind.attribute_map.get(name, name))
         for name in ("hidden_size", "num_hidden_layers", "num_attention_heads")
@@ -126,5 +126,5 @@ def _with_dependent_fields(kind: type[PreTrainedConfig], fields: dict[str, Any],
             derived |= {"head_dim": hidden // heads, "query_pre_attn_scalar": hidden // heads}
     if isinstance(layers, int):
         derived["attention_types"] = [[["global", "local"], layers // 2], [["global"], layers % 2]]
-    own = set(inspect.signature(kind).parameters) & known
+    own = inspect.signature(kind).parameters
     return fields | {name: value for name, value in derived.items() if name in own and name not in pinned}

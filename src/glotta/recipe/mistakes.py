@@ -20,6 +20,7 @@ _SECTIONS: dict[str, type[schema.Section]] = {
     "data.validation": schema.Source,
     "data.preamble": schema.Preamble,
     "train": schema.Train,
+    "train.deepspeed": schema.DeepSpeed,
     "checkpoint": schema.Checkpoint,
     "log": schema.Log,
 }

@@ -10,7 +10,19 @@ from glotta.recipe.document import KeyPath, parse_yaml
 from glotta.recipe.paths import anchored
 from glotta.recipe.schema import DURATIONS
 
-_TEXT_KEYS = {"output", "base", "tokenizer", "path", "name", "subset", "template", "system_prompt", "project", "with_input", "without_input"}
+_TEXT_KEYS = {
+    "output",
+    "base",
+    "tokenizer",
+    "path",
+    "name",
+    "subset",
+    "template",
+    "system_prompt",
+    "project",
+    "with_input",
+    "without_input",
+}
 _SOURCE_LISTS = {("data", "train"), ("data", "validation")}
 
 

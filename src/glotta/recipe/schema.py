@@ -170,6 +170,11 @@ class Data(Section):
         return self
 
 
+class DeepSpeed(Section):
+    stage: Annotated[Count, Field(ge=1, le=3)] = 2
+    offload: bool = False
+
+
 class Train(Section):
     objective: Literal["causal", "masked", "dpo"] = "causal"
     epochs: PositiveAmount | None = None
@@ -188,6 +193,8 @@ class Train(Section):
     weight_decay: Amount = 0.0
     clip_norm: Amount = 1.0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    strategy: Literal["auto", "ddp", "fsdp", "deepspeed"] = "auto"
+    deepspeed: DeepSpeed | None = None
     activation_checkpointing: bool | Auto = "auto"
     eval_every: Count = 100
     dpo_beta: PositiveAmount | None = None
@@ -222,6 +229,7 @@ DURATIONS = ("epochs", "steps", "tokens")
 
 class Checkpoint(Section):
     every: Count = 100
+    every_minutes: Amount = 30
     keep: PositiveCount = 3
     keep_best: bool = False
 

@@ -39,7 +39,8 @@ def request(key: str, fields: Fields) -> list[Message]:
         return _history(fields) + as_messages(fields[key], f'"{key}"', "user")
     parts = [part for part in (_optional_text(key, fields), *below) if not is_blank(part)]
     question = as_text("\n\n".join(parts) if parts else fields.get(key), f'"{key}"')
-    return [*_history(fields), {"role": "user", "content": question}]
+    given = {"input": "\n\n".join(parts[1:])} if len(parts) > 1 else {}  # for templates that set it apart
+    return [*_history(fields), {"role": "user", "content": question} | given]
 
 
 def with_system_turn(messages: list[Message], fields: Fields) -> list[Message]:

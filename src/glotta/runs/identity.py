@@ -12,6 +12,8 @@ _FREE = (
     "model.trust_remote_code",
     "model.allow_pickle",
     "train.precision",
+    "train.strategy",
+    "train.deepspeed",
     "train.micro_batch_tokens",
     "train.activation_checkpointing",
     "train.eval_every",

@@ -111,7 +111,8 @@ class Encoder:
             if token.special
         }
         tokenizer.add_tokens(list(aliases.values()))
-        return tokenizer, {tokenizer.token_to_id(alias.content): id_ for id_, alias in aliases.items()}
+        vocabulary = tokenizer.get_vocab()
+        return tokenizer, {vocabulary[alias.content]: id_ for id_, alias in aliases.items()}
 
     @cached_property
     def _is_byte_level(self) -> bool:

@@ -1,7 +1,7 @@
 """Lets any template carry tools, reasoning and system turns, by rewriting the messages before it sees them.
 
-A template that has no place for one of these drops it in silence, or fails. Each shim is Jinja that goes in front of the
-template, and is used only if a trial shows that the template lacks the feature.
+A template that has no place for one of these drops it in silence, or fails. Each shim is Jinja that goes in front of
+the template, and is used only if a trial shows that the template lacks the feature.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -107,7 +107,9 @@ class _Trial:
 
 # A later shim goes in front of the earlier ones, and so may rely on them.
 _TRIALS = (
-    _Trial("content", [_USER, _ANSWER | {"content": _MARK}], {"content is passed as a list of parts": _CONTENT_AS_PARTS}),
+    _Trial(
+        "content", [_USER, _ANSWER | {"content": _MARK}], {"content is passed as a list of parts": _CONTENT_AS_PARTS}
+    ),
     _Trial(
         "system",
         [{"role": "system", "content": _MARK}, _USER],

@@ -17,7 +17,8 @@ CHATML = r"""
 
 # An Alpaca record's input is the end of its user turn, and is repeated under the key `input`.
 _ALPACA = r"""
-{%- if messages[0]['role'] != 'system' %}{{- (with_input if messages[0]['input'] else without_input) + '\n\n' }}{%- endif %}
+{%- if messages[0]['role'] != 'system' %}
+{{- (with_input if messages[0]['input'] else without_input) + '\n\n' }}{%- endif %}
 {%- for message in messages %}
 {%- if message['role'] == 'system' %}{{- message['content'] + '\n\n' }}
 {%- elif message['role'] == 'assistant' %}{{- '### Response:\n' + message['content'] + eos_token }}

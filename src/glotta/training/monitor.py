@@ -26,7 +26,12 @@ class Monitor:
         step, steps = position.step, self.plan.steps
         is_logged = step in (1, steps) or step % self.plan.recipe.log.every == 0 or update.skipped
         if is_logged:
-            metrics: Metrics = {"step": step, "loss": update.loss, "lr": update.learning_rate, "grad_norm": update.grad_norm}
+            metrics: Metrics = {
+                "step": step,
+                "loss": update.loss,
+                "lr": update.learning_rate,
+                "grad_norm": update.grad_norm,
+            }
             metrics |= {"tokens": position.tokens, "seconds": round(position.seconds, 4)}
             if len(self.plan.corpus.train) > 1:
                 metrics["source_tokens"] = dict(position.source_tokens)
@@ -56,7 +61,9 @@ class Monitor:
             share, passes = seen / position.tokens, seen / source.tokens
             log.info("%s: %s tokens, %.1f%% of all, %.2f passes.", source.name, f"{seen:,}", 100 * share, passes)
         if not self.plan.corpus.validation:
-            log.info("There is no validation data, and so no held-out loss or perplexity. Set data.validation to measure it.")
+            log.info(
+                "There is no validation data, and so no held-out loss or perplexity. Set data.validation to measure it."
+            )
 
     def _record(self, metrics: Metrics) -> None:
         self.metrics.append(metrics)

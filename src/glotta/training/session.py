@@ -99,7 +99,9 @@ def _train(plan: Plan, identity: Identity, start: Start, lines: Transcript) -> N
         stepper = Stepper(strategy, plan.recipe, loss_scale)
         run_steps(plan, position, stepper, monitor, Checkpointer(run, identity, strategy))
     with durable.new_folder(run.model) as draft:
-        save_model(strategy.objective.scorer.model, plan.tokenizer, plan.tokenizer.template_for(plan.corpus.features), draft)
+        save_model(
+            strategy.objective.scorer.model, plan.tokenizer, plan.tokenizer.template_for(plan.corpus.features), draft
+        )
     run.record(identity, finished=True)
     log.info("Finished. The model is in %s.", run.model)
 

@@ -24,7 +24,7 @@ def open_trackers(identity: Identity, folder: Path, first_step: int) -> Iterator
 
 
 def scalars_of(metrics: Metrics) -> dict[str, float]:
-    flat = {}
+    flat: Metrics = {}
     for key, value in metrics.items():
         flat |= {f"{key}/{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
     return {key: value for key, value in flat.items() if key != "step" and value is not None}

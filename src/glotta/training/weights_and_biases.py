@@ -13,7 +13,7 @@ from glotta.runs.identity import Identity
 
 
 def wandb_environment(settings: Log) -> dict[str, str]:
-    """The client's variables from the env file, unless they are set already. Fails if it would have to ask for a key."""
+    """The env file's variables that are not set already. Fails if the client would have to ask for a key."""
     require_extra("wandb", "log.to=wandb")
     from dotenv import dotenv_values
 
@@ -60,7 +60,9 @@ class WeightsAndBiases:
             )
         except wandb.Error as error:
             self._forget_environment()
-            raise UserError(f"Weights & Biases: {first_line(error)}\nCheck the key, or set WANDB_MODE=offline.") from None
+            raise UserError(
+                f"Weights & Biases: {first_line(error)}\nCheck the key, or set WANDB_MODE=offline."
+            ) from None
         # Its own counter cannot go back, as a run does when it resumes from a checkpoint.
         self._run.define_metric("*", step_metric="step")
 
