@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
-DEMO_QUESTION := Qual é a capital da Espanha?
+DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?
 
 .PHONY: setup demo test lint bench
 
@@ -17,7 +17,7 @@ demo: .venv/.core
 	@$(BIN)/glotta generate runs/demo --prompt '$(DEMO_QUESTION)' --max-new-tokens 60
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-# What `make demo` runs: an English chat model learns to answer short questions in Portuguese.
+# What `make demo` runs: an English chat model learns to take a bakery's orders in Portuguese.
 # demo.jsonl is model-written.
 output: ../runs/demo
 model:
@@ -8,7 +8,7 @@ data:
   train: demo.jsonl
   validation: 4
 train:
-  epochs: 3
+  epochs: 2
   batch_size: 4
   learning_rate: 1e-3
 log: {every: 5}

@@ -26,6 +26,7 @@ train:
   cycles: 4
   clip_norm: 3.0
   precision: bf16            # or fp16
+  strategy: deepspeed        # ZeRO-2; or auto, which needs no extra
   eval_every: 1000
 checkpoint: {every: 1000}
 log:

@@ -58,6 +58,17 @@ def transcript() -> Iterator[Transcript]:
         log.removeHandler(handler)
 
 
+@contextmanager
+def muted(is_muted: bool) -> Iterator[None]:
+    """Of the processes of one run, only the main one speaks."""
+    level = log.level
+    log.setLevel(logging.ERROR if is_muted else level)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 class Progress:
     """A bar on a terminal, and a plain line now and then anywhere else. `total` is None when it is not known."""
 

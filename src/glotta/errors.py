@@ -8,6 +8,7 @@ class GlottaError(Exception):
     """A failure whose message says all that the user needs."""
 
     exit_status = 1
+    is_reported = False  # by another process of the same run
 
 
 class UserError(GlottaError):

@@ -3,18 +3,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 
 import glotta
 from glotta.data.example import Segment
 from glotta.data.microbatches import divide
 from glotta.data.shuffle import shuffled
+from glotta.parallel.world import World
 from glotta.training.plan import make_plan
 from tests import tiny
 
 
 def plan_of(recipe, *overrides):
-    return make_plan(glotta.load_recipe(recipe, overrides), torch.device("cpu"))
+    return make_plan(glotta.load_recipe(recipe, overrides), World())
 
 
 def segments_of(examples):

@@ -34,7 +34,7 @@ def test_loss_and_gradients_equal_those_of_transformers_on_the_same_masks(masked
     parts = [part for slot, one in enumerate(batch) for (part,) in ours.objective.units(one, (42, 1, slot))]
     losses = [plain(torch.tensor(p.tokens)[None], labels=torch.tensor(p.labels)[None]).loss * p.targets for p in parts]
     (expected := sum(losses) / sum(part.targets for part in parts)).backward()
-    assert Stepper(ours, plan.recipe, None).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
+    assert Stepper(ours, plan.recipe.seed).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 

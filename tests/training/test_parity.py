@@ -7,8 +7,9 @@ from transformers import AutoTokenizer, get_cosine_schedule_with_warmup
 
 import glotta
 from glotta.data.example import Segment
+from glotta.parallel.world import World
 from glotta.training.plan import make_plan
-from glotta.training.session import build_strategy
+from glotta.training.setup import build_strategy
 from glotta.training.step import Stepper
 from tests import tiny
 from tests.training.plain import chatml_example, mean_loss, plain_model
@@ -26,7 +27,7 @@ LAYOUTS = {
 
 
 def ready(recipe, *overrides):
-    plan = make_plan(glotta.load_recipe(recipe, overrides), torch.device("cpu"))
+    plan = make_plan(glotta.load_recipe(recipe, overrides), World())
     return plan, build_strategy(plan)
 
 
@@ -61,16 +62,18 @@ def test_loss_and_gradients_equal_each_example_alone(recipe_for, base_model, arc
     expected.backward()
 
     for budget in (1, 100, 10_000):
-        stepper = Stepper(ours, plan.recipe.with_values({"train.micro_batch_tokens": budget}), None)
-        assert stepper.accumulate_gradients(plan.order.batch_at(1), 1) == pytest.approx(expected.item(), rel=1e-5)
+        ours.train = plan.recipe.with_values({"train.micro_batch_tokens": budget}).train
+        assert Stepper(ours, 42).accumulate_gradients(plan.order.batch_at(1), 1) == pytest.approx(
+            expected.item(), rel=1e-5
+        )
         assert_same_gradients(ours, plain)
-        ours.discard_gradients()
+        ours.optimizer.zero_grad()
 
 
 def test_examples_of_5_and_200_targets_give_the_gradient_of_one_large_batch(recipe_for, base_model):
     records = [tiny.chat("the cat", " ".join(["dog"] * words)) for words in (4, 199)]
     plan, ours = ready(recipe_for(records), "train.micro_batch_tokens=16")
-    Stepper(ours, plan.recipe, None).accumulate_gradients(plan.order.batch_at(1), 1)
+    Stepper(ours, plan.recipe.seed).accumulate_gradients(plan.order.batch_at(1), 1)
 
     plain, tokenizer = plain_model(base_model()), AutoTokenizer.from_pretrained(base_model())
     examples = [chatml_example(tokenizer, record["messages"]) for record in records]

@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
+from glotta.parallel.world import World
 from glotta.recipe import Train
 from glotta.recipe.sizes import SIZES
-from glotta.training import memory
 from glotta.training.schedules import learning_rate
 from glotta.training.step import Stepper
 from tests import tiny
@@ -36,7 +36,7 @@ def test_a_window_gives_the_loss_and_gradients_of_each_document_alone(recipe_for
     parts = [segment.tokens.tolist() for example in batch for segment in example.segments]
     expected = mean_loss(plain, [(ids, ids) for ids in parts if len(ids) > 1])
     expected.backward()
-    assert Stepper(ours, plan.recipe, None).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
+    assert Stepper(ours, plan.recipe.seed).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 
@@ -163,7 +163,7 @@ def test_activation_checkpointing_comes_on_when_memory_is_short_and_changes_no_l
     recipe = recipe_for(lora=lora, train={"learning_rate": 1e-2, "micro_batch_tokens": 256})
     roomy = glotta.train(recipe, [f"output={tmp_path / 'roomy'}"])
     assert "checkpointing is on" not in capsys.readouterr().err
-    monkeypatch.setattr(memory, "memory_of", lambda device: 1_000_000)
+    monkeypatch.setattr(World, "memory", 1_000_000)
     assert tiny.curve(glotta.train(recipe)) == pytest.approx(tiny.curve(roomy), rel=1e-6)
     assert "checkpointing is on" in capsys.readouterr().err
 

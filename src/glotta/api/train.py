@@ -26,17 +26,19 @@ def train(
     recipe: RecipeLike,
     overrides: Iterable[str] = (),
     *,
+    devices: int | None = None,
     from_checkpoint: str | os.PathLike[str] | None = None,
     restart: bool = False,
 ) -> TrainResult:
     """Train what `recipe` describes, or resume it if its output holds an unfinished run.
 
     `recipe` is a file, a mapping or a `Recipe`, and each override is `key.path=value`. `from_checkpoint` continues that
-    checkpoint in a new output. `restart` moves an existing run aside.
+    checkpoint in a new output. `restart` moves an existing run aside. `devices` is how many processes to start: by
+    default, one for each GPU.
     """
     loaded = load_recipe(recipe, overrides)
     from glotta.training.session import train_run  # only now, so that a typo is reported without waiting for torch
 
-    run = train_run(loaded, Path(from_checkpoint).absolute() if from_checkpoint else None, restart=restart)
+    run = train_run(loaded, devices, Path(from_checkpoint).absolute() if from_checkpoint else None, restart=restart)
     last = {key: value for metrics in run.metrics.read() for key, value in metrics.items()}
     return TrainResult(run.path, run.model, last.get("step", 0), last.get("loss", float("nan")), last.get("val_loss"))

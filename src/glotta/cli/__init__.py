@@ -14,5 +14,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="glotta")
     except GlottaError as error:
-        stderr.print(str(error), style="red")
+        if not error.is_reported:
+            stderr.print(str(error), style="red")
         sys.exit(error.exit_status)

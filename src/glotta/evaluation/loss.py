@@ -8,7 +8,6 @@ import numpy as np
 
 from glotta.console import Progress
 from glotta.data.example import NO_LOSS
-from glotta.data.microbatches import divide
 from glotta.data.views import Examples
 from glotta.parallel.strategy import Strategy
 from glotta.tokenizer.encoder import Encoder
@@ -38,24 +37,20 @@ class Score:
         return self.nats / math.log(2) / self.bytes if self.bytes else math.nan
 
 
-def score_sources(
-    strategy: Strategy, sources: Sequence[Examples], encoder: Encoder, micro_batch_tokens: int, seed: int
-) -> dict[str, Score]:
+def score_sources(strategy: Strategy, sources: Sequence[Examples], encoder: Encoder, seed: int) -> dict[str, Score]:
     objective, scores, done = strategy.objective, {source.name: Score() for source in sources}, 0
-    padded = objective.scorer.path.layout != "packed"
     with Progress("Validating", total := sum(map(len, sources))) as progress:
         for source in sources:
             for start in range(0, len(source), _EXAMPLES_AT_ONCE):
                 indices = range(start, min(start + _EXAMPLES_AT_ONCE, len(source)))
                 units = [unit for index in indices for unit in objective.units(source[index], (seed, 0, index))]
-                (micro_batches,) = divide(units, micro_batch_tokens, 1, padded=padded)
-                nats = 0.0
+                micro_batches, nats = strategy.micro_batches(units), 0.0
                 for number, micro_batch in enumerate(micro_batches, start=1):
                     nats += float(strategy.score(micro_batch))
                     reached = done + len(indices) * number // len(micro_batches)
                     progress.update(reached, f"{reached:,}/{total:,} examples")
                 targets = (np.extract(part.labels != NO_LOSS, part.labels) for unit in units for part in unit)
                 size = sum(map(encoder.count_bytes, targets)) if objective.counts == "text" else 0
-                scores[source.name] += Score(nats, objective.weight(units), size)
+                scores[source.name] += Score(strategy.world.total(nats)[0], objective.weight(units), size)
                 done += len(indices)
     return scores

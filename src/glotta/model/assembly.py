@@ -1,8 +1,8 @@
 """The model that a recipe trains: its weights, its adapter, and which parts learn."""
 
 import copy
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model
@@ -14,9 +14,11 @@ from glotta.errors import UserError, first_line
 from glotta.model.config import auto_class
 from glotta.model.embeddings import never_trained
 from glotta.model.freezing import freeze
-from glotta.model.loading import Model, load_adapter, load_model, unwrapped
+from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
+from glotta.model.loading import Model, load_adapter, load_model, stored_type, unwrapped
 from glotta.model.lora import add_lora, rows_that_train
 from glotta.model.origin import Origin
+from glotta.model.quantization import quantize
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Lora, Recipe
 from glotta.runs.models import ModelFiles
@@ -24,28 +26,21 @@ from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
 
 
-def assemble(
-    recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: torch.dtype, device: torch.device
-) -> Model:
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype  # of frozen weights
+    on_layer_ready: Callable[[nn.Module], None]
+    is_sharded: bool
+
+
+def assemble(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, placement: Placement) -> Model:
+    """Weights take up memory one layer at a time: until then they are memory maps, or do not exist."""
     torch.manual_seed(recipe.seed)
     if isinstance(origin.source, Blueprint):
-        model = _from_config(origin).to(device)
+        model = _from_scratch(recipe, origin, placement)
     else:
-        model = load_model(
-            origin.source,
-            origin.task,
-            vocabulary=tokenizer.encoder.size,
-            dtype=dtype if recipe.lora else torch.float32,
-            device=device,
-            trust=origin.trust,
-            quantize=recipe.model.quantize,
-        )
-    if recipe.lora:
-        model = _with_adapter(model, recipe.lora, origin, tokenizer)
-    elif origin.adapter:
-        model = load_adapter(model, origin.adapter, origin.trust).merge_and_unload().requires_grad_()
-    freeze(model, recipe.model.freeze)
-    _set_types(model, dtype)
+        model = _settled(_from_base(origin.source, recipe, origin, tokenizer, placement), recipe, placement)
     if recipe.train.activation_checkpointing is True:
         base = unwrapped(model)  # transformers renamed the method within the releases that are supported
         getattr(base, "activation_checkpointing_enable", base.gradient_checkpointing_enable)({"use_reentrant": False})
@@ -65,7 +60,61 @@ def skeleton(recipe: Recipe, origin: Origin, dtype: torch.dtype) -> Model:
         elif recipe.lora:
             model = add_lora(model, recipe.lora, (), causal=origin.task == "causal")
     freeze(model, recipe.model.freeze)
-    _set_types(model, dtype)
+    _convert(model, list(model.modules()), dtype, torch.device("meta"))
+    return model
+
+
+def _from_scratch(recipe: Recipe, origin: Origin, placement: Placement) -> Model:
+    with torch.device("meta"):
+        model = _from_config(origin)
+    try:
+        return _settled(model, recipe, placement, lambda modules, part: initialize(model, modules, recipe.seed, part))
+    except NotInitializable:
+        if placement.is_sharded:
+            raise UserError(
+                f"A {origin.config.model_type} cannot be initialized a layer at a time, as sharding needs.\n"
+                "Set train.strategy=ddp."
+            ) from None
+        torch.manual_seed(recipe.seed)
+        return _settled(_from_config(origin), recipe, placement)
+
+
+def _from_base(files: ModelFiles, recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, where: Placement) -> Model:
+    is_quantized = bool(getattr(origin.config, "quantization_config", None))
+    if is_quantized and recipe.model.quantize:
+        log.info("%s is stored quantized, and stays as it is whatever model.quantize says.", files.name)
+    # An adapter's fp32 copies of whole modules, and a merge, would be rounded in a narrower base.
+    needs_fp32 = origin.adapter and (not recipe.lora or recipe.lora.modules_to_save)
+    model = load_model(
+        files,
+        origin.task,
+        vocabulary=tokenizer.encoder.size,
+        dtype=where.dtype if is_quantized else torch.float32 if needs_fp32 else stored_type(files, origin.trust),
+        device=where.device if is_quantized else torch.device("cpu"),
+        trust=origin.trust,
+    )
+    if recipe.lora:
+        return _with_adapter(model, recipe.lora, origin, tokenizer)
+    if origin.adapter:
+        return load_adapter(model, origin.adapter, origin.trust).merge_and_unload().requires_grad_()
+    return model
+
+
+def _settled(
+    model: Model, recipe: Recipe, placement: Placement, fill: Callable[[list[nn.Module], int], None] | None = None
+) -> Model:
+    """`fill` gives some modules their weights, if they have none yet."""
+    freeze(model, recipe.model.freeze)
+    parts = [(layer, list(layer.modules())) for layer in layers_of(model)] + [(None, outside_layers(model))]
+    for number, (layer, modules) in enumerate(parts):
+        if fill:
+            fill(modules, number)
+        _convert(model, modules, placement.dtype, placement.device)
+        if layer is not None:
+            if recipe.model.quantize:
+                quantize(layer, recipe.model.quantize, placement.dtype, placement.device)
+            placement.on_layer_ready(layer)
+        modules.clear()  # or the unquantized modules would live on
     return model
 
 
@@ -101,14 +150,17 @@ def _from_config(origin: Origin) -> PreTrainedModel:
         raise UserError(f"No {origin.config.model_type} can be built from this config: {first_line(error)}") from None
 
 
-def _set_types(model: Model, frozen_type: torch.dtype) -> None:
+def _convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, device: torch.device) -> None:
     """Trained weights are fp32, in which small updates are not rounded away."""
     # A layer norm in half precision cannot take fp32 input, and some models name parts that need fp32 to be stable.
     delicate = getattr(unwrapped(model), "_keep_in_fp32_modules_strict", None) or ()
-    for path, module in model.named_modules():
-        for name, weight in module.named_parameters(path, recurse=False):
+    paths = {module: path for path, module in model.named_modules()}
+    for module in modules:
+        for name, weight in module.named_parameters(paths[module], recurse=False):
             is_exact = (
                 weight.requires_grad or isinstance(module, nn.LayerNorm) or any(part in name for part in delicate)
             )
-            if weight.is_floating_point():
-                weight.data = weight.data.to(torch.float32 if is_exact else frozen_type)
+            if weight.is_floating_point() and weight.element_size() > 1:
+                weight.data = weight.data.to(device, torch.float32 if is_exact else frozen_type)
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.to(device))

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import torch
 from peft import PeftConfig, PeftModel
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import GenerationConfig, PreTrainedModel
 
 from glotta import recipe
@@ -13,7 +13,7 @@ from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.config import Task, auto_class
 from glotta.model.embeddings import grow_embeddings
-from glotta.model.quantization import keep_trainable, quantization_config
+from glotta.model.quantization import keep_trainable
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.loading import quiet_transformers
 
@@ -40,12 +40,10 @@ def load_model(
     dtype: torch.dtype,
     device: torch.device,
     trust: Trust,
-    quantize: str | None = None,
 ) -> PreTrainedModel:
     """The model without its adapter. `vocabulary` is the size of the tokenizer, for which the embeddings may grow."""
     name = files.full_model.name
     is_safe = all(path.suffix == ".safetensors" for path in files.full_model.weights(allow_pickle=trust.pickle))
-    options = {"quantization_config": quantization_config(quantize, dtype)} if quantize else {}
     try:
         with quiet_transformers():
             model, report = auto_class(task).from_pretrained(
@@ -56,7 +54,6 @@ def load_model(
                 use_safetensors=is_safe,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are reported below, by name
-                **options,
             )
     except (OSError, SafetensorError) as error:
         raise UserError(f"{name}: its weights cannot be read: {first_line(error)}\nFetch them again.") from None
@@ -69,6 +66,19 @@ def load_model(
     keep_trainable(model)
     grow_embeddings(model, vocabulary)
     return model
+
+
+def stored_type(files: ModelFiles, trust: Trust) -> torch.dtype:
+    """The type in which the weights load without loss. In their files' own type, they are only memory maps."""
+    found: set[str] = set()
+    for path in files.full_model.weights(allow_pickle=trust.pickle):
+        try:
+            with safe_open(path, "pt") as file:
+                found |= {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118 (it is no mapping)
+        except SafetensorError:
+            return torch.float32  # a pickle, or damage that loading will report
+    floats = found & {"F64", "F32", "F16", "BF16"}
+    return torch.bfloat16 if floats == {"BF16"} else torch.float16 if floats == {"F16"} else torch.float32
 
 
 def load_adapter(model: PreTrainedModel, files: ModelFiles, trust: Trust, lora: recipe.Lora | None = None) -> PeftModel:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from glotta.console import log
 from glotta.data.example import Segment
@@ -31,7 +33,9 @@ class _Tolerance:
 _EXACT, _ROUNDED = _Tolerance(equal=1e-3, apart=1e-3), _Tolerance(equal=0.15, apart=0.03)
 
 
-def choose_path(scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, *, exact: bool) -> None:
+def choose_path(
+    scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, *, exact: bool, may_fuse_lora: bool
+) -> None:
     """Leaves the scorer on the fastest path that passes. `ids` are tokens to probe with; `exact` means fp32.
 
     `token_losses` calls the scorer in evaluation mode, through whatever wraps it.
@@ -43,7 +47,7 @@ def choose_path(scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], m
             log.warning("The model's loss is not finite before training, so no fast path can be verified.")
         else:
             path = probe.first_passing({"the chunked output head": replace(path, head="chunked")}) or path
-            if fusable_layers(scorer.model):
+            if may_fuse_lora and fusable_layers(scorer.model):
                 path = probe.first_passing({"fused LoRA": replace(path, fused_lora=True)}) or path
             layouts = {
                 "packed micro-batches": replace(path, layout="packed", attention=PACKED),
@@ -81,6 +85,8 @@ class _Probe:
     def _fault_of(self, path: ComputePath) -> str | None:
         if not self._scorer.take(path):
             return "the model has no attention hook"
+        if path.head == "chunked" and isinstance(self._scorer.model.get_output_embeddings(), BaseTunerLayer):
+            return "the head has an adapter"
         losses = self._losses(self._segments)
         if path.layout != "alone":
             edited, others = self._losses([self._substitute, *self._segments[1:]]), slice(len(self._substitute), None)
@@ -97,7 +103,8 @@ class _Probe:
 @contextmanager
 def _adapters_visible(model: nn.Module) -> Iterator[None]:
     """A new adapter is zero, so a path that left it out would pass. For the probe it is briefly not."""
-    zeros = [weight.data for name, weight in model.named_parameters() if "lora_B" in name and not weight.any()]
+    adapters = (weight.data for name, weight in model.named_parameters() if "lora_B" in name)
+    zeros = [own for own in (w.to_local() if isinstance(w, DTensor) else w for w in adapters) if not own.any()]
     generator = torch.Generator().manual_seed(0)
     for weight in zeros:
         weight.copy_(0.01 * torch.randn(weight.shape, generator=generator))

@@ -1,26 +1,46 @@
-"""Frozen weights in 4 or 8 bits, through bitsandbytes."""
+"""Frozen weights in 4 or 8 bits, through bitsandbytes. A layer at a time, so that a sharded model is never whole."""
 
 import logging
+from functools import partial
+from typing import Any
 
 import torch
-from torch import nn
-from transformers import BitsAndBytesConfig
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 # With the scales: NF4 has a byte for each 64 weights, and a float for each 256 of those.
 BYTES_PER_WEIGHT = {"nf4": 0.5 + 1 / 64 + 4 / (64 * 256), "int8": 1.0}
+_OUTLIER_THRESHOLD = 6.0  # inputs beyond it are multiplied unquantized (Dettmers et al., 2022)
 
 
-def quantization_config(kind: str, compute_type: torch.dtype) -> BitsAndBytesConfig:
+def quantizable(layer: nn.Module) -> dict[str, Any]:
+    """The frozen linear maps in one of the model's repeated layers. The embedding and the head stay as they are."""
+    return {
+        name: module
+        for name, module in layer.named_modules()
+        if type(module) in (nn.Linear, Conv1D) and not module.weight.requires_grad and "lora_" not in name
+    }
+
+
+def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: torch.device) -> None:
+    from bitsandbytes.nn import Int8Params, Linear4bit, Linear8bitLt, Params4bit
+
     # It would repeat, for every layer and step, that int8 multiplies in fp16.
     logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
-    if kind == "int8":
-        return BitsAndBytesConfig(load_in_8bit=True)
-    return BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=compute_type,
-    )
+    for name, linear in quantizable(layer).items():
+        weight = linear.weight.data.T.contiguous() if isinstance(linear, Conv1D) else linear.weight.data
+        shape = {"input_features": weight.shape[1], "output_features": len(weight), "bias": False, "device": "meta"}
+        if kind == "nf4":
+            quantized = Linear4bit(**shape, compute_dtype=compute_type, quant_type="nf4")
+            quantized.weight = Params4bit(
+                weight.cpu(), requires_grad=False, compress_statistics=True, quant_type="nf4", module=quantized
+            )
+        else:
+            quantized = Linear8bitLt(**shape, has_fp16_weights=False, threshold=_OUTLIER_THRESHOLD)
+            quantized.weight = Int8Params(weight.cpu(), requires_grad=False, has_fp16_weights=False)
+        quantized.bias = linear.bias
+        layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
+    keep_trainable(layer)
 
 
 def keep_trainable(model: nn.Module) -> None:
@@ -31,3 +51,29 @@ def keep_trainable(model: nn.Module) -> None:
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
+
+
+def make_shardable(layer: nn.Module) -> None:
+    """Turns quantized weights into plain bytes, which can be sharded. Their small scales stay whole on each process."""
+    module: Any
+    for module in layer.modules():
+        if type(module).__module__.startswith("bitsandbytes"):
+            if is_int8 := hasattr(module, "init_8bit_state"):
+                module.init_8bit_state()
+                module.state.CB = None
+            module.weight = nn.Parameter(module.weight.data.as_subclass(Tensor), requires_grad=False)
+            module.forward = partial(_int8_forward if is_int8 else _nf4_forward, module)
+
+
+def _nf4_forward(module: Any, x: Tensor) -> Tensor:
+    from bitsandbytes import matmul_4bit
+
+    output = matmul_4bit(x.to(module.compute_dtype), module.weight.t(), module.quant_state, bias=module.bias)
+    return output.to(x.dtype)
+
+
+def _int8_forward(module: Any, x: Tensor) -> Tensor:
+    from bitsandbytes import matmul
+
+    module.state.is_training, module.state.CB = module.training, module.weight
+    return matmul(x, module.weight, bias=None if module.bias is None else module.bias.to(x.dtype), state=module.state)

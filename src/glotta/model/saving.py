@@ -3,6 +3,7 @@
 import copy
 from pathlib import Path
 
+import torch
 from peft import PeftModel
 from torch import Tensor
 
@@ -11,9 +12,18 @@ from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import NEVER_CHATTED, RunTokenizer
 
 
+def tensors_to_save(model: Model) -> dict[str, Tensor]:
+    """The model's own tensors, under all their names. They may be shards."""
+    if isinstance(model, PeftModel):
+        weights = model.named_parameters(remove_duplicate=False)
+        return {name: weight for name, weight in weights if model.active_adapter in name.split(".")}
+    return model.state_dict(keep_vars=True)
+
+
 def save_model(
-    model: Model, tokenizer: RunTokenizer, template: str | None, folder: Path, weights: dict[str, Tensor] | None = None
+    model: Model, weights: dict[str, Tensor], tokenizer: RunTokenizer, template: str | None, folder: Path
 ) -> None:
+    """`weights` are `tensors_to_save`, whole and in fp32."""
     base, saved_tokenizer = unwrapped(model), copy.deepcopy(tokenizer.tokenizer)
     chat, saved_tokenizer.chat_template = tokenizer.chat, template
     if chat and chat.end_of_turn and "eos_token" not in chat.template:
@@ -34,8 +44,9 @@ def save_model(
             if base.can_generate():
                 base.generation_config.save_pretrained(folder)
         else:
-            # All in one type, or the frozen weights' type may be chosen for the trained ones at loading.
-            model.cpu().float().save_pretrained(folder, state_dict=weights)
+            model.save_pretrained(folder, state_dict=weights, max_shard_size="5GB")
+            model.config.dtype = torch.float32  # it has just been set to that of the first weight, which may be frozen
+            model.config.save_pretrained(folder)
 
 
 def _set_stop_tokens(model: Model, tokenizer: RunTokenizer) -> None:

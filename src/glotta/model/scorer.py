@@ -41,13 +41,13 @@ class ComputePath:
 class Scorer(nn.Module):
     """Runs the model's own forward pass. A segment's label at a position is what to predict *from* that position."""
 
-    def __init__(self, model: Model, autocast: torch.dtype | None, pad_id: int = 0) -> None:
+    def __init__(self, model: Model, device: torch.device, autocast: torch.dtype | None, pad_id: int = 0) -> None:
         super().__init__()
         self.model, self._autocast, self._pad_id = model, autocast, pad_id
         base = unwrapped(model)
         self.own_attention: str = base.config._attn_implementation
         self.path = ComputePath("alone", self.own_attention, "plain")
-        self._device = base.device
+        self._device = device
         self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
         self._transform: LogitTransform | None = None
 

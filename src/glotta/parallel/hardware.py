@@ -48,9 +48,9 @@ def usable_cores() -> int:
     return cores if cores <= _FEW_CORES else min(cores, max(_FEW_CORES, psutil.cpu_count(logical=False) or cores))
 
 
-def use_every_core() -> None:
+def use_every_core(processes: int = 1) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(usable_cores())
+        torch.set_num_threads(max(1, usable_cores() // processes))
 
 
 def _control_group(limit: str) -> list[int] | None:

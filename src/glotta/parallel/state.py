@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 
 from glotta.errors import UserError
 
-_FILE_BYTES = 1 << 31  # bounds what a save copies off the device at once
+_FILE_BYTES = 1 << 28  # bounds what a save holds in memory at once
 
 
 @dataclass(frozen=True)

@@ -1,74 +1,131 @@
-"""How gradients are computed and applied. This one does it on a single device."""
+"""How gradients are computed, combined and applied. This class does it on one device, and the others refine it."""
 
+import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from glotta.data.microbatches import MicroBatch
+from glotta.data.microbatches import MicroBatch, Unit, divide
 from glotta.objectives import Objective
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors, restore_optimizer
+from glotta.parallel.world import World
+from glotta.recipe import Train, decided
 
 MakeOptimizer = Callable[[nn.Module], Optimizer]
 
 
+@dataclass(frozen=True)
+class Rescaling:
+    """What is done to the gradient before the optimizer sees it."""
+
+    loss_scale: float
+    clip_norm: float
+
+    def factor(self, scaled_norm: float) -> float:
+        norm = scaled_norm / self.loss_scale
+        return min(1.0, self.clip_norm / (norm + 1e-6) if self.clip_norm else 1.0) / self.loss_scale
+
+
 class Strategy:
-    def __init__(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
+    """Built in two stages: `place` takes each layer as it is loaded, and `start` then takes the whole."""
+
+    name: ClassVar[str] = "one device"
+    can_fuse_lora = True
+    shards_weights = False
+
+    def __init__(self, world: World, train: Train) -> None:
+        self.world, self.train = world, train
+
+    def place(self, layer: nn.Module) -> None:
+        """A strategy that shards weights does it here, so that no process ever holds them all."""
+
+    def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
         self.objective = objective
         self.optimizer = make_optimizer(objective.scorer.model)
+        self.module: nn.Module = objective
+
+    def finish_setup(self) -> None:
+        """Called once the probes have settled the path."""
 
     @property
     def trained(self) -> dict[str, nn.Parameter]:
         """By name. A tied weight appears once."""
         return {name: weight for name, weight in self.objective.scorer.model.named_parameters() if weight.requires_grad}
 
+    def micro_batches(self, units: list[Unit]) -> list[MicroBatch]:
+        """This process's part of `units`, which are the same on every process."""
+        budget, padded = decided(self.train.micro_batch_tokens), self.objective.scorer.path.layout != "packed"
+        return divide(units, budget, self.world.size, padded=padded)[self.world.rank]
+
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         """Adds the gradient of `scale` times the summed loss, and returns that sum unscaled."""
-        loss = self.objective(units)
-        (loss * scale).backward()
+        loss = self.module(units)
+        (loss * (scale * self.world.size)).backward()  # every engine averages over processes, and a sum is wanted
         return loss.detach()
 
     def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
         """The loss without dropout and without gradients."""
-        self.objective.eval()
-        try:
-            with torch.no_grad():
-                return self.objective(units, each_token=each_token)
-        finally:
-            self.objective.train()
+        with self._evaluating():
+            return self.objective(units, each_token=each_token)
 
-    def gradient_norm(self) -> float:
-        return float(nn.utils.get_total_norm(self._gradients()))
-
-    def update(self, learning_rate: float, gradient_factor: float) -> None:
-        if gradient_factor != 1:
-            torch._foreach_mul_(self._gradients(), gradient_factor)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate * group["lr_factor"]
-        self.optimizer.step()
-        self.discard_gradients()
-
-    def discard_gradients(self) -> None:
-        self.optimizer.zero_grad(set_to_none=True)
+    def update(self, learning_rate: float, rescaling: Rescaling) -> float:
+        """Returns the gradient's norm before clipping. If that is not finite, no weight changes."""
+        gradients = self._gradients()
+        norm = self._norm(gradients)
+        if math.isfinite(norm):
+            if (factor := rescaling.factor(norm)) != 1:
+                torch._foreach_mul_(gradients, factor)
+            self._set_rate(learning_rate)
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm / rescaling.loss_scale
 
     def state(self) -> Iterator[Piece]:
-        """This process's share of the trained weights and the optimizer's state."""
-        for name, weight in self.trained.items():
+        """This process's part of the trained weights and the optimizer's state."""
+        for name, weight in self.trained.items() if self.world.is_main else ():
             yield Piece(f"weights/{name}", weight.detach())
             for key, tensor in optimizer_tensors(self.optimizer.state.get(weight, {})):
                 yield Piece(f"optimizer/{name}/{key}", tensor)
 
     def restore(self, saved: StateReader) -> None:
         self.restore_weights(saved)
-        restore_optimizer(self.optimizer, self.trained, saved, lambda key, weight: saved.read(key))
+        restore_optimizer(self.optimizer, self.trained, saved, lambda name, weight: self._read(saved, name, weight))
 
     @torch.no_grad()
     def restore_weights(self, saved: StateReader) -> None:
         saved.require_weights({name: weight.shape for name, weight in self.trained.items()})
         for name, weight in self.trained.items():
-            weight.copy_(saved.read(f"weights/{name}"))
+            weight.copy_(self._read(saved, f"weights/{name}", weight))
+
+    def whole(self, weight: Tensor) -> Tensor:
+        """One weight in full. Every process must ask for the same ones, in the same order."""
+        return weight.detach()
+
+    def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:
+        """A saved tensor, in the form in which this process holds `weight`."""
+        return saved.read(name)
 
     def _gradients(self) -> list[Tensor]:
         groups = self.optimizer.param_groups
         return [weight.grad for group in groups for weight in group["params"] if weight.grad is not None]
+
+    def _norm(self, gradients: list[Tensor]) -> float:
+        return float(nn.utils.get_total_norm(gradients))
+
+    def _set_rate(self, learning_rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate * group["lr_factor"]
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        self.module.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.module.train()

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from glotta.console import log
 from glotta.errors import UserError
 from glotta.recipe.document import KeyPath, parse_yaml
 from glotta.recipe.paths import anchored
@@ -77,6 +78,8 @@ def apply_override(tree: dict[str, Any], key: KeyPath, value: Any) -> KeyPath:
     if value is not None and key[:-1] == ("train",) and key[-1] in DURATIONS:
         for duration in DURATIONS:
             parent.pop(duration, None)
+    if key == ("train", "strategy") and value in ("ddp", "fsdp") and parent.pop("deepspeed", None):
+        log.info("train.deepspeed is left out, since train.strategy is now %s.", value)
     parent[key[-1]] = value  # None stays, so that a misspelt key is still noticed
     return key
 

@@ -218,6 +218,8 @@ class Train(Section):
             raise ValueError("a constant schedule has no use for min_learning_rate. Remove one of them")
         if self.cycles and self.schedule not in ("auto", "cosine_restarts"):
             raise ValueError("cycles is for schedule=cosine_restarts. Remove one of them")
+        if self.deepspeed and self.strategy not in ("auto", "deepspeed"):
+            raise ValueError(f"strategy={self.strategy} has no use for deepspeed. Remove one of them")
         for key, objective in (("mask_rate", "masked"), ("dpo_beta", "dpo")):
             if getattr(self, key) and self.objective != objective:
                 raise ValueError(f"{key} is for objective={objective}. Remove it")

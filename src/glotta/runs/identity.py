@@ -22,7 +22,7 @@ _FREE = (
 )
 # These name files, which are compared by fingerprint.
 _BY_FINGERPRINT = ("model.base", "model.tokenizer", "data.template", "data.train")
-_SUIT_THE_HARDWARE = ("train.precision", "train.micro_batch_tokens", "train.activation_checkpointing")
+_SUIT_THE_HARDWARE = ("train.precision", "train.micro_batch_tokens", "train.activation_checkpointing", "train.strategy")
 _DURATIONS = tuple(f"train.{key}" for key in DURATIONS)
 
 

@@ -1,11 +1,11 @@
-"""Writing checkpoints. A new one is on disk, whole, before any older one goes."""
+"""When and how checkpoints are written. A new one is on disk, whole, before any older one goes."""
 
-from dataclasses import dataclass
-
-import torch
+import shutil
+import time
+from dataclasses import dataclass, field
 
 from glotta.console import log
-from glotta.parallel.state import StateReader, write_pieces
+from glotta.parallel.state import Piece, StateReader, write_pieces
 from glotta.parallel.strategy import Strategy
 from glotta.runs import durable
 from glotta.runs.checkpoints import Position, describe_file, open_checkpoint, write_manifest
@@ -19,26 +19,51 @@ class Checkpointer:
     run: RunFolder
     identity: Identity
     strategy: Strategy
+    last_saved: float = field(default_factory=time.monotonic)
 
     def is_due(self, step: int, *, validated: bool) -> bool:
+        """In the main process's opinion, since clocks differ."""
         settings = self.identity.recipe.checkpoint
-        if step == self.identity.steps or (settings.every and step % settings.every == 0):
-            return True
-        return validated and settings.keep_best and self.run.best_step(step) == step
+        return self.strategy.world.is_main and (
+            step == self.identity.steps
+            or (settings.every > 0 and step % settings.every == 0)
+            or 0 < 60 * settings.every_minutes <= time.monotonic() - self.last_saved
+            or (validated and settings.keep_best and self.run.best_step(step) == step)
+        )
+
+    def save(self, position: Position) -> None:
+        world, folder = self.strategy.world, self.run.checkpoint_at(position.step)
+        draft = world.from_main(lambda: durable.start_draft(folder))
+        try:
+            written = write_pieces((_finite(piece, position) for piece in self.strategy.state()), draft, world.rank)
+            for file in written:
+                durable.flush(file)  # each machine has to flush its own
+            parts = world.gather({file.name: describe_file(file) for file in written})
+            if world.is_main:
+                durable.flush(self.run.metrics.path)
+                write_manifest(draft, position, self.identity, {k: v for part in parts for k, v in part.items()})
+                durable.publish(draft, folder)
+                self.run.prune_checkpoints(self.identity.recipe.checkpoint)
+        except BaseException:
+            shutil.rmtree(draft, ignore_errors=True)  # on a full disk, this frees what it took
+            raise
+        world.barrier()
+        self.last_saved = time.monotonic()
 
     def restore_best(self) -> None:
         """With `keep_best`, leaves the model with the weights that validated best."""
-        best = self.run.best_step() if self.identity.recipe.checkpoint.keep_best else None
+        if not self.identity.recipe.checkpoint.keep_best:
+            return
+        world = self.strategy.world
+        best = world.from_main(self.run.best_step)
         if best and best != self.identity.steps:
-            self.strategy.restore_weights(StateReader(open_checkpoint(self.run.checkpoint_at(best)).files))
+            files = world.from_main(lambda: open_checkpoint(self.run.checkpoint_at(best)).files)
+            self.strategy.restore_weights(StateReader(files))
         if best:
             log.info("The model is that of step %s, which has the lowest validation loss.", f"{best:,}")
 
-    def save(self, position: Position) -> None:
-        if not torch.stack([weight.isfinite().all() for weight in self.strategy.trained.values()]).all():
-            raise Diverged(f"The weights after step {position.step} are not finite")
-        durable.flush(self.run.metrics.path)
-        with durable.new_folder(self.run.checkpoint_at(position.step)) as draft:
-            files = {file.name: describe_file(file) for file in write_pieces(self.strategy.state(), draft)}
-            write_manifest(draft, position, self.identity, files)
-        self.run.prune_checkpoints(self.identity.recipe.checkpoint)
+
+def _finite(piece: Piece, position: Position) -> Piece:
+    if piece.name.startswith("weights/") and not piece.tensor.isfinite().all():
+        raise Diverged(f"The weights after step {position.step} are not finite")
+    return piece

@@ -26,6 +26,8 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
         recipe = recipe.with_values({"train.mask_rate": 0.15})
     if train.schedule == "cosine_restarts" and train.cycles is None:
         recipe = recipe.with_values({"train.cycles": 2})
+    if train.deepspeed or train.strategy == "deepspeed":
+        recipe = recipe.with_values({"train.strategy": "deepspeed", "train.deepspeed": dict(train.deepspeed or {})})
     if train.objective == "dpo" and train.dpo_beta is None:
         recipe = recipe.with_values({"train.dpo_beta": 0.1})
     rate = _rate_from_scratch(origin) if from_scratch else _rate_for_tuning(recipe, has_chats=has_chats)

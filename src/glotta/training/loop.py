@@ -4,22 +4,22 @@ import time
 
 from glotta.data.example import Example
 from glotta.evaluation.loss import score_sources
-from glotta.recipe import decided
+from glotta.parallel.failures import Stopped
 from glotta.runs.checkpoints import Position
 from glotta.training.checkpointing import Checkpointer
 from glotta.training.monitor import Monitor
 from glotta.training.plan import Plan
 from glotta.training.schedules import learning_rate
 from glotta.training.step import Stepper
+from glotta.training.stopping import StopRequest
 
 
-def run_steps(plan: Plan, position: Position, stepper: Stepper, monitor: Monitor, checkpointer: Checkpointer) -> None:
-    train = plan.recipe.train
-
+def run_steps(
+    plan: Plan, position: Position, stepper: Stepper, monitor: Monitor, checkpointer: Checkpointer, stop: StopRequest
+) -> None:
     def validate() -> None:
         if sources := plan.corpus.validation:
-            budget = decided(train.micro_batch_tokens)
-            scores = score_sources(stepper.strategy, sources, plan.tokenizer.encoder, budget, plan.recipe.seed)
+            scores = score_sources(stepper.strategy, sources, plan.tokenizer.encoder, plan.recipe.seed)
             monitor.validation(position.step, scores)
 
     if position.step == 0:
@@ -28,16 +28,18 @@ def run_steps(plan: Plan, position: Position, stepper: Stepper, monitor: Monitor
         started = time.perf_counter()
         batch = plan.order.batch_at(step)
         loss = stepper.accumulate_gradients(batch, step)
-        update = stepper.update(step, loss, learning_rate(train, step, plan.steps))
+        update = stepper.update(step, loss, learning_rate(plan.recipe.train, step, plan.steps))
         _advance(position, batch, time.perf_counter() - started, stepper)
 
         monitor.step(position, update)
-        if validates := step == plan.steps or (train.eval_every > 0 and step % train.eval_every == 0):
+        if validates := plan.validates_at(step):
             validate()
-        if checkpointer.is_due(step, validated=validates):
+        is_due = plan.ends_epoch(step) or checkpointer.is_due(step, validated=validates)
+        saves, signals = zip(*plan.world.gather((is_due, stop.signal_number)), strict=True)
+        if any(saves) or any(signals):
             checkpointer.save(position)
-    monitor.summary(position)
-    checkpointer.restore_best()
+        if any(signals) and step < plan.steps:
+            raise Stopped(f"Stopped after step {step:,}, which is saved. Run the same command to resume.", max(signals))
 
 
 def _advance(position: Position, batch: list[Example], seconds: float, stepper: Stepper) -> None:

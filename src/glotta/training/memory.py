@@ -1,24 +1,31 @@
-"""How much memory a job takes, from the model's shape alone."""
+"""How much memory a job takes on each device, from the model's shape alone."""
 
 from dataclasses import dataclass
 
-import torch
-from transformers import PreTrainedModel
-
-from glotta.parallel.hardware import memory_of
-
-_CPU_MICRO_BATCH_TOKENS = 1024  # beyond this a CPU gains no speed
-_MOST_MICRO_BATCH_TOKENS = 16384
-_LEAST_MICRO_BATCH_TOKENS = 256
-_USABLE_SHARE = 0.8
+from glotta.model.layers import layers_of
+from glotta.model.loading import Model
+from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
+from glotta.parallel.hardware import DTYPES
+from glotta.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Footprint:
-    fixed: int  # bytes of weights, gradients and optimizer state
-    per_token_and_layer: int  # bytes of activations
+    """In bytes, for the whole model."""
+
+    weights: int
+    gradients: int
+    optimizer: int
+    per_token_and_layer: int  # activations
     per_checkpoint: int  # the same, for a layer that is recomputed
     layers: int
+
+    def state(self, recipe: Recipe, processes: int) -> int:
+        """The weights, gradients and optimizer state that one process holds."""
+        train = recipe.train
+        stage = train.deepspeed.stage if train.deepspeed else 3 if train.strategy == "fsdp" else 0
+        parts = (self.optimizer, self.gradients, self.weights)
+        return sum(part // (processes if stage > index else 1) for index, part in enumerate(parts))
 
     def per_token(self, *, checkpointing: bool) -> int:
         if checkpointing:
@@ -26,19 +33,19 @@ class Footprint:
         return self.layers * self.per_token_and_layer
 
 
-def footprint(skeleton: PreTrainedModel, compute_bytes: int) -> Footprint:
-    fixed = sum(weight.nbytes * (4 if weight.requires_grad else 1) for weight in skeleton.parameters())
+def footprint(recipe: Recipe, skeleton: Model) -> Footprint:
+    weights = sum(weight.nbytes for weight in skeleton.parameters())
+    if kind := recipe.model.quantize:
+        packed = [linear.weight for layer in layers_of(skeleton) for linear in quantizable(layer).values()]
+        weights += int(sum(weight.numel() * BYTES_PER_WEIGHT[kind] - weight.nbytes for weight in packed))
+    trained = sum(weight.numel() for weight in skeleton.parameters() if weight.requires_grad)
     config = skeleton.config.get_text_config()
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    per_layer = (12 * config.hidden_size + 4 * inner) * compute_bytes
-    return Footprint(fixed, per_layer, 4 * config.hidden_size, config.num_hidden_layers)
-
-
-def tokens_that_fit(needs: Footprint, device: torch.device, *, checkpointing: bool) -> int:
-    return int(_USABLE_SHARE * memory_of(device) - needs.fixed) // needs.per_token(checkpointing=checkpointing)
-
-
-def micro_batch_tokens(needs: Footprint, device: torch.device, *, checkpointing: bool) -> int:
-    fitting = tokens_that_fit(needs, device, checkpointing=checkpointing)
-    most = _CPU_MICRO_BATCH_TOKENS if device.type == "cpu" else _MOST_MICRO_BATCH_TOKENS
-    return max(_LEAST_MICRO_BATCH_TOKENS, min(most, fitting // _LEAST_MICRO_BATCH_TOKENS * _LEAST_MICRO_BATCH_TOKENS))
+    return Footprint(
+        weights,
+        gradients=4 * trained,
+        optimizer=(2 if recipe.train.optimizer.endswith("8bit") else 8) * trained,
+        per_token_and_layer=(12 * config.hidden_size + 4 * inner) * DTYPES[recipe.train.precision].itemsize,
+        per_checkpoint=4 * config.hidden_size,
+        layers=config.num_hidden_layers,
+    )

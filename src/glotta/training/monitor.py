@@ -66,7 +66,8 @@ class Monitor:
             )
 
     def _record(self, metrics: Metrics) -> None:
-        self.metrics.append(metrics)
+        if self.plan.world.is_main:
+            self.metrics.append(metrics)
         for tracker in self.trackers:
             tracker.log(metrics["step"], scalars_of(metrics))
 
@@ -74,6 +75,6 @@ class Monitor:
 @contextmanager
 def monitoring(plan: Plan, identity: Identity, run: RunFolder, step: int) -> Iterator[Monitor]:
     with ExitStack() as stack:
-        opened = open_trackers(identity, run.path, step + 1 if step else 0)
+        opened = open_trackers(identity, run.path, step + 1 if step else 0) if plan.world.is_main else ()
         trackers = [stack.enter_context(closing(tracker)) for tracker in opened]
         yield Monitor(plan, run.metrics, trackers, stack.enter_context(Progress("Training", plan.steps, step)))

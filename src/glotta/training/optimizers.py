@@ -36,7 +36,9 @@ def _groups(train: Train, model: nn.Module) -> list[dict[str, Any]]:
             is_embedding = id(weight) in inputs or "trainable_tokens" in name or "lora_embedding" in name
             own_rate = train.embedding_learning_rate if is_embedding or id(weight) in head else None
             settings = {
-                "weight_decay": 0.0 if is_embedding or weight.ndim < 2 else train.weight_decay,
+                "weight_decay": 0.0
+                if is_embedding or len(getattr(weight, "ds_shape", weight.shape)) < 2
+                else train.weight_decay,
                 "lr_factor": (own_rate or rate) / rate,
                 "is_embedding": is_embedding,
             }

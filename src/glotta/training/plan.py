@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from datetime import datetime
 
-import torch
-
 from glotta.console import log
 from glotta.data.corpus import Corpus, load_corpus, source_kinds
 from glotta.data.mixture import Mixture
@@ -15,15 +13,18 @@ from glotta.errors import UserError
 from glotta.extras import require_extra
 from glotta.model.adapters import with_settings_of
 from glotta.model.assembly import skeleton
-from glotta.model.loading import Model, unwrapped
+from glotta.model.loading import Model
 from glotta.model.origin import Origin
+from glotta.parallel.choice import require_possible
 from glotta.parallel.hardware import DTYPES, best_precision, describe
+from glotta.parallel.world import World
 from glotta.recipe import Data, Recipe, Train, decided
 from glotta.runs.fingerprint import fingerprint
 from glotta.runs.identity import Identity, open_choices
 from glotta.tokenizer.loading import load_tokenizer
 from glotta.tokenizer.prepare import RunTokenizer, prepare_tokenizer
-from glotta.training import defaults, memory
+from glotta.training import defaults
+from glotta.training.fitting import fitted_to_memory
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,15 @@ class Plan:
     order: Order
     steps: int
     started: datetime
-    device: torch.device
+    world: World
+
+    def ends_epoch(self, step: int) -> bool:
+        return math.floor(step / self.order.steps_per_epoch) > math.floor((step - 1) / self.order.steps_per_epoch)
+
+    def validates_at(self, step: int) -> bool:
+        train = self.recipe.train
+        is_regular = train.eval_every > 0 and step % train.eval_every == 0
+        return is_regular or step == self.steps or (train.epochs is not None and self.ends_epoch(step))
 
     def identity(self) -> Identity:
         """Fetches the base's weights, for their fingerprint."""
@@ -48,14 +57,14 @@ class Plan:
             **self.corpus.fingerprints(),
         }
         started = self.started.isoformat(timespec="seconds")
-        return Identity(self.recipe, self.chosen, fingerprints, self.steps, started, _hardware(self.device))
+        return Identity(self.recipe, self.chosen, fingerprints, self.steps, started, _hardware(self.world))
 
 
-def make_plan(recipe: Recipe, device: torch.device, earlier: Identity | None = None) -> Plan:
+def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> Plan:
     """With `earlier`, whatever that run chose is chosen again. Quick checks come first, and tokenizing last."""
     chosen = open_choices(recipe)
     started = datetime.fromisoformat(earlier.started) if earlier else datetime.now().replace(microsecond=0)
-    earlier_choices = earlier.choices_for(recipe, _hardware(device)) if earlier else {}
+    earlier_choices = earlier.choices_for(recipe, _hardware(world)) if earlier else {}
     _require_extras(recipe)
     kinds = source_kinds(recipe.data, recipe.train.objective)
     has_chats = _check_kinds(recipe, set(kinds.values()))
@@ -63,7 +72,8 @@ def make_plan(recipe: Recipe, device: torch.device, earlier: Identity | None = N
     if origin.adapter:
         recipe = with_settings_of(origin.adapter, recipe)
     recipe = defaults.with_job_defaults(defaults.fill(recipe, earlier_choices), origin, has_chats=has_chats)
-    recipe = defaults.fill(recipe, {"train.precision": best_precision(device)})
+    recipe = defaults.fill(recipe, {"train.precision": best_precision(world.device)})
+    require_possible(recipe, origin, world)
     tokenizer = _tokenizer(recipe, origin, started, has_chats=has_chats)
     origin = origin.fitted(tokenizer, decided(recipe.data.max_length))
     model = skeleton(recipe, origin, DTYPES[recipe.train.precision])
@@ -77,17 +87,17 @@ def make_plan(recipe: Recipe, device: torch.device, earlier: Identity | None = N
     order = _order(recipe, corpus)
     steps = _steps(recipe.train, order)
     choices = {"data.validation": corpus.held_out, "train.warmup_steps": defaults.warmup_steps(recipe, steps)}
-    recipe = _fitted_to_memory(defaults.fill(recipe, choices), model, corpus, device)
+    recipe = fitted_to_memory(defaults.fill(recipe, choices), origin, model, corpus, world)
     if decided(recipe.train.warmup_steps) > steps:
         log.warning("The warm-up is longer than the run's %d steps, so the full rate is never reached.", steps)
     if earlier:  # a choice stays a choice when the resolved recipe.yaml is what is run
         before, now = earlier.recipe.flat(), recipe.flat()
         chosen += [key for key in earlier.chosen if key not in chosen and before[key] == now.get(key)]
-    return Plan(recipe, tuple(chosen), origin, model, tokenizer, corpus, order, steps, started, device)
+    return Plan(recipe, tuple(chosen), origin, model, tokenizer, corpus, order, steps, started, world)
 
 
-def _hardware(device: torch.device) -> str:
-    return f"{describe(device)}, {best_precision(device)}"
+def _hardware(world: World) -> str:
+    return f"{world.size} x {describe(world.device)}, {best_precision(world.device)}"
 
 
 def _require_extras(recipe: Recipe) -> None:
@@ -136,15 +146,3 @@ def _steps(train: Train, order: Order) -> int:
         return train.steps
     exact = train.tokens / order.tokens_per_step if train.tokens else decided(train.epochs) * order.steps_per_epoch
     return max(1, math.ceil(round(exact, 6)))
-
-
-def _fitted_to_memory(recipe: Recipe, model: Model, corpus: Corpus, device: torch.device) -> Recipe:
-    """Activation checkpointing costs time, so it is chosen only if the smallest micro-batch does not fit without."""
-    needs = memory.footprint(model, DTYPES[recipe.train.precision].itemsize)
-    budget = recipe.train.micro_batch_tokens
-    smallest = max(0 if budget == "auto" else budget, *(source.longest for source in corpus.train))
-    is_tight = memory.tokens_that_fit(needs, device, checkpointing=False) < smallest
-    is_possible = unwrapped(model).supports_gradient_checkpointing
-    recipe = defaults.fill(recipe, {"train.activation_checkpointing": is_tight and is_possible})
-    budget = memory.micro_batch_tokens(needs, device, checkpointing=recipe.train.activation_checkpointing is True)
-    return defaults.fill(recipe, {"train.micro_batch_tokens": budget})

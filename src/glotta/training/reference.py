@@ -9,11 +9,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from glotta.console import Progress, log
-from glotta.data.example import Example
-from glotta.data.microbatches import divide
+from glotta.data.example import Example, Segment
 from glotta.objectives.dpo import Dpo, key_of, log_probs_of
 from glotta.parallel.strategy import Strategy
-from glotta.recipe import decided
 from glotta.runs import durable
 from glotta.training.plan import Plan
 
@@ -21,37 +19,42 @@ FILE = "reference.safetensors"
 _PAIRS_AT_ONCE = 64
 
 
-def load_reference(objective: Dpo, folder: Path) -> None:
+def load_reference(folder: Path) -> dict[int, float]:
     try:
         stored = load_file(folder / FILE)
-        objective.reference = dict(zip(stored["keys"].tolist(), stored["log_probs"].tolist(), strict=True))
-    except FileNotFoundError:
-        pass
-    except SafetensorError:
-        log.warning("%s is damaged, and is computed again.", folder / FILE)
+        return dict(zip(stored["keys"].tolist(), stored["log_probs"].tolist(), strict=True))
+    except (FileNotFoundError, SafetensorError):
+        log.warning("%s is missing or damaged, and is computed again.", folder / FILE)
+        return {}
 
 
 def complete_reference(objective: Dpo, strategy: Strategy, plan: Plan) -> None:
     """Scores every pair that the run will meet. The model must still have its starting weights."""
-    budget, padded = decided(plan.recipe.train.micro_batch_tokens), objective.scorer.path.layout != "packed"
-    total, examples = _pairs_met(plan)
-    done = 0
+    (total, examples), done = _pairs_met(plan), 0
     with Progress("Scoring the reference", total) as progress:
-        while chunk := list(islice(examples, _PAIRS_AT_ONCE)):
+        while chunk := list(islice(examples, _PAIRS_AT_ONCE * plan.world.size)):
             answers = {key_of(answer): answer for pair in chunk for answer in objective.units(pair, ())[0]}
-            missing = [(answer,) for key, answer in answers.items() if key not in objective.reference]
-            for micro_batch in divide(missing, budget, 1, padded=padded)[0] if missing else []:
-                scored = [answer for (answer,) in micro_batch]
-                log_probs = log_probs_of(scored, strategy.score(micro_batch, each_token=True)).tolist()
-                objective.reference.update(zip(map(key_of, scored), log_probs, strict=True))
+            if missing := [answer for key, answer in answers.items() if key not in objective.reference]:
+                for part in plan.world.gather(_score(missing, strategy)):
+                    objective.reference |= part
             done += len(chunk)
             progress.update(done, f"{done:,}/{total:,} pairs")
 
 
-def save_reference(objective: Dpo, folder: Path) -> None:
-    keys, log_probs = np.array(list(objective.reference), np.int64), np.array(list(objective.reference.values()))
+def save_reference(reference: dict[int, float], folder: Path) -> None:
+    arrays = {"keys": np.array(list(reference), np.int64), "log_probs": np.array(list(reference.values()))}
     with durable.new_file(folder / FILE) as draft:
-        save_file({"keys": keys, "log_probs": log_probs}, draft)
+        save_file(arrays, draft)
+
+
+def _score(answers: list[Segment], strategy: Strategy) -> dict[int, float]:
+    """This process's part of them."""
+    scores: dict[int, float] = {}
+    for micro_batch in strategy.micro_batches([(answer,) for answer in answers]):
+        losses = strategy.score(micro_batch, each_token=True)
+        if own := [answer for (answer,) in micro_batch]:
+            scores |= zip(map(key_of, own), log_probs_of(own, losses).tolist(), strict=True)
+    return scores
 
 
 def _pairs_met(plan: Plan) -> tuple[int, Iterator[Example]]:

@@ -1,131 +1,140 @@
-"""One attempt at a run, from the recipe to the saved model."""
+"""One attempt at a run, from the recipe to the saved model. Every process goes through it; the main one leads."""
 
-from functools import partial
+import json
+import tempfile
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
-import torch
-
-from glotta.console import Transcript, counted, log, transcript
-from glotta.errors import GlottaError
-from glotta.model.assembly import assemble
-from glotta.model.probe import choose_path
-from glotta.model.saving import save_model
-from glotta.model.scorer import Scorer
-from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
-from glotta.parallel.hardware import DTYPES, best_device, describe, use_every_core
+from glotta.console import Transcript, log, muted, transcript
+from glotta.errors import UserError
+from glotta.objectives import Dpo
+from glotta.parallel.failures import sharing_failure
+from glotta.parallel.hardware import use_every_core
+from glotta.parallel.launch import die_with_launcher, launch, processes_for
 from glotta.parallel.state import StateReader
-from glotta.parallel.strategy import Strategy
-from glotta.recipe import Recipe, decided
-from glotta.runs import durable
-from glotta.runs.checkpoints import Position
+from glotta.parallel.world import World, is_launched, join
+from glotta.recipe import Recipe
+from glotta.runs.checkpoints import Position, SavedCheckpoint
 from glotta.runs.folder import RunFolder
 from glotta.runs.identity import Identity
 from glotta.training.checkpointing import Checkpointer
+from glotta.training.explanations import explaining_failure
 from glotta.training.loop import run_steps
 from glotta.training.loss_scale import LossScale
 from glotta.training.monitor import monitoring
-from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan, make_plan
 from glotta.training.reference import complete_reference, load_reference, save_reference
+from glotta.training.result import write_result
+from glotta.training.setup import announce, build_strategy
 from glotta.training.start import Start
-from glotta.training.step import Diverged, Stepper
+from glotta.training.step import Stepper
+from glotta.training.stopping import listening_for_stop
 from glotta.training.weights_and_biases import wandb_environment
 
+_SECONDS_FOR_A_FILE_TO_SHOW = 90  # NFS remembers for a minute that a file was absent
 
-def train_run(recipe: Recipe, from_checkpoint: Path | None, *, restart: bool) -> RunFolder:
+
+def train_run(recipe: Recipe, devices: int | None, from_checkpoint: Path | None, *, restart: bool) -> RunFolder:
     run = RunFolder(Path(recipe.output))
+    if is_launched():
+        die_with_launcher()
+        world = join()
+        if devices not in (None, world.local_size):
+            raise UserError(f"--devices is {devices}, and torchrun started {world.local_size} here.\nOmit --devices.")
+    elif (processes := processes_for(devices)) > 1:
+        _relaunch(recipe, processes, from_checkpoint, restart=restart)
+        return run
+    else:
+        world = World()
+    use_every_core(world.local_size)
+    with sharing_failure(world), muted(not world.is_main):
+        _attempt(recipe, world, run, from_checkpoint, restart=restart)
+    return run
+
+
+def _relaunch(recipe: Recipe, processes: int, from_checkpoint: Path | None, *, restart: bool) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "recipe.json")
+        path.write_text(json.dumps(recipe.model_dump(mode="json", exclude_unset=True), ensure_ascii=False), "utf-8")
+        options = ["--restart"] * restart + (["--from", str(from_checkpoint)] if from_checkpoint else [])
+        launch(["train", str(path), *options], processes)
+
+
+def _attempt(recipe: Recipe, world: World, run: RunFolder, from_checkpoint: Path | None, *, restart: bool) -> None:
+    plans: list[Plan] = []
+
+    def lead() -> tuple[Start, Identity, SavedCheckpoint | None] | None:
+        _check_trackers(recipe)
+        held.enter_context(run.locked())
+        start = Start.find(run, from_checkpoint, restart=restart)
+        plans.append(make_plan(recipe, world, start.earlier))
+        start.require_same_run(identity := start.named(plans[0].identity()))
+        return None if start.is_finished(identity) else (start, identity, start.checkpoint())
+
+    with ExitStack() as held, transcript() as lines:
+        if (decision := world.from_main(lead)) is None:
+            log.info("%s is already finished. Its model is in %s.", run.path, run.model)
+            return
+        start, identity, checkpoint = decision
+        plan = plans[0] if world.is_main else _follow(identity, world)
+        with explaining_failure(plan, run):
+            _train(plan, identity, start, checkpoint, lines)
+        world.barrier()
+
+
+def _check_trackers(recipe: Recipe) -> None:
     if "wandb" in recipe.log.to:
         wandb_environment(recipe.log)  # a missing key should not wait for tokenizing
     elif recipe.log.project or recipe.log.env_file:
         log.info("log.project and log.env_file are not used, since log.to does not have wandb.")
-    use_every_core()
-    with run.locked(), transcript() as lines:
-        start = Start.find(run, from_checkpoint, restart=restart)
-        plan = make_plan(recipe, best_device(), start.earlier)
-        identity = start.named(plan.identity())
-        start.require_same_run(identity)
-        if start.is_finished(identity):
-            log.info("%s is already finished. Its model is in %s.", run.path, run.model)
-            return run
-        try:
-            with durable.explaining_full_disk(run.path, "Free some space, and run the same command to resume."):
-                _train(plan, identity, start, lines)
-        except Diverged as error:
-            raise GlottaError(f"{error}, so the run has stopped. {_after_divergence(run)}") from None
-    return run
 
 
-def build_strategy(plan: Plan) -> Strategy:
-    """The model, ready to train on the fastest path that it can take."""
-    recipe, dtype = plan.recipe, DTYPES[plan.recipe.train.precision]
-    model = assemble(recipe, plan.origin, plan.tokenizer, dtype, plan.device)
-    scorer = Scorer(model, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
-    strategy = Strategy(_objective(plan, scorer), partial(make_optimizer, recipe.train))
-    choose_path(
-        scorer,
-        lambda segments: strategy.score([(segment,) for segment in segments], each_token=True),
-        [id_ for id_ in range(min(plan.tokenizer.encoder.size, 4096)) if id_ not in plan.tokenizer.encoder.added],
-        decided(recipe.data.max_length),
-        exact=dtype == torch.float32 and recipe.model.quantize != "int8",
-    )
-    return strategy
+def _follow(identity: Identity, world: World) -> Plan:
+    """The main process's plan. Its token stores are in the cache by now, if this machine shares that."""
+    plan = make_plan(identity.recipe, world, identity)
+    if differences := identity.differences(plan.identity()):
+        raise UserError(f"Process {world.rank} sees other files than process 0: {differences[0]}.\nMake them equal.")
+    return plan
 
 
-def _objective(plan: Plan, scorer: Scorer) -> Objective:
-    train = plan.recipe.train
-    if train.objective == "masked":
-        return Masked(scorer, Masker.of(plan.tokenizer, decided(train.mask_rate)))
-    return Dpo(scorer, decided(train.dpo_beta)) if train.objective == "dpo" else Causal(scorer)
-
-
-def _train(plan: Plan, identity: Identity, start: Start, lines: Transcript) -> None:
-    run, checkpoint = start.run, start.checkpoint()
+def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckpoint | None, lines: Transcript) -> None:
+    run, world = start.run, plan.world
     strategy = build_strategy(plan)
-    _announce(plan, strategy)
+    announce(plan, strategy)
     if isinstance(objective := strategy.objective, Dpo):
         if checkpoint:
-            load_reference(objective, checkpoint.folder.parent.parent)
+            objective.reference = world.from_main(lambda: load_reference(checkpoint.folder.parent.parent))
         complete_reference(objective, strategy, plan)
+
+    world.from_main(lambda: start.open_folder(identity, checkpoint))
+    if world.is_main:
+        lines.path = run.path / "train.log"
+        if isinstance(objective, Dpo):
+            save_reference(objective.reference, run.path)
+    else:
+        _require_shared_folder(run, identity, world)
     if checkpoint:
         strategy.restore(StateReader(checkpoint.files))
     position = checkpoint.position if checkpoint else Position()
     loss_scale = LossScale(**position.loss_scale) if plan.recipe.train.precision == "fp16" else None
 
-    start.open_folder(identity, checkpoint)
-    lines.path = run.path / "train.log"
-    if isinstance(objective, Dpo):
-        save_reference(objective, run.path)
-    with monitoring(plan, identity, run, position.step) as monitor:
-        stepper = Stepper(strategy, plan.recipe, loss_scale)
-        run_steps(plan, position, stepper, monitor, Checkpointer(run, identity, strategy))
-    with durable.new_folder(run.model) as draft:
-        save_model(
-            strategy.objective.scorer.model, plan.tokenizer, plan.tokenizer.template_for(plan.corpus.features), draft
-        )
-    run.record(identity, finished=True)
+    checkpointer = Checkpointer(run, identity, strategy)
+    with listening_for_stop() as stop:
+        with monitoring(plan, identity, run, position.step) as monitor:
+            run_steps(plan, position, Stepper(strategy, plan.recipe.seed, loss_scale), monitor, checkpointer, stop)
+        monitor.summary(position)
+        checkpointer.restore_best()
+        write_result(plan, strategy, run.model)
+        world.from_main(lambda: run.record(identity, finished=True))
     log.info("Finished. The model is in %s.", run.model)
 
 
-def _announce(plan: Plan, strategy: Strategy) -> None:
-    scorer, train, corpus = strategy.objective.scorer, plan.recipe.train, plan.corpus
-    total = sum(weight.numel() for weight in plan.skeleton.parameters())
-    trained = sum(weight.numel() for weight in strategy.trained.values())
-    log.info("Model: %s parameters, of which %s train.", f"{total:,}", f"{trained:,}")
-    log.info(
-        "Data: %s of %s, and %s for validation.",
-        counted(sum(map(len, corpus.train)), "example"),
-        counted(sum(source.tokens for source in corpus.train), "token"),
-        f"{sum(map(len, corpus.validation)):,}" if corpus.validation else "none",
-    )
-    threads = f", {counted(torch.get_num_threads(), 'thread')}" if plan.device.type == "cpu" else ""
-    log.info("Device: %s%s, %s.", describe(plan.device), threads, train.precision)
-    log.info("Path: %s.", scorer.path)
-    if train.activation_checkpointing:
-        log.info("Activation checkpointing is on: it saves memory, for about a third more time.")
-    log.info("Plan: %s of %s, at a rate of %g.", counted(plan.steps, "step"), train.batch_size, train.learning_rate)
-
-
-def _after_divergence(run: RunFolder) -> str:
-    steps = run.checkpoint_steps()
-    kept = f"The last checkpoint, {run.checkpoint_at(steps[-1])}, is intact." if steps else "It has no checkpoint yet."
-    return f"{kept}\nResume with train.precision=fp32, or lower train.learning_rate and pass --restart."
+def _require_shared_folder(run: RunFolder, identity: Identity, world: World) -> None:
+    deadline = time.monotonic() + _SECONDS_FOR_A_FILE_TO_SHOW
+    while getattr(run.identity(), "name", None) != identity.name:
+        if time.monotonic() > deadline:
+            raise UserError(
+                f"Process {world.rank} cannot see {run.path}.\nPut output on a disk that all machines share."
+            )
+        time.sleep(1)

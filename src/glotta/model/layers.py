@@ -1,0 +1,56 @@
+"""A model as its repeated layers and the rest, which is how it is initialized, moved and sharded."""
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from glotta.data.shuffle import random_words
+
+_STREAM = 4
+
+
+class NotInitializable(Exception):
+    """The model sets some weights only in its constructor, so it cannot be initialized in parts."""
+
+
+def layers_of(module: nn.Module) -> list[nn.Module]:
+    """The entries of the outermost module lists."""
+    found: list[nn.Module] = []
+    for child in module.children():
+        is_layer = isinstance(module, nn.ModuleList) and not isinstance(child, nn.ModuleList | nn.Embedding)
+        found += [child] if is_layer else layers_of(child)
+    return found
+
+
+def outside_layers(model: nn.Module) -> list[nn.Module]:
+    inside = {module for layer in layers_of(model) for module in layer.modules()}
+    return [module for module in model.modules() if module not in inside]
+
+
+@torch.no_grad()
+def initialize(model: PreTrainedModel, modules: list[nn.Module], seed: int, part: int) -> None:
+    """Gives these modules of a model on the meta device their random weights, by the model's own rule.
+
+    Each part has a seed of its own, so the weights are the same whether or not the other parts are in memory.
+    """
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor._is_hf_initialized = True
+    for module in modules:
+        module.to_empty(device="cpu", recurse=False)
+        for tensor in _own_floats(module):
+            tensor.fill_(torch.nan)
+            tensor._is_hf_initialized = False  # type: ignore[attr-defined]
+    chosen = set(modules)
+    for module in model.modules():  # a parent may adjust its children, as GPT-2 scales its projections
+        module._is_hf_initialized = chosen.isdisjoint(module.modules())
+    torch.manual_seed(int(random_words(1, seed, _STREAM, part)[0]))
+    model.initialize_weights()
+    if model in chosen:
+        model.tie_weights()
+    if any(tensor.isnan().any() for module in modules for tensor in _own_floats(module)):
+        raise NotInitializable
+
+
+def _own_floats(module: nn.Module) -> list[torch.Tensor]:
+    tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+    return [tensor for tensor in tensors if tensor.is_floating_point()]

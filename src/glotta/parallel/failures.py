@@ -1,0 +1,69 @@
+"""When one process fails, the others fail in their next exchange. All then report the first failure, not their own."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch.distributed as dist
+
+from glotta.errors import GlottaError, UserError, first_line
+from glotta.parallel.world import World
+
+FAILURE_FILE = "GLOTTA_FAILURE_FILE"  # set by a launcher that will report the failure itself
+
+
+class Stopped(GlottaError):
+    """A signal ended the run. The status is the shell's convention for that."""
+
+    def __init__(self, message: str, signal_number: int = 2) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+@contextmanager
+def sharing_failure(world: World) -> Iterator[None]:
+    if world.store is None:
+        yield
+        return
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        first = own = _describe(error, world.rank)
+        is_first_on_this_machine = True
+        try:
+            first = world.store.compare_set("failure", "", own).decode()
+            is_first_on_this_machine = world.store.add(f"told/{world.rank // world.local_size}", 1) == 1
+        except dist.DistError:
+            pass  # the machine that kept the store is gone
+        if is_first_on_this_machine and FAILURE_FILE in os.environ:
+            Path(os.environ[FAILURE_FILE]).write_text(first)
+        if first == own and not isinstance(error, GlottaError | KeyboardInterrupt) and not _lost_contact(error):
+            raise  # a bug, whose traceback is wanted
+        failure = failure_from(first)
+        failure.is_reported = not is_first_on_this_machine or FAILURE_FILE in os.environ
+        raise failure from None
+
+
+def failure_from(description: str) -> GlottaError:
+    fields = json.loads(description)
+    failure = (UserError if fields["status"] == UserError.exit_status else GlottaError)(fields["message"])
+    failure.exit_status = fields["status"]
+    return failure
+
+
+def _describe(error: BaseException, rank: int) -> str:
+    error = Stopped("Stopped before training began.") if isinstance(error, KeyboardInterrupt) else error
+    if isinstance(error, GlottaError):
+        message = str(error)
+    elif _lost_contact(error):
+        message = f"Process {rank} lost contact with another, which has died.\nRun the same command to resume."
+    else:
+        message = f"Process {rank} failed: {type(error).__name__}: {first_line(error)}"
+    status = getattr(error, "exit_status", 1)
+    return json.dumps({"message": message, "status": status, "lost_contact": _lost_contact(error)})
+
+
+def _lost_contact(error: BaseException) -> bool:
+    return isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo/transport" in str(error))

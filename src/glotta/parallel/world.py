@@ -1,0 +1,98 @@
+"""The processes of a run, and the few things that they say to each other outside the model."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from glotta.errors import GlottaError, UserError
+from glotta.parallel.hardware import best_device, memory_of
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(days=30)  # one process may tokenize for as long as that takes
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device = field(default_factory=best_device)
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1  # the processes on this machine
+    store: dist.Store | None = None
+    control: Any = None  # a gloo group, which waits without holding a GPU and without a watchdog
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def memory(self) -> int:
+        """What this process may use."""
+        return memory_of(self.device) // (self.local_size if self.device.type == "cpu" else 1)
+
+    def total(self, *values: float) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        summed = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(summed, group=self.control)
+        return summed.tolist()
+
+    def barrier(self) -> None:
+        self.total(0)
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, on every process."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, group=self.control)
+        return values
+
+    def from_main(self, work: Callable[[], T]) -> T:
+        """The main process does `work` while the others wait. All get its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: Any = None
+        try:
+            outcome = work() if self.is_main else None
+        except GlottaError as error:
+            outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, GlottaError):
+            raise outcome
+        return outcome
+
+
+def is_launched() -> bool:
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+@cache
+def join() -> World:
+    """The world that torchrun has described in the environment. It lasts as long as the process."""
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    device = best_device(local_rank)
+    if device.type == "cuda":
+        if local_rank >= torch.cuda.device_count():
+            raise UserError(f"This machine has {torch.cuda.device_count()} GPUs.\nStart one process for each.")
+        torch.cuda.set_device(device)
+    store, rank, size = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore(f"glotta/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    device = torch.device("cpu") if device.type == "mps" and size > 1 else device
+    start_process_group(device, store, rank, size)
+    control = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    return World(device, rank, size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)), store, control)
+
+
+def start_process_group(device: torch.device, store: dist.Store | None = None, rank: int = 0, size: int = 1) -> None:
+    """FSDP and DeepSpeed need one even for a single process."""
+    if not dist.is_initialized():
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store or dist.HashStore(), rank=rank, world_size=size)
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)

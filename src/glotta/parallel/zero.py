@@ -1,0 +1,156 @@
+"""DeepSpeed's ZeRO: stage 1 shards the optimizer's state, 2 also gradients, and 3 also weights.
+
+The engine is left in fp32, with no clipping and no loss scale. Autocast and rescaling are glotta's, as everywhere.
+"""
+
+import logging
+import math
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from glotta.data.microbatches import MicroBatch
+from glotta.errors import UserError
+from glotta.objectives import Objective
+from glotta.parallel.state import Piece, StateReader
+from glotta.parallel.strategy import MakeOptimizer, Rescaling, Strategy
+from glotta.parallel.world import World, start_process_group
+from glotta.recipe import Train, decided
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_BUCKET = 50_000_000  # elements; DeepSpeed's own default reserves 2 GB for each bucket
+
+
+class Zero(Strategy):
+    name = "DeepSpeed"
+
+    def __init__(self, world: World, train: Train) -> None:
+        super().__init__(world, train)
+        self._settings = decided(train.deepspeed)
+        self.shards_weights = self._settings.stage == 3
+        self.can_fuse_lora = not self.shards_weights  # stage 3 gathers a weight only when its own module is called
+        self._rescaling, self._norm_found = Rescaling(1, 0), math.inf
+        start_process_group(world.device)
+        self._deepspeed = _import_deepspeed(world)
+
+    def place(self, layer: nn.Module) -> None:
+        if self.shards_weights:
+            self._deepspeed.zero.Init(module=layer, config_dict_or_path=self._config(), dtype=torch.float32)
+
+    def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
+        super().start(objective, make_optimizer)
+        self.place(objective)
+        if self.shards_weights:  # the chunked head uses these after the head's own call has returned
+            for weight in objective.scorer.model.get_output_embeddings().parameters():
+                self._deepspeed.zero.register_external_parameter(objective.scorer, weight)
+        self.optimizer.register_step_pre_hook(self._rescale)
+        with redirect_stdout(sys.stderr):
+            self._engine, *_ = self._deepspeed.initialize(
+                model=objective, optimizer=self.optimizer, config=self._config()
+            )
+        self.module = self._engine
+
+    def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
+        self._engine.set_gradient_accumulation_boundary(is_last)
+        loss = self._engine(units)
+        self._engine.backward(loss * (scale * self.world.size))
+        if not is_last:
+            self._engine.step()  # between boundaries, this only does its bookkeeping
+        return loss.detach()
+
+    def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
+        with self._evaluating():
+            return self._engine(units, each_token=each_token)
+
+    def update(self, learning_rate: float, rescaling: Rescaling) -> float:
+        self._rescaling, self._norm_found = rescaling, math.inf
+        self._set_rate(learning_rate)
+        self._engine.step()
+        return self._norm_found / rescaling.loss_scale
+
+    def state(self) -> Iterator[Piece]:
+        """Each tensor is gathered in turn, and the processes take turns to write them."""
+        utils = self._deepspeed.utils
+        steps = [state["step"] for state in self.optimizer.state.values() if "step" in state]
+        for index, (name, weight) in enumerate(self.trained.items()):
+            tensors = {f"weights/{name}": utils.safe_get_full_fp32_param(weight)}
+            if steps:
+                tensors |= {f"optimizer/{name}/{k}": utils.safe_get_full_optimizer_state(weight, k) for k in _MOMENTS}
+                tensors[f"optimizer/{name}/step"] = torch.as_tensor(steps[0])
+            if index % self.world.size == self.world.rank:
+                yield from (Piece(key, tensor.detach().clone()) for key, tensor in tensors.items())
+
+    def restore(self, saved: StateReader) -> None:
+        self.restore_weights(saved)
+        step = 0.0
+        for name, weight in self.trained.items():
+            if saved.names_under(f"optimizer/{name}"):
+                step = float(saved.read(f"optimizer/{name}/step"))
+                for key in _MOMENTS:
+                    moment = saved.read(f"optimizer/{name}/{key}").to(self.world.device)
+                    self._deepspeed.utils.safe_set_full_optimizer_state(weight, moment, key)
+        for state in self.optimizer.state.values():
+            if "step" in state:
+                state["step"].fill_(step)
+
+    def restore_weights(self, saved: StateReader) -> None:
+        saved.require_weights({name: getattr(w, "ds_shape", w.shape) for name, w in self.trained.items()})
+        for name, weight in self.trained.items():
+            self._deepspeed.utils.safe_set_full_fp32_param(weight, saved.read(f"weights/{name}").to(self.world.device))
+        # That set only the master copy. A step that changes nothing hands it to the model, and creates the moments.
+        self.backward([], 0, is_last=True)
+        self.update(0, Rescaling(1, 0))
+
+    def whole(self, weight: Tensor) -> Tensor:
+        if not hasattr(weight, "ds_id"):
+            return weight.detach().clone()  # it is a view of one flat buffer, which safetensors refuses
+        with self._deepspeed.zero.GatheredParameters([weight]):
+            return weight.detach().clone()
+
+    def _rescale(self, optimizer: Optimizer, *_: Any) -> None:
+        """Runs inside the engine's step, for each partition, once the norm over all processes is known."""
+        norm = float(self._engine.optimizer._global_grad_norm)
+        self._norm_found = norm if norm >= 0 else math.inf  # it writes an overflow as -1
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+            if not math.isfinite(self._norm_found):
+                weight.grad = None
+            elif weight.grad is not None:
+                weight.grad *= self._rescaling.factor(norm)
+
+    def _config(self) -> dict[str, Any]:
+        zero: dict[str, Any] = {"stage": self._settings.stage, "reduce_bucket_size": _BUCKET}
+        zero |= {} if self.shards_weights else {"allgather_bucket_size": _BUCKET}
+        if self._settings.offload:
+            zero["offload_optimizer"] = {"device": "cpu", "pin_memory": self.world.device.type == "cuda"}
+        return {
+            "train_micro_batch_size_per_gpu": 1,  # required, and unused: the batches are glotta's
+            "gradient_accumulation_steps": 1,
+            "gradient_clipping": 0.0,
+            "zero_optimization": zero,
+            "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,
+        }
+
+
+def _import_deepspeed(world: World) -> Any:
+    # Its first start compiles an extension, with the ninja that was installed beside this Python.
+    if shutil.which("ninja") is None:
+        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+    if world.device.type == "cpu" and shutil.which(os.environ.get("CXX", "c++")) is None:
+        raise UserError("On a CPU, DeepSpeed needs a C++ compiler.\nInstall one, or set train.strategy=fsdp.")
+    os.environ.setdefault("LOCAL_RANK", "0")
+    os.environ.setdefault("DS_ACCELERATOR", world.device.type)
+    with redirect_stdout(sys.stderr):
+        import deepspeed
+
+        deepspeed.utils.logger.setLevel(logging.ERROR)
+        deepspeed.init_distributed(dist_init_required=False)
+    return deepspeed

@@ -1,0 +1,39 @@
+"""Writing model/ at the end of a run, without any process holding more of the model than it did in training."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import Tensor
+
+from glotta.model.saving import save_model, tensors_to_save
+from glotta.parallel.state import Piece, write_pieces
+from glotta.parallel.strategy import Strategy
+from glotta.runs import durable
+from glotta.training.plan import Plan
+
+
+def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
+    model, tensors = strategy.objective.scorer.model, tensors_to_save(strategy.objective.scorer.model)
+    first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}  # a tied weight has several
+
+    def gathered() -> Iterator[Piece]:
+        for name in first_names.values():
+            whole = strategy.whole(tensors[name])
+            # All in one type, or the frozen weights' type may be chosen for the trained ones at loading.
+            yield Piece(name, whole.cpu().float() if whole.is_floating_point() else whole.cpu())
+
+    if not plan.world.is_main:
+        for _ in gathered() if strategy.shards_weights else ():
+            pass
+        return
+    with durable.new_folder(folder) as draft, tempfile.TemporaryDirectory(dir=draft) as spill:
+        weights: dict[str, Tensor] = {}
+        if strategy.shards_weights:  # they pass through files, and come back as memory maps
+            for file in write_pieces(gathered(), Path(spill)):
+                weights |= load_file(file)
+        else:
+            weights = {piece.name: piece.tensor for piece in gathered()}
+        named = {name: weights[first_names[id(tensor)]] for name, tensor in tensors.items()}
+        save_model(model, named, plan.tokenizer, plan.tokenizer.template_for(plan.corpus.features), draft)

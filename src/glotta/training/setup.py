@@ -1,0 +1,71 @@
+"""From a plan to a model that is ready to train, on the fastest path that it can take."""
+
+from functools import partial
+
+import torch
+
+from glotta.console import counted, log
+from glotta.model.assembly import Placement, assemble
+from glotta.model.probe import choose_path
+from glotta.model.scorer import Scorer
+from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
+from glotta.parallel.choice import make_strategy
+from glotta.parallel.hardware import DTYPES, describe
+from glotta.parallel.strategy import Strategy
+from glotta.recipe import decided
+from glotta.training.optimizers import make_optimizer
+from glotta.training.plan import Plan
+
+_PROBE_VOCABULARY = 4096
+
+
+def build_strategy(plan: Plan) -> Strategy:
+    recipe, encoder, device = plan.recipe, plan.tokenizer.encoder, plan.world.device
+    dtype = DTYPES[recipe.train.precision]
+    strategy = make_strategy(plan.world, recipe.train)
+    model = assemble(
+        recipe, plan.origin, plan.tokenizer, Placement(device, dtype, strategy.place, strategy.shards_weights)
+    )
+    scorer = Scorer(model, device, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
+    plan.world.barrier()  # loading may take one process far longer than a collective would wait
+    strategy.start(_objective(plan, scorer), partial(make_optimizer, recipe.train))
+    choose_path(
+        scorer,
+        lambda segments: strategy.score([(segment,) for segment in segments], each_token=True),
+        [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added],
+        decided(recipe.data.max_length),
+        exact=dtype == torch.float32 and recipe.model.quantize != "int8",
+        may_fuse_lora=strategy.can_fuse_lora,
+    )
+    scorer.take(plan.world.from_main(lambda: scorer.path))  # the layout decides how a batch is divided
+    strategy.finish_setup()
+    return strategy
+
+
+def announce(plan: Plan, strategy: Strategy) -> None:
+    train, corpus, world = plan.recipe.train, plan.corpus, plan.world
+    total = sum(weight.numel() for weight in plan.skeleton.parameters())
+    trained = sum(getattr(weight, "ds_numel", weight.numel()) for weight in strategy.trained.values())
+    stored = f" The others are stored in {plan.recipe.model.quantize}." if plan.recipe.model.quantize else ""
+    log.info("Model: %s parameters, of which %s train.%s", f"{total:,}", f"{trained:,}", stored)
+    log.info(
+        "Data: %s of %s, and %s for validation.",
+        counted(sum(map(len, corpus.train)), "example"),
+        counted(sum(source.tokens for source in corpus.train), "token"),
+        f"{sum(map(len, corpus.validation)):,}" if corpus.validation else "none",
+    )
+    threads = f", {counted(torch.get_num_threads(), 'thread')}" if world.device.type == "cpu" else ""
+    spread = f" {world.size} x" * (world.size > 1)
+    under = "" if type(strategy) is Strategy else f", under {strategy.name}"
+    log.info("Device:%s %s%s, %s%s.", spread, describe(world.device), threads, train.precision, under)
+    log.info("Path: %s.", strategy.objective.scorer.path)
+    if train.activation_checkpointing:
+        log.info("Activation checkpointing is on: it saves memory, for about a third more time.")
+    log.info("Plan: %s of %s, at a rate of %g.", counted(plan.steps, "step"), train.batch_size, train.learning_rate)
+
+
+def _objective(plan: Plan, scorer: Scorer) -> Objective:
+    train = plan.recipe.train
+    if train.objective == "masked":
+        return Masked(scorer, Masker.of(plan.tokenizer, decided(train.mask_rate)))
+    return Dpo(scorer, decided(train.dpo_beta)) if train.objective == "dpo" else Causal(scorer)
