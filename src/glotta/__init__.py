@@ -4,6 +4,8 @@ from importlib.metadata import version
 
 from glotta.api.check import check
 from glotta.api.generate import generate
+from glotta.api.import_rulm import import_rulm
+from glotta.api.init import init
 from glotta.api.tokenizer import tokenizer_stats, train_tokenizer
 from glotta.api.train import TrainResult, train
 from glotta.errors import GlottaError, UserError
@@ -19,6 +21,8 @@ __all__ = [
     "UserError",
     "check",
     "generate",
+    "import_rulm",
+    "init",
     "load_recipe",
     "tokenizer_stats",
     "train",

@@ -14,10 +14,13 @@ from glotta.api.check import check
 from glotta.api.generate import generate
 from glotta.api.train import train
 from glotta.cli.printing import print_preview
+from glotta.cli.recipes import import_app, init_command
 from glotta.cli.tokenizer import tokenizer_app
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("init")(init_command)
 app.add_typer(tokenizer_app, name="tokenizer")
+app.add_typer(import_app, name="import")
 
 RecipeFile = Annotated[Path, Argument(metavar="RECIPE", help="A YAML or JSON recipe.", show_default=False)]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY.PATH=VALUE]...", help="Changes to the recipe.")]

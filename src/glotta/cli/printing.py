@@ -8,15 +8,30 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from glotta.console import counted
+
 if TYPE_CHECKING:
-    from glotta.training.preview import Preview, Sample
+    from glotta.data.lengths import Lengths
+    from glotta.data.repeats import Repeats
+    from glotta.training.preview import Preview, Sample, Spans
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NOUNS = {"text": "document", "chat": "conversation", "pairs": "pair"}
+_BAR_WIDTH = 40
 
 
 def print_preview(preview: "Preview") -> None:
+    """The long part comes first, so that the findings are what stays on the screen."""
+    for number, sample in enumerate(preview.samples, start=1):
+        _print_sample(number, sample)
+    for lengths in preview.lengths:
+        _print_lengths(lengths, preview.max_length)
+    _print_losses(preview)
+    _print_repeats(preview.repeats)
+    rows = [(s.name, f"{s.examples:,}", f"{s.tokens:,}", f"{s.share:.1%}", f"{s.passes:.2f}") for s in preview.sources]
+    _print_table(("Source", "Examples", "Tokens", "Share", "Passes"), rows)
     counts = {
         "Examples": preview.examples,
         "Tokens": preview.tokens,
@@ -29,10 +44,6 @@ def print_preview(preview: "Preview") -> None:
         "Trained parameters": preview.trained_parameters,
     }
     _print_table(None, [(name, f"{count:,}") for name, count in counts.items()])
-    rows = [(s.name, f"{s.examples:,}", f"{s.tokens:,}", f"{s.share:.1%}", f"{s.passes:.2f}") for s in preview.sources]
-    _print_table(("Source", "Examples", "Tokens", "Share", "Passes"), rows)
-    for number, sample in enumerate(preview.samples, start=1):
-        _print_sample(number, sample)
 
 
 def _print_table(header: tuple[str, ...] | None, rows: Sequence[tuple[str, ...]]) -> None:
@@ -45,13 +56,86 @@ def _print_table(header: tuple[str, ...] | None, rows: Sequence[tuple[str, ...]]
     stdout.print()
 
 
-def _print_sample(number: int, sample: "Sample") -> None:
-    has_colour = stdout.color_system is not None and not stdout.no_color
-    legend = "green" if has_colour else "in ⟦brackets⟧"
-    stdout.print(f"Example {number}, from {sample.source}. Targets are {legend}.", style="bold")
-    text = Text()
-    for span, is_target in sample.spans:
-        span = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", span)  # data must not steer the terminal
-        text.append(f"⟦{span}⟧" if is_target and not has_colour else span, style="green" if is_target else "dim")
-    stdout.print(text, soft_wrap=True)
+def _print_lengths(lengths: "Lengths", limit: int) -> None:
+    is_text = lengths.kind == "text"
+    _say(f"Lengths of {counted(lengths.records, _NOUNS[lengths.kind])}, in tokens", "bold")
+    bins, most = lengths.histogram, max(each.records for each in lengths.histogram)
+    digits, count_digits = len(f"{bins[-1].longest:,}"), len(f"{most:,}")
+    width = 2 * digits + count_digits + 5
+    rows = []
+    for each in bins:
+        figures = f"{each.shortest:>{digits},} - {each.longest:>{digits},}  {each.records:>{count_digits},}"
+        bar = "█" * round(_BAR_WIDTH * each.records / most) or "▏" * bool(each.records)
+        rows.append(Text.assemble(f"  {figures} ", (bar, "yellow" if each.longest > limit and not is_text else "cyan")))
+    line = Text(f"  {'─' * width} max_length {limit:,}", style="dim")
+    rows.insert(sum(each.longest <= limit for each in bins), line)
+    for row in rows:
+        stdout.print(row, soft_wrap=True)
+    if lengths.records > 1:
+        _say(f"  The median is {lengths.median:,}, and the longest {lengths.longest:,}.")
+    if is_text:
+        _say("  Documents are joined and cut into windows, so none of their text is lost.")
     stdout.print()
+
+
+def _print_losses(preview: "Preview") -> None:
+    """Only conversations and pairs can be too long."""
+    for lengths in (each for each in preview.lengths if each.kind != "text"):
+        _say("Truncation", "bold")
+        if lengths.longest <= preview.max_length:
+            _say(f"  None: every {_NOUNS[lengths.kind]} fits.\n")
+            continue
+        cut, dropped = counted(preview.truncated, _NOUNS[lengths.kind]), preview.dropped - preview.skipped
+        lost = counted(preview.lost_target_tokens, "target token")
+        _say(f"  {cut} cut and {dropped:,} dropped, which loses {lost}.", "yellow")
+        _say(f"  data.max_length={lengths.percentile_99} keeps 99% whole, and {lengths.longest} keeps all.\n")
+
+
+def _print_repeats(repeats: "Repeats") -> None:
+    _say("Repeats", "bold")
+    training = counted(repeats.training_records, "training record")
+    _print_finding(f"Duplicates: {repeats.duplicates:,} of {training}.", repeats.first_duplicate)
+    if repeats.validation_records:
+        validation = counted(repeats.validation_records, "validation record")
+        _print_finding(f"Also in the training data: {repeats.overlap:,} of {validation}.", repeats.first_overlap)
+    if repeats.overlap:
+        _say("  The validation loss will look better than it is. Remove them from one side.", "yellow")
+    if not repeats.complete:
+        _say("  The data is large, so only that many were compared, from the start of each source. There may be more.")
+    stdout.print()
+
+
+def _print_finding(finding: str, ending: str | None) -> None:
+    _say(f"  {finding}", "yellow" if ending else None)
+    if ending:
+        _say(f"    The first ends in {ending!r}", "dim")
+
+
+def _print_sample(number: int, sample: "Sample") -> None:
+    legend = "green" if _has_colour() else "in ⟦brackets⟧"
+    _say(f"Example {number}, from {sample.source}. Targets are {legend}.", "bold")
+    if sample.chosen and sample.rejected:
+        shared = int(sample.chosen[0] == sample.rejected[0])  # the prompt, which is shown once
+        _print_spans(sample.chosen[:shared])
+        for title, spans in (("Chosen:", sample.chosen), ("Rejected:", sample.rejected)):
+            _say(title, "bold")
+            _print_spans(spans[shared:])
+    else:
+        _print_spans(sample.spans)
+    stdout.print()
+
+
+def _print_spans(spans: "Spans") -> None:
+    text = Text()
+    for span, is_target in spans:
+        span = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", span)  # data must not steer the terminal
+        text.append(f"⟦{span}⟧" if is_target and not _has_colour() else span, style="green" if is_target else "dim")
+    stdout.print(text, soft_wrap=True, end="" if text.plain.endswith("\n") else "\n")
+
+
+def _has_colour() -> bool:
+    return stdout.color_system is not None and not stdout.no_color
+
+
+def _say(line: str, style: str | None = None) -> None:
+    stdout.print(line, style=style, soft_wrap=True)

@@ -1,6 +1,6 @@
 """What a plan will train on, told without training."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby, islice
 from typing import Any
@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from glotta.data.example import NO_LOSS, Example
+from glotta.data.example import NO_LOSS, Example, Segment
+from glotta.data.lengths import Lengths, measure_lengths
+from glotta.data.repeats import Repeats, find_repeats
 from glotta.objectives import Masker
+from glotta.recipe import decided
 from glotta.training.plan import Plan
+
+Spans = list[tuple[str, bool]]  # stretches of text, and whether each is a target
 
 
 @dataclass(frozen=True)
@@ -25,9 +30,11 @@ class SourceShare:
 @dataclass(frozen=True)
 class Sample:
     source: str
-    input_ids: list[int]
+    input_ids: list[int]  # of a pair: the chosen side's, then the rejected side's
     labels: list[int]  # unshifted; -100 where no loss is taken
-    spans: list[tuple[str, bool]]  # the same as text, and whether each stretch is a target
+    spans: Spans  # the same as text
+    chosen: Spans | None = None  # a pair's two sides, each with the prompt
+    rejected: Spans | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +45,15 @@ class Preview:
     truncated: int
     dropped: int  # for any reason
     skipped: int  # those of them that were bad records
+    lost_target_tokens: int  # of the records that max_length cuts or drops
     spelled_special_tokens: int
     validation_examples: int
     steps: int
     parameters: int
     trained_parameters: int
+    max_length: int
+    lengths: list[Lengths]  # of the records in data.train, the held-out and the dropped ones too
+    repeats: Repeats
     sources: list[SourceShare]
     samples: list[Sample]
 
@@ -51,7 +62,8 @@ class Preview:
 
 
 def preview(plan: Plan, show: int) -> Preview:
-    sources, counts = plan.corpus.train, plan.corpus.counts
+    sources, counts, tokenizer = plan.corpus.train, plan.corpus.counts, plan.tokenizer.tokenizer
+    max_length = decided(plan.recipe.data.max_length)
     passes = plan.order.passes(plan.steps)
     seen = [source.tokens * times for source, times in zip(sources, passes, strict=True)]
     first: Iterable[Example] = islice((source[index] for source in sources for index in range(len(source))), show)
@@ -68,20 +80,35 @@ def preview(plan: Plan, show: int) -> Preview:
         truncated=counts["truncated"],
         dropped=counts["dropped"] + counts["skipped"],
         skipped=counts["skipped"],
+        lost_target_tokens=counts["cut_targets"],
         spelled_special_tokens=counts["spelled_special"],
         validation_examples=sum(map(len, plan.corpus.validation)),
         steps=plan.steps,
+        max_length=max_length,
+        lengths=measure_lengths([source.store for source in sources], max_length),
+        repeats=find_repeats(plan.corpus, tokenizer.decode),
         sources=[
             SourceShare(source.name, tokens / sum(seen), times, len(source), source.tokens)
             for source, tokens, times in zip(sources, seen, passes, strict=True)
         ],
-        samples=[_sample(example, plan.tokenizer.tokenizer) for example in first],
+        samples=[_sample(example, tokenizer, is_pair=plan.recipe.train.objective == "dpo") for example in first],
     )
 
 
-def _sample(example: Example, tokenizer: PreTrainedTokenizerBase) -> Sample:
-    ids = np.concatenate([segment.tokens for segment in example.segments]).tolist()
-    labels = np.concatenate([segment.labels for segment in example.segments]).tolist()
+def _sample(example: Example, tokenizer: PreTrainedTokenizerBase, *, is_pair: bool) -> Sample:
+    ids, labels = _joined(example.segments)
+    if not is_pair:
+        return Sample(example.source, ids, labels, _spans(ids, labels, tokenizer))
+    chosen, rejected = (_spans(*_joined([side]), tokenizer) for side in example.segments)
+    return Sample(example.source, ids, labels, chosen + rejected, chosen, rejected)
+
+
+def _joined(segments: Sequence[Segment]) -> tuple[list[int], list[int]]:
+    ids, labels = zip(*((segment.tokens, segment.labels) for segment in segments), strict=True)
+    return np.concatenate(ids).tolist(), np.concatenate(labels).tolist()
+
+
+def _spans(ids: list[int], labels: list[int], tokenizer: PreTrainedTokenizerBase) -> Spans:
     spans, shown, count = [], "", 0
     for is_target, run in groupby(label != NO_LOSS for label in labels):
         # Decoded from the start each time: alone, a stretch may lose its first space or split a character.
@@ -90,4 +117,4 @@ def _sample(example: Example, tokenizer: PreTrainedTokenizerBase) -> Sample:
         text = text.rstrip("\ufffd") if count < len(ids) else text
         spans.append((text[len(shown) :], is_target))
         shown = text
-    return Sample(example.source, ids, labels, spans)
+    return spans

@@ -1,0 +1,58 @@
+"""Writes a recipe for a person to read and edit: short, and with its reasons beside its values."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from glotta.recipe.document import format_yaml
+
+_WIDTH = 118
+_COMMENT_COLUMN = 34
+
+
+class Setting(NamedTuple):
+    key: str  # `seed`, or `section.key`
+    value: Any
+    comment: str = ""
+
+
+def commented_yaml(heading: Iterable[str], settings: Iterable[Setting]) -> str:
+    """`heading` holds paragraphs. The settings of a section must stand together."""
+    lines = [line for paragraph in heading for line in _comment(paragraph)]
+    for section, members in groupby(settings, lambda setting: setting.key.rpartition(".")[0]):
+        lines += [f"{section}:"] if section else []
+        for setting in members:
+            lines += _lines(setting, indent="  " if section else "")
+    return "\n".join(lines) + "\n"
+
+
+def inline(value: Any) -> str:
+    """A value as YAML on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(inline, value)) + "]"
+    if isinstance(value, str) and not re.fullmatch(r"[\w./-]+", value):
+        return json.dumps(value, ensure_ascii=not value.isprintable())
+    return format_yaml({"key": value}).removeprefix("key: ").strip()
+
+
+def _lines(setting: Setting, indent: str) -> list[str]:
+    line = f"{indent}{setting.key.rpartition('.')[2]}: {inline(setting.value)}"
+    if not setting.comment:
+        return [line]
+    beside = f"{line:<{_COMMENT_COLUMN - 2}}  # {_printable(setting.comment)}"
+    return [beside] if len(beside) <= _WIDTH else [*_comment(setting.comment, indent), line]
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    lines = textwrap.wrap(_printable(text), _WIDTH - len(indent) - 2, break_long_words=False, break_on_hyphens=False)
+    return [f"{indent}# {line}" for line in lines]
+
+
+def _printable(text: str) -> str:
+    """A line break in a file's name must not end the comment."""
+    return "".join(character if character.isprintable() else " " for character in text)
