@@ -45,13 +45,14 @@ def _glotta(
 def _train(
     recipe: RecipeFile,
     overrides: Overrides = None,
+    devices: Annotated[int | None, Option(metavar="N", help="Processes to start. Default: one for each GPU.")] = None,
     from_checkpoint: Annotated[
         Path | None, Option("--from", metavar="CHECKPOINT", help="Continue this checkpoint in a new output.")
     ] = None,
     restart: Annotated[bool, Option("--restart", help="Move the old run aside and begin again.")] = False,
 ) -> None:
     """Train a model. Run the same command again, and it resumes."""
-    train(recipe, overrides or (), from_checkpoint=from_checkpoint, restart=restart)
+    train(recipe, overrides or (), devices=devices, from_checkpoint=from_checkpoint, restart=restart)
 
 
 @app.command("check")

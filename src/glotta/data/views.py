@@ -1,5 +1,6 @@
 """A store, or a part of it, as numbered examples."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -110,12 +111,19 @@ class Windows:
     @property
     def target_tokens(self) -> int:
         """Every token but the first of each segment."""
-        span = np.searchsorted(self.starts, self.store.ends, side="left") - 1
-        inside = (span >= 0) & (self.store.ends < self.stops[span])
-        cuts = np.concatenate([self._offsets[:-1], (self.store.ends - self.starts[span] + self._offsets[span])[inside]])
-        last_edge = self._edge(len(self) - 1)
-        on_an_edge = ((cuts % self.length == 0) & (cuts < last_edge)) | (cuts == last_edge)
-        return self.tokens - len(self) - int(np.count_nonzero(~on_an_edge))
+        last_edge, restarts = self._edge(len(self) - 1), 0
+        for cuts in self._cuts():
+            on_an_edge = ((cuts % self.length == 0) & (cuts < last_edge)) | (cuts == last_edge)
+            restarts += int(np.count_nonzero(~on_an_edge))
+        return self.tokens - len(self) - restarts
+
+    def _cuts(self) -> Iterator[np.ndarray]:
+        """Where spans and documents start, a million at a time."""
+        yield self._offsets[:-1]
+        for at in range(0, len(self.store.ends), 1 << 20):
+            ends = self.store.ends[at : at + (1 << 20)]
+            span = np.searchsorted(self.starts, ends, side="left") - 1
+            yield (ends - self.starts[span] + self._offsets[span])[(span >= 0) & (ends < self.stops[span])]
 
     @cached_property
     def _offsets(self) -> np.ndarray:

@@ -22,7 +22,7 @@ class Ddp(Strategy):
             self.objective, init_sync=False, find_unused_parameters=has_unused, gradient_as_bucket_view=True
         )
         self.module.broadcast_buffers = False
-        # DDP regroups gradients after its first pass, which changes the order of sums. A resume must not differ by that.
+        # DDP regroups gradients after its first pass, which reorders sums. A resume must not differ by that.
         self.backward([], 0, is_last=True)
         self.optimizer.zero_grad()
 

@@ -66,7 +66,7 @@ def launch(arguments: list[str], processes: int) -> None:
 
 
 def die_with_launcher() -> None:
-    """torchrun gives workers their own session, so killing it outright would leave them training, and holding the run."""
+    """torchrun gives workers their own session, so killing it would leave them training, and holding the run."""
     launcher = int(os.environ.get(_LAUNCHER) or os.getppid())
 
     def watch() -> None:

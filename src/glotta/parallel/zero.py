@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -57,6 +58,10 @@ class Zero(Strategy):
                 model=objective, optimizer=self.optimizer, config=self._config()
             )
         self.module = self._engine
+        # Stages 1 and 2 look for every group's moments when the first group has stepped, and never again.
+        for partition in (each for group in self.optimizer.param_groups for each in group["params"]):
+            step = torch.zeros((), device=partition.device if self.optimizer.defaults.get("fused") else "cpu")
+            self.optimizer.state[partition] = {"step": step} | {key: torch.zeros_like(partition) for key in _MOMENTS}
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         self._engine.set_gradient_accumulation_boundary(is_last)
@@ -105,7 +110,7 @@ class Zero(Strategy):
         saved.require_weights({name: getattr(w, "ds_shape", w.shape) for name, w in self.trained.items()})
         for name, weight in self.trained.items():
             self._deepspeed.utils.safe_set_full_fp32_param(weight, saved.read(f"weights/{name}").to(self.world.device))
-        # That set only the master copy. A step that changes nothing hands it to the model, and creates the moments.
+        # That set only the master copy. A step that changes nothing hands it to the model.
         self.backward([], 0, is_last=True)
         self.update(0, Rescaling(1, 0))
 
@@ -148,6 +153,7 @@ def _import_deepspeed(world: World) -> Any:
         raise UserError("On a CPU, DeepSpeed needs a C++ compiler.\nInstall one, or set train.strategy=fsdp.")
     os.environ.setdefault("LOCAL_RANK", "0")
     os.environ.setdefault("DS_ACCELERATOR", world.device.type)
+    warnings.filterwarnings("ignore", r"`torch.distributed.\w+` is deprecated")  # of calls that DeepSpeed makes
     with redirect_stdout(sys.stderr):
         import deepspeed
 
