@@ -49,7 +49,7 @@ def test_a_quantized_base_gives_the_gradients_of_its_dequantized_twin_also_after
     batch = plan.order.batch_at(1)
     quantized.score(quantized.objective.units(batch[0], ()))
     for strategy in (quantized, twin):
-        Stepper(strategy, plan.recipe, None).accumulate_gradients(batch, 1)
+        Stepper(strategy, plan.recipe.seed).accumulate_gradients(batch, 1)
     found, expected = (torch.cat([w.grad.flatten() for w in each.trained.values()]) for each in (quantized, twin))
     assert (found - expected).norm() < {"nf4": 1e-3, "int8": 0.05}[kind] * expected.norm()  # int8 rounds inputs too
 
