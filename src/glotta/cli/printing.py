@@ -20,6 +20,7 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NOUNS = {"text": "document", "chat": "conversation", "pairs": "pair"}
 _BAR_WIDTH = 40
+_TIME_UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 
 
 def print_preview(preview: "Preview") -> None:
@@ -44,6 +45,17 @@ def print_preview(preview: "Preview") -> None:
         "Trained parameters": preview.trained_parameters,
     }
     _print_table(None, [(name, f"{count:,}") for name, count in counts.items()])
+    _print_estimates(preview)
+
+
+def _print_estimates(preview: "Preview") -> None:
+    peak, available = preview.peak_memory_bytes / 1e9, preview.device_memory_bytes / 1e9
+    _say(f"Peak memory: about {peak:.1f} GB on each device, of {available:.1f} GB.")
+    if not preview.fits_in_memory:
+        _say("  The job will not fit this machine. Use lora, model.quantize=nf4 or a lower data.max_length.", "yellow")
+    seconds = preview.estimated_seconds
+    size, unit = next((each for each in _TIME_UNITS if seconds >= 2 * each[0]), _TIME_UNITS[-1])
+    _say(f"Training time: roughly {counted(max(1, round(seconds / size)), unit)} on this machine.")
 
 
 def _print_table(header: tuple[str, ...] | None, rows: Sequence[tuple[str, ...]]) -> None:

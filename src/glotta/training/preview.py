@@ -13,6 +13,7 @@ from glotta.data.lengths import Lengths, measure_lengths
 from glotta.data.repeats import Repeats, find_repeats
 from glotta.objectives import Masker
 from glotta.recipe import decided
+from glotta.training.estimate import estimate
 from glotta.training.plan import Plan
 
 Spans = list[tuple[str, bool]]  # stretches of text, and whether each is a target
@@ -51,6 +52,10 @@ class Preview:
     steps: int
     parameters: int
     trained_parameters: int
+    peak_memory_bytes: int  # on each device
+    device_memory_bytes: int
+    fits_in_memory: bool
+    estimated_seconds: float
     max_length: int
     lengths: list[Lengths]  # of the records in data.train, the held-out and the dropped ones too
     repeats: Repeats
@@ -71,9 +76,14 @@ def preview(plan: Plan, show: int) -> Preview:
     if rate := plan.recipe.train.mask_rate:  # masks are drawn anew at each step: these are typical ones
         masker, targets = Masker.of(plan.tokenizer, rate), round(rate * targets)
         first = (replace(one, segments=tuple(masker(one, (plan.recipe.seed, 0, n)))) for n, one in enumerate(first))
+    needs = estimate(plan)  # before the search for repeats adds to this process's memory
     return Preview(
         parameters=sum(weight.numel() for weight in plan.skeleton.parameters()),
         trained_parameters=sum(weight.numel() for weight in plan.skeleton.parameters() if weight.requires_grad),
+        peak_memory_bytes=needs.peak_memory_bytes,
+        device_memory_bytes=plan.world.memory,
+        fits_in_memory=needs.fits,
+        estimated_seconds=needs.seconds,
         examples=sum(map(len, sources)),
         tokens=sum(source.tokens for source in sources),
         target_tokens=targets,

@@ -1,0 +1,117 @@
+"""What one token costs in a model's layers, read from the shapes of its modules and not from its name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from glotta.model.layers import layers_of
+from glotta.model.loading import Model, unwrapped
+
+_ACTIVATION_MODULES = ("transformers.activations", "torch.nn.modules.activation")
+
+
+@dataclass(frozen=True)
+class Matrix:
+    inputs: int
+    outputs: int
+    trains: bool
+    uses: int = 1  # by each token: several for a stack of experts
+    rank: int = 0  # of its adapter
+    drops_input: bool = False  # on the way to its adapter
+
+    @property
+    def size(self) -> int:
+        return self.inputs * self.outputs
+
+
+@dataclass(frozen=True)
+class Layer:
+    matrices: list[Matrix]
+    activation_copies: int  # how many tensors the activation function keeps, beside its input
+    dropouts: int
+
+    @property
+    def learns(self) -> bool:
+        return any(matrix.trains or matrix.rank for matrix in self.matrices)
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    layers: list[Layer]
+    backward_layers: list[Layer]  # the backward pass ends at the first weight that learns
+    head: Matrix
+    hidden: int
+    heads: int
+    attention_width: int
+    drops_attention: bool
+    has_plain_attention: bool  # no fused kernel can compute it
+
+
+def anatomy_of(skeleton: Model) -> Anatomy:
+    base = unwrapped(skeleton)
+    config = base.config.get_text_config()
+    layers = [_layer(layer, getattr(config, "num_experts_per_tok", None) or 0) for layer in layers_of(skeleton)]
+    embedding_trains = any(weight.requires_grad for weight in base.get_input_embeddings().parameters())
+    first = 0 if embedding_trains else next((n for n, layer in enumerate(layers) if layer.learns), len(layers))
+    head = base.get_output_embeddings().weight
+    heads = getattr(config, "num_attention_heads", 0)
+    settings = config.to_dict()
+    return Anatomy(
+        layers,
+        layers[first:],
+        Matrix(head.shape[1], len(head), head.requires_grad),
+        config.hidden_size,
+        heads,
+        attention_width=heads and heads * (settings.get("head_dim") or config.hidden_size // heads),
+        drops_attention=any(rate for key, rate in settings.items() if key.startswith("att") and "drop" in key),
+        has_plain_attention=not base._supports_sdpa or bool(settings.get("attn_logit_softcapping")),
+    )
+
+
+def _layer(layer: nn.Module, experts_per_token: int) -> Layer:
+    parts = list(_parts(layer))
+    activations = [part for part in parts if type(part).__module__ in _ACTIVATION_MODULES]
+    return Layer(
+        [matrix for part in parts for matrix in _matrices(part, experts_per_token)],
+        max((_copies_kept(part) for part in activations if not any(True for _ in part.parameters())), default=0),
+        sum(isinstance(part, nn.Dropout) and part.p > 0 for part in parts),
+    )
+
+
+def _parts(module: nn.Module) -> Iterator[nn.Module]:
+    """Every module, with an adapted one as a whole."""
+    yield module
+    for child in () if isinstance(module, BaseTunerLayer) else module.children():
+        yield from _parts(child)
+
+
+def _matrices(module: Any, experts_per_token: int) -> Iterator[Matrix]:
+    rank, drops = 0, False
+    if isinstance(module, BaseTunerLayer):
+        rank = sum(getattr(module, "r", {}).values())
+        drops = any(isinstance(part, nn.Dropout) for part in module.modules())
+        module = module.get_base_layer()
+    for weight in module.parameters(recurse=False):
+        is_experts = weight.ndim == 3 and experts_per_token > 0 and not isinstance(module, nn.Conv1d)
+        if weight.ndim == 2 or is_experts:
+            outputs, inputs = weight.shape[::-1] if isinstance(module, Conv1D) else weight.shape[-2:]
+            yield Matrix(inputs, outputs, weight.requires_grad, experts_per_token if is_experts else 1, rank, drops)
+
+
+def _copies_kept(activation: nn.Module) -> int:
+    """Zero for a fused function, and several for one that is written out as a formula."""
+    given, kept = torch.ones(2, 2, requires_grad=True).clone(), set()
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.shape == given.shape and tensor.data_ptr() != given.data_ptr():
+            kept.add(tensor.data_ptr())
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        activation(given)
+    return len(kept)

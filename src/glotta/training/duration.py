@@ -1,0 +1,84 @@
+"""Roughly how long a run takes: the floating-point operations of its plan, over the rate that the device shows."""
+
+import time
+
+import torch
+import torch.nn.functional as F
+
+from glotta.training.anatomy import Anatomy, Layer
+from glotta.training.plan import Plan
+from glotta.training.workload import Load, Workload
+
+# Norms, activation functions and the optimizer multiply no matrices, and take the rest of a step's time.
+_MATRIX_SHARE = {"cpu": 0.7, "other": 0.5}
+_TIMED_SECONDS = 0.2
+_TIMED_SIDE = {"cpu": 512, "other": 4096}  # at most
+
+
+def operations(plan: Plan, anatomy: Anatomy, workload: Workload) -> float:
+    train = plan.recipe.train
+    validations = 1 + _validations(plan)
+    step = _forward(anatomy, workload.step) + _backward(anatomy, workload.step)
+    if train.activation_checkpointing:
+        step += _through(anatomy.backward_layers, anatomy, workload.step)
+    total = plan.steps * step + validations * _forward(anatomy, workload.validation)
+    if train.objective == "dpo":  # the reference scores each pair once
+        first_epoch = workload.step.times(min(plan.steps, plan.order.steps_per_epoch))
+        total += _forward(anatomy, first_epoch) + _forward(anatomy, workload.validation)
+    return total
+
+
+def operations_per_second(device: torch.device, dtype: torch.dtype, hidden: int) -> float:
+    """What training can expect, from a few products as wide as the model, under the machine's present load."""
+    kind = "cpu" if device.type == "cpu" else "other"
+    side = min(hidden, _TIMED_SIDE[kind])
+    rows, weight = (torch.full((count, side), 0.01, dtype=dtype, device=device) for count in (_TIMED_SIDE[kind], side))
+
+    def timed() -> float:
+        started = time.perf_counter()
+        F.linear(rows, weight)[0, 0].item()  # reading waits for a GPU
+        return time.perf_counter() - started
+
+    timed()  # the first also loads the kernel
+    products, seconds = 0, 0.0
+    while seconds < _TIMED_SECONDS:
+        products, seconds = products + 1, seconds + timed()
+    return _MATRIX_SHARE[kind] * 2 * rows.numel() * side * products / seconds
+
+
+def _validations(plan: Plan) -> float:
+    """After step 0. Those that fall on one step count twice, which spares going through every step."""
+    train = plan.recipe.train
+    regular = (plan.steps - 1) // train.eval_every if train.eval_every else 0
+    at_epochs = (plan.steps - 1) // plan.order.steps_per_epoch if train.epochs else 0
+    return min(plan.steps, regular + at_epochs + 1)
+
+
+def _forward(anatomy: Anatomy, load: Load) -> float:
+    return _through(anatomy.layers, anatomy, load) + 2 * load.targets * anatomy.head.size
+
+
+def _backward(anatomy: Anatomy, load: Load) -> float:
+    """As much as the forward pass for the inputs' gradients, and as much again for those of weights that learn."""
+    layers, head = anatomy.backward_layers, anatomy.head
+    learning = sum(
+        matrix.uses * (matrix.size * matrix.trains + matrix.rank * (matrix.inputs + matrix.outputs))
+        for layer in layers
+        for matrix in layer.matrices
+    )
+    of_weights = 2 * load.tokens * learning + len(layers) * _attention(anatomy, load)
+    return _through(layers, anatomy, load) + of_weights + 2 * load.targets * head.size * (1 + head.trains)
+
+
+def _through(layers: list[Layer], anatomy: Anatomy, load: Load) -> float:
+    weights = sum(
+        matrix.uses * (matrix.size + matrix.rank * (matrix.inputs + matrix.outputs))
+        for layer in layers
+        for matrix in layer.matrices
+    )
+    return 2 * load.tokens * weights + len(layers) * _attention(anatomy, load)
+
+
+def _attention(anatomy: Anatomy, load: Load) -> float:
+    """Two products. A causal mask spares up to half of them, but attention runs about that much slower."""
+    return 4 * load.pairs * anatomy.attention_width

@@ -1,0 +1,41 @@
+"""A plan's peak memory and training time, without loading weights."""
+
+from dataclasses import dataclass
+
+import psutil
+
+from glotta.parallel.hardware import DTYPES, use_every_core
+from glotta.training.duration import operations, operations_per_second
+from glotta.training.memory import Footprint
+from glotta.training.plan import Plan
+from glotta.training.workload import sample_workload
+
+# The kernels' code and the work space of the matrix library, which a process that has only planned has not touched.
+_RUNTIME_BYTES = 100 * 10**6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    peak_memory_bytes: int  # on a CPU, resident in a process; otherwise allocated on each device
+    fits: bool
+    seconds: float
+
+
+def estimate(plan: Plan) -> Estimate:
+    world, train, corpus = plan.world, plan.recipe.train, plan.corpus
+    workload = sample_workload(train, plan.order, plan.steps, corpus.train, corpus.validation, world.size)
+    footprint = Footprint.of(plan.recipe, plan.origin, plan.skeleton, world)
+    needed = max(
+        footprint.needed(load, accumulates=workload.accumulates, has_stepped=plan.steps > 1)
+        for load in workload.micro_batches
+    )
+    # This process has the libraries, the tokenizer and the data that training would have.
+    baseline = _RUNTIME_BYTES + (psutil.Process().memory_info().rss if world.device.type == "cpu" else 0)
+
+    use_every_core(world.local_size)
+    rate = world.size * operations_per_second(world.device, DTYPES[train.precision], footprint.anatomy.hidden)
+    return Estimate(
+        peak_memory_bytes=round(baseline + footprint.with_checkpoint(needed)),
+        fits=baseline + needed <= world.memory,
+        seconds=operations(plan, footprint.anatomy, workload) / rate,
+    )

@@ -1,0 +1,64 @@
+"""The micro-batches that a run will really meet, from a sample of its steps."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from glotta.data.example import Example
+from glotta.data.microbatches import Unit, divide
+from glotta.data.order import Order
+from glotta.data.views import Examples
+from glotta.objectives.causal import shifted
+from glotta.recipe import Train, decided
+
+_SAMPLED_EXAMPLES = 1024
+
+
+@dataclass(frozen=True)
+class Load:
+    tokens: float
+    targets: float
+    pairs: float  # of positions in one sequence: the sum of the squared lengths
+
+    def times(self, factor: float) -> "Load":
+        return Load(factor * self.tokens, factor * self.targets, factor * self.pairs)
+
+
+@dataclass(frozen=True)
+class Workload:
+    micro_batches: list[Load]  # among them the largest
+    accumulates: bool  # whether a step has several for one process
+    step: Load  # the mean, over all processes
+    validation: Load
+
+
+def sample_workload(
+    train: Train, order: Order, steps: int, sources: Sequence[Examples], validation: Sequence[Examples], processes: int
+) -> Workload:
+    sampled = np.unique(np.linspace(1, steps, max(1, min(steps, _SAMPLED_EXAMPLES // train.batch_size)), dtype=int))
+    batches = [_units(order.batch_at(int(step)), train) for step in sampled]
+    shares = [s for units in batches for s in divide(units, decided(train.micro_batch_tokens), processes, padded=False)]
+    micro_batches = [_load(micro_batch, train) for share in shares for micro_batch in share]
+    step = _load([unit for units in batches for unit in units], train).times(1 / len(batches))
+    tokens = max(1, step.tokens)
+    if len(sampled) < steps:  # the longest example is likely to be in a step that was not sampled
+        longest = max(source.longest for source in sources)
+        sides = 2 if train.objective == "dpo" else 1
+        micro_batches.append(Load(longest, longest * step.targets / tokens, longest**2 / sides))
+    held_out = step.times(sum(source.tokens for source in validation) / tokens)
+    return Workload(micro_batches, any(len(share) > 1 for share in shares), step, held_out)
+
+
+def _units(batch: Iterable[Example], train: Train) -> list[Unit]:
+    """As the objectives cut them, which cannot be asked without a model."""
+    if train.objective == "dpo":
+        return [tuple(map(shifted, example.segments)) for example in batch]
+    segments = (segment for example in batch for segment in example.segments if segment.targets)
+    return [(segment if train.objective == "masked" else shifted(segment),) for segment in segments]
+
+
+def _load(units: Iterable[Unit], train: Train) -> Load:
+    segments = [segment for unit in units for segment in unit]
+    targets = sum(segment.targets for segment in segments) * (train.mask_rate or 1)
+    return Load(sum(map(len, segments)), targets, sum(len(segment) ** 2 for segment in segments))

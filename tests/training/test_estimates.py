@@ -1,0 +1,67 @@
+import sys
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import glotta
+from benchmarks.estimates import compare
+from glotta.model.scorer import ComputePath
+from glotta.parallel.world import World
+from glotta.training.anatomy import anatomy_of
+from glotta.training.duration import operations
+from glotta.training.plan import make_plan
+from glotta.training.setup import build_strategy
+from glotta.training.step import Stepper
+from glotta.training.workload import sample_workload
+from tests import tiny
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the allocator's slack is glibc's")
+def test_estimated_memory_is_within_a_quarter_of_a_real_runs_peak(tmp_path):
+    shape = {"hidden_size": 512, "intermediate_size": 1408, "num_hidden_layers": 10, "initializer_range": 0.02}
+    text = tiny.write_jsonl(tmp_path / "text.jsonl", tiny.documents(50))
+    recipe = {
+        "model": {"base": str(tiny.save_model(tmp_path / "base", **shape))},
+        "data": {"train": str(text), "validation": 0, "max_length": 128},
+        "train": {"steps": 2, "batch_size": 2, "precision": "fp32"},
+        "log": {"to": []},
+    }
+    found = compare(recipe, tmp_path)
+    assert abs(found.memory_error) < 0.25, found
+
+
+@pytest.mark.parametrize("sections", [{}, {"lora": {"rank": 4}}], ids=["all weights", "lora"])
+def test_counted_operations_are_those_that_pytorch_counts_in_a_step(recipe_for, sections):
+    recipe = glotta.load_recipe(recipe_for(tiny.chats(12, longest=3), train={"steps": 1}, **sections))
+    plan = make_plan(recipe, World(torch.device("cpu")))
+    workload = sample_workload(plan.recipe.train, plan.order, 1, plan.corpus.train, [], 1)
+    stepper = Stepper(build_strategy(plan), seed=0)
+    stepper.strategy.objective.scorer.take(ComputePath("alone", "eager", "chunked"))
+    with FlopCounterMode(display=False) as counter:
+        stepper.accumulate_gradients(plan.order.batch_at(1), 1)
+    assert operations(plan, anatomy_of(plan.skeleton), workload) == pytest.approx(counter.get_total_flops(), rel=0.1)
+
+
+def test_check_warns_only_of_a_job_that_cannot_fit(recipe_for, base_model, cli, monkeypatch):
+    monkeypatch.setattr(World, "memory", 24 * 10**9)
+    large = {"base": None, "architecture": "llama", "size": "3b", "tokenizer": str(base_model())}
+    assert "will not fit" in cli("check", recipe_for(model=large))[1]
+    status, output, _ = cli("check", recipe_for())
+    assert (status, "will not fit" in output) == (0, False)
+    assert "Peak memory: about" in output
+    assert "Training time: roughly" in output
+
+
+def test_a_smaller_device_gets_smaller_micro_batches_and_then_checkpointing(recipe_for, base_model, monkeypatch):
+    model = {"base": None, "architecture": "llama", "size": "125m", "tokenizer": str(base_model())}
+    recipe = glotta.load_recipe(recipe_for(tiny.documents(20), model=model))
+
+    def chosen(gigabytes):
+        monkeypatch.setattr(World, "memory", gigabytes * 10**9)
+        train = make_plan(recipe, World(torch.device("cpu"))).recipe.train
+        return train.micro_batch_tokens, train.activation_checkpointing
+
+    assert chosen(24) == (1024, False)
+    assert chosen(3.7) in [(256, False), (512, False)]
+    assert chosen(2.8)[1]
