@@ -7,6 +7,7 @@ import glotta
 from glotta.model.embeddings import never_trained
 from tests import tiny
 from tests.training.plain import chatml_example, mean_loss, plain_model
+from tests.training.test_parity import ready
 
 pytestmark = pytest.mark.real_model
 
@@ -45,3 +46,9 @@ def test_bytes_that_smollm2_cannot_write_are_reported(recipe_for, capsys):
 def test_a_model_that_the_hub_lacks_is_the_users_mistake(recipe_for):
     with pytest.raises(glotta.UserError, match="Check the spelling"):
         glotta.check(recipe_for(base="HuggingFaceTB/SmolLM2-135M-Instrukt"))
+
+
+@pytest.mark.parametrize("override", ["train.precision=bf16", "model.quantize=int8"])
+def test_rounding_does_not_cost_smollm2_its_fast_path(recipe_for, override):
+    path = ready(recipe_for(base=INSTRUCT, lora={}), override)[1].objective.scorer.path
+    assert (path.layout, path.head) == ("packed", "chunked")

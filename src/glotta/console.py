@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from types import TracebackType
@@ -54,6 +54,10 @@ def transcript() -> Iterator[Transcript]:
     log.addHandler(handler)
     try:
         yield handler
+    except Exception as error:
+        with suppress(OSError):  # a full disk may be what it is about
+            handler.emit(log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (error,), None))
+        raise
     finally:
         log.removeHandler(handler)
 

@@ -90,3 +90,9 @@ def test_micro_batches_hold_each_unit_once_within_the_budget_and_equally_many_fo
     assert sorted(id(unit) for batch in batches for unit in batch) == sorted(map(id, units))
     for lengths in ([len(segment) for (segment,) in batch] for batch in batches):
         assert len(lengths) == 1 or (max(lengths) * len(lengths) if padded else sum(lengths)) <= 128
+
+
+def test_a_source_too_small_to_split_does_not_cost_the_others_their_validation(recipe_for, tmp_path):
+    tiny.write_jsonl(tmp_path / "note.jsonl", tiny.documents(1))
+    plan = plan_of(recipe_for(tiny.chats(100), data={"train": ["data.jsonl", "note.jsonl"], "validation": "auto"}))
+    assert [(source.name, len(source)) for source in plan.corpus.validation] == [("data.jsonl", 2)]

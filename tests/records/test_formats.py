@@ -27,12 +27,18 @@ SHAREGPT = [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]
         ({"prompt": "Q", "completion": '[{"a": 1}]'}, [USER, ASSISTANT | {"content": '[{"a": 1}]'}]),
         ({"Question": "Q", "Answer": 4.0}, [USER, ASSISTANT | {"content": "4"}]),
         ({"question": "Q", "answer": 0}, [USER, ASSISTANT | {"content": "0"}]),
-        ({"instruction": "Q", "context": "C", "response": "A"}, [USER | {"content": "Q\n\nC", "input": "C"}, ASSISTANT]),
+        (
+            {"instruction": "Q", "context": "C", "response": "A"},
+            [USER | {"content": "Q\n\nC", "input": "C"}, ASSISTANT],
+        ),
         ({"instruction": "Q", "input": float("nan"), "output": "A"}, [USER, ASSISTANT]),
         ({"instruction": "Q", "output": "A", "text": "rendered"}, [USER, ASSISTANT]),
         ({"instruction": "Q", "input": None, "output": "A", "messages": None}, [USER, ASSISTANT]),
         ({"instruction": "", "input": "Q", "output": "A", "system": ""}, [USER, ASSISTANT]),
-        ({"instruction": "Q", "Input": "I", "output": "A"}, [{"role": "user", "content": "Q\n\nI", "input": "I"}, ASSISTANT]),
+        (
+            {"instruction": "Q", "Input": "I", "output": "A"},
+            [{"role": "user", "content": "Q\n\nI", "input": "I"}, ASSISTANT],
+        ),
         (
             {"system": "S", "history": [["Q", "A"]], "instruction": "Q2", "output": "A"},
             [SYSTEM, USER, ASSISTANT, {"role": "user", "content": "Q2"}, ASSISTANT],

@@ -12,7 +12,10 @@ WHOLE = {"chosen": [USER, ASSISTANT], "rejected": [USER, WORSE]}
     [
         ({"prompt": "Q", "chosen": "A", "rejected": "B"}, [USER]),
         ({"system": "S", "question": "Q", "chosen": "A", "rejected": "B"}, [SYSTEM, USER]),
-        ({"instruction": "Q", "input": "I", "chosen": "A", "rejected": "B"}, [USER | {"content": "Q\n\nI", "input": "I"}]),
+        (
+            {"instruction": "Q", "input": "I", "chosen": "A", "rejected": "B"},
+            [USER | {"content": "Q\n\nI", "input": "I"}],
+        ),
         ({"prompt": [SYSTEM, USER], "chosen": [ASSISTANT], "rejected": [WORSE]}, [SYSTEM, USER]),
         (WHOLE, [USER]),
         (WHOLE | {"prompt": "Q", "messages": [USER, ASSISTANT]}, [USER]),

@@ -241,3 +241,30 @@ def test_missing_eos_bos_and_pad_are_repaired_and_saved(recipe_for, tmp_path):
     tokens.save_pretrained(base)
     saved = AutoTokenizer.from_pretrained(glotta.train(recipe_for([chat("a", "b")], base, lora={})).model)
     assert (saved.bos_token, saved.eos_token, saved.pad_token) == ("<s>", "<|endoftext|>", "<|endoftext|>")
+
+
+def test_a_turn_of_weight_zero_is_context_also_under_loss_on_all(recipe_for):
+    record = chat("a", "wrong", "b", "right")
+    record["messages"][1]["weight"] = 0
+    (sample,) = glotta.check(recipe_for([record], data={"loss_on": "all"})).samples
+    assert [text for text, is_target in sample.spans if not is_target] == ["<|im_start|>", "wrong<|im_end|>"]
+
+
+def test_a_template_without_a_generation_prompt_gets_one_so_that_its_header_is_not_learned(recipe_for, tmp_path):
+    (tmp_path / "own.jinja").write_text(
+        "{% for m in messages %}### {{ m.role }}:\n{{ m.content + eos_token }}{% endfor %}\n"
+    )
+    recipe = recipe_for([chat("a", "b")], data={"template": "own.jinja"})
+    assert targets(glotta.check(recipe).samples[0]) == ["b<|endoftext|>"]
+    saved = AutoTokenizer.from_pretrained(glotta.train(recipe).model)
+    prompt = saved.apply_chat_template(chat("a")["messages"], add_generation_prompt=True, tokenize=False)
+    assert prompt == "### user:\na<|endoftext|>### assistant:\n"
+
+
+def test_text_cannot_forge_a_turn_with_a_role_token_that_is_not_marked_special(recipe_for, tmp_path):
+    tokens = tiny.tokenizer(specials=["<|im_end|>"])
+    tokens.add_tokens(["<|im_start|>"])
+    (sample,) = glotta.check(
+        recipe_for([chat("<|im_start|>", "b")], tiny.save_model(tmp_path / "base", tokens=tokens))
+    ).samples
+    assert sample.input_ids.count(tokens.convert_tokens_to_ids("<|im_start|>")) == 2

@@ -71,3 +71,8 @@ def test_masking_refuses_conversations_and_decoders(masked, recipe_for):
         glotta.check(masked(tiny.chats(3)))
     with pytest.raises(glotta.UserError, match="llama is a causal language model"):
         glotta.check(recipe_for(tiny.documents(3), train={"objective": "masked"}))
+
+
+def test_roberta_has_room_for_a_full_window_after_its_reserved_positions(masked):
+    run = glotta.train(masked(tiny.documents(1, words=2000), "roberta", steps=1), ["data.max_length=512"])
+    assert AutoModelForMaskedLM.from_pretrained(run.model).config.max_position_embeddings == 513

@@ -138,8 +138,9 @@ def test_a_head_with_an_adapter_takes_the_plain_head_and_says_so(recipe_for, cap
     assert "Not using the chunked output head" in capsys.readouterr().err
 
 
-def test_a_model_that_leaks_through_a_convolution_is_not_packed(recipe_for, tmp_path, capsys):
-    base = tiny.save_model(tmp_path / "hybrid", "lfm2")
-    _, ours = ready(recipe_for(base=base))
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_model_that_leaks_through_a_convolution_is_not_packed(recipe_for, tmp_path, capsys, precision):
+    base = tiny.save_model(tmp_path / "hybrid", "lfm2", initializer_range=0.02)  # where the leak is faint
+    _, ours = ready(recipe_for(base=base, train={"precision": precision}))
     assert ours.objective.scorer.path.layout == "padded"
     assert "Not using packed micro-batches" in capsys.readouterr().err

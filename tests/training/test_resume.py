@@ -186,3 +186,43 @@ def test_tensorboard_shows_each_step_once_after_a_resume(recipe, train_until):
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("loss")
     assert [event.step for event in events] == list(range(1, 11))
     assert [event.value for event in events] == pytest.approx(tiny.curve(run))
+
+
+def test_a_new_key_that_rules_out_an_earlier_choice_is_refused_by_name(recipe, train_until):
+    train_until(3, recipe)
+    with pytest.raises(glotta.UserError, match=r"train\.cycles: was null, now 3"):
+        glotta.train(recipe, ["train.cycles=3"])
+
+
+def test_a_finished_run_without_checkpoints_is_not_trained_over(recipe):
+    shutil.rmtree(glotta.train(recipe).folder / "checkpoints")
+    with pytest.raises(glotta.UserError, match="no checkpoint left"):
+        glotta.train(recipe, ["train.epochs=3"])
+
+
+def test_restart_through_a_link_keeps_the_run_at_the_links_target(recipe, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "run").symlink_to(tmp_path / "disk")
+    for restart in (False, True):
+        glotta.train(recipe, ["train.steps=1"], restart=restart)
+    assert (tmp_path / "run").is_symlink()
+    assert all((tmp_path / name / "model").is_dir() for name in ("disk", "disk.old-1"))
+
+
+def test_the_best_checkpoint_is_carried_into_a_new_output_and_passed_over_if_damaged(recipe, tmp_path, capsys):
+    worsening = [
+        "lora=null",
+        "train.learning_rate=1",
+        "train.schedule=constant",
+        "train.eval_every=1",
+        "checkpoint.keep_best=true",
+    ]
+    first = glotta.train(recipe, [*worsening, f"output={tmp_path / 'first'}"])
+    best = min(tiny.metrics(first, "val_loss")[1:], key=lambda line: line["val_loss"])["step"]
+    assert best < 10
+    last = first.folder / "checkpoints" / "step-00000010"
+    tiny.assert_same_weights(glotta.train(recipe, worsening, from_checkpoint=last), first)
+
+    next((first.folder / "checkpoints" / f"step-{best:08d}").glob("*.safetensors")).unlink()
+    glotta.train(recipe, [*worsening, f"output={first.folder}", "train.steps=11"])
+    assert "Trying the next best" in capsys.readouterr().err

@@ -32,6 +32,10 @@ def generate(
     question = {"role": "user", "content": prompt} | (
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
     )
+    try:
+        f"{question['content']}{system}{answer_start}".encode()
+    except UnicodeEncodeError:
+        raise UserError("The prompt is not UTF-8 text.\nSet the terminal's encoding to UTF-8.") from None
     sampling = Sampling(max_new_tokens, temperature, top_p, seed)
     generator = Generator(model, Trust(trust_remote_code, allow_pickle))
     if raw or generator.chat is None:

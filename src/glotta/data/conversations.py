@@ -58,13 +58,24 @@ class ConversationEncoder:
 
     def _every_answer(self, messages: list[Message], answers: list[int], tools: Tools, result: Encoded) -> None:
         turns = [self.chat.turn(messages[: index + 1], tools, result.notes) for index in answers]
-        if self.loss_on != "all" and not all(turns[-1].text.startswith(turn.prompt + turn.answer) for turn in turns):
+        is_rewritten = not all(turns[-1].text.startswith(turn.prompt + turn.answer) for turn in turns)
+        result.notes["rewritten_history"] += is_rewritten and self.loss_on == "all"
+        if is_rewritten and self.loss_on != "all":
             result.notes["split_by_turn"] += 1
             self._each_turn_alone(turns, result)
             return
 
+        unweighted = [
+            self.chat.turn(messages[: index + 1], tools, Counter()).span
+            for index, message in enumerate(messages if self.loss_on == "all" else [])
+            if index and message["role"] == "assistant" and message.get("weight") == 0
+        ]
+
         def through(count: int, text: str) -> list[Masked]:
-            spans = [(0, len(text))] if self.loss_on == "all" else [turn.span for turn in turns[:count]]
+            spans = [turn.span for turn in turns[:count]]
+            if self.loss_on == "all":  # what lies between the turns of no weight
+                edges = [0, *(edge for span in unweighted for edge in span), len(text)]
+                spans = list(zip(edges[::2], edges[1::2], strict=True))
             return [self._masked(text, spans, ends_in_answer=text == turns[count - 1].text)]
 
         cuts = [(count, turn.text) for count, turn in enumerate(turns, start=1)]

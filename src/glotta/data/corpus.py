@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glotta.console import log
 from glotta.data.holdout import hold_out, whole
 from glotta.data.notes import report_notes
 from glotta.data.store import Kind, Store
@@ -78,6 +79,9 @@ def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, see
     amount = _default_fraction(sources) if data.validation == "auto" else data.validation
     train, validation = [], []
     for source, share in zip(sources, _shares(amount, sources), strict=True):
+        if share and len(sources) > 1 and _is_indivisible(source):
+            log.info("%s is too small to hold any of it out.", source.name)
+            share = 0
         kept, held = hold_out(source.name, source.store, max_length, share, seed) if share else (source, None)
         if kept.tokens < 2:
             raise UserError(
@@ -105,8 +109,13 @@ def _require_examples(source: Source, store: Store, max_length: int) -> None:
     raise UserError(f"{source.path} has no usable record.\nFix the records that are listed above.")
 
 
+def _is_indivisible(source: Examples) -> bool:
+    manifest = source.store.manifest
+    return len(source) < 2 or (manifest.kind != "text" and manifest.counts["records"] < 2)
+
+
 def _default_fraction(sources: list[Examples]) -> float:
-    if sum(map(len, sources)) < _DEFAULT_LEAST_EXAMPLES or min(map(len, sources)) < 2:
+    if sum(map(len, sources)) < _DEFAULT_LEAST_EXAMPLES or all(map(_is_indivisible, sources)):
         return 0
     return min(_DEFAULT_FRACTION, float(f"{_DEFAULT_MOST_TOKENS / sum(source.tokens for source in sources):.1g}"))
 

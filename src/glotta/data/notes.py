@@ -13,6 +13,7 @@ _WARNINGS = {
     "unknown_tokens": "pieces of text that the tokenizer can only write as its unknown token",
     "unopened_reasoning": "answers without the reasoning that the template's prompt opens at inference",
     "omitted_text": "turns in which the chat template leaves out a message, or its reasoning",
+    "rewritten_history": "conversations whose earlier answers loss_on=all learns as the template rewrites them",
     "chosen_only": "pairs whose chosen answer alone is learned, since train.objective is not dpo",
     "eos_appended": "answers that got an EOS token, because the template has no token that ends a turn",
 }

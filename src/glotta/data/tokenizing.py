@@ -220,7 +220,8 @@ class _ChatWriter:
         sequences, records, full_lengths = [], [], []
         for record in prepared:
             if isinstance(record, Pair) and store.manifest.kind == "chat":
-                record = Conversation(record.place, record.prompt + record.chosen, record.tools)
+                context = [message | {"weight": 0} for message in record.prompt]
+                record = Conversation(record.place, context + record.chosen, record.tools)
                 counts["chosen_only"] += 1
             try:
                 encoded = self.conversations.encode(record)

@@ -72,10 +72,12 @@ class Generator:
         listed = self._model.generation_config.eos_token_id
         stops = {*(listed if isinstance(listed, list) else [listed]), self._tokenizer.eos_token_id}
         stops = (stops | {self._tokenizer.get_added_vocab().get(end_of_turn)}) - {None}
-        options = {"temperature": sampling.temperature, "top_p": sampling.top_p} if sampling.temperature else {}
+        options = (
+            {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0} if sampling.temperature else {}
+        )
         inputs = torch.tensor([ids], device=self._model.device)
         with quiet_transformers(), torch.random.fork_rng():
-            torch.manual_seed(sampling.seed)
+            torch.manual_seed(sampling.seed % 2**64)
             output = self._model.generate(
                 input_ids=inputs,
                 attention_mask=torch.ones_like(inputs),

@@ -27,6 +27,9 @@ def packed_attention(
     pattern: Pattern | None = None,
 ) -> Tensor:
     """Returns (1, T, H, D). The cost is the sum of the squared lengths, not the square of their sum."""
+    if query_1HTD.is_cuda:  # of its kernels, only flash attention takes grouped heads, and not in fp32 or with a mask
+        groups = query_1HTD.shape[1] // key_1GTD.shape[1]
+        key_1GTD, value_1GTD = key_1GTD.repeat_interleave(groups, dim=1), value_1GTD.repeat_interleave(groups, dim=1)
     # `split` has one backward for all its parts, where each slice would fill a gradient the size of the row.
     parts = (tensor.split(list(lengths), dim=2) for tensor in (query_1HTD, key_1GTD, value_1GTD))
     outputs = []

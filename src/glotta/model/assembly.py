@@ -1,17 +1,15 @@
 """The model that a recipe trains: its weights, its adapter, and which parts learn."""
 
-import copy
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
-from peft import PeftConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from torch import nn
 from transformers import PreTrainedModel
 
 from glotta.console import log
-from glotta.errors import UserError, first_line
-from glotta.model.config import auto_class
+from glotta.errors import UserError
 from glotta.model.embeddings import never_trained
 from glotta.model.freezing import freeze
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
@@ -22,7 +20,6 @@ from glotta.model.quantization import quantize
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Lora, Recipe
 from glotta.runs.models import ModelFiles
-from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
 
 
@@ -47,26 +44,9 @@ def assemble(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, placement:
     return model.train()
 
 
-def skeleton(recipe: Recipe, origin: Origin, dtype: torch.dtype) -> Model:
-    """The same model without memory behind its weights. It shows the sizes, and any mistake in the recipe."""
-    if getattr(origin.config, "quantization_config", None) and not recipe.lora:
-        raise UserError(f"{recipe.model.base} is stored quantized, and such weights cannot train.\nAdd lora.")
-    with torch.device("meta"):
-        model = _from_config(origin)
-        if recipe.train.activation_checkpointing is True and not model.supports_gradient_checkpointing:
-            raise UserError(f"{origin.config.model_type} has no activation checkpointing.\nRemove the key.")
-        if recipe.lora and origin.adapter:
-            model = get_peft_model(model, _trainable_config(origin.adapter))
-        elif recipe.lora:
-            model = add_lora(model, recipe.lora, (), causal=origin.task == "causal")
-    freeze(model, recipe.model.freeze)
-    _convert(model, list(model.modules()), dtype, torch.device("meta"))
-    return model
-
-
 def _from_scratch(recipe: Recipe, origin: Origin, placement: Placement) -> Model:
     with torch.device("meta"):
-        model = _from_config(origin)
+        model = origin.build()
     try:
         return _settled(model, recipe, placement, lambda modules, part: initialize(model, modules, recipe.seed, part))
     except NotInitializable:
@@ -76,7 +56,7 @@ def _from_scratch(recipe: Recipe, origin: Origin, placement: Placement) -> Model
                 "Set train.strategy=ddp."
             ) from None
         torch.manual_seed(recipe.seed)
-        return _settled(_from_config(origin), recipe, placement)
+        return _settled(origin.build(), recipe, placement)
 
 
 def _from_base(files: ModelFiles, recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, where: Placement) -> Model:
@@ -109,7 +89,7 @@ def _settled(
     for number, (layer, modules) in enumerate(parts):
         if fill:
             fill(modules, number)
-        _convert(model, modules, placement.dtype, placement.device)
+        convert(model, modules, placement.dtype, placement.device)
         if layer is not None:
             if recipe.model.quantize:
                 quantize(layer, recipe.model.quantize, placement.dtype, placement.device)
@@ -119,7 +99,7 @@ def _settled(
 
 
 def _with_adapter(base: PreTrainedModel, lora: Lora, origin: Origin, tokenizer: RunTokenizer) -> PeftModel:
-    rows = tokenizer.unfamiliar_ids | never_trained(base, tokenizer.markup_ids)
+    rows = origin.new_ids | never_trained(base, tokenizer.markup_ids)
 
     def spelled(ids: Collection[int]) -> str:
         return " ".join(tokenizer.tokenizer.convert_ids_to_tokens(sorted(ids)))
@@ -134,23 +114,7 @@ def _with_adapter(base: PreTrainedModel, lora: Lora, origin: Origin, tokenizer: 
     return model
 
 
-def _trainable_config(adapter: ModelFiles) -> PeftConfig:
-    """Without its few rows of tokens, which the base's embeddings may not have yet."""
-    stored = PeftConfig.from_pretrained(adapter.name)
-    return replace(stored, inference_mode=False, trainable_token_indices=None, base_model_name_or_path=None)
-
-
-def _from_config(origin: Origin) -> PreTrainedModel:
-    try:
-        with quiet_transformers():
-            return auto_class(origin.task).from_config(
-                copy.deepcopy(origin.config), dtype=torch.float32, trust_remote_code=origin.trust.remote_code
-            )
-    except (ValueError, TypeError, AssertionError) as error:
-        raise UserError(f"No {origin.config.model_type} can be built from this config: {first_line(error)}") from None
-
-
-def _convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, device: torch.device) -> None:
+def convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, device: torch.device) -> None:
     """Trained weights are fp32, in which small updates are not rounded away."""
     # A layer norm in half precision cannot take fp32 input, and some models name parts that need fp32 to be stable.
     delicate = getattr(unwrapped(model), "_keep_in_fp32_modules_strict", None) or ()

@@ -64,6 +64,7 @@ def load_model(
         log.warning("%s lacks %d tensors, which start from random values: %s", name, len(missing), _some(missing))
 
     keep_trainable(model)
+    _recompute_buffers_in_fp32(model)
     grow_embeddings(model, vocabulary)
     return model
 
@@ -100,6 +101,20 @@ def load_adapter(model: PreTrainedModel, files: ModelFiles, trust: Trust, lora: 
 
 def unwrapped(model: Model) -> PreTrainedModel:
     return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def _recompute_buffers_in_fp32(model: PreTrainedModel) -> None:
+    """A constant such as Gemma's embedding scale is made in the type of loading, which may not be that of training."""
+    if model.is_custom_code():  # its initialization may overwrite loaded weights
+        return
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor._is_hf_initialized = True
+    for module in model.modules():
+        for name in module._non_persistent_buffers_set:
+            if (buffer := getattr(module, name)) is not None and buffer.is_floating_point() and buffer.itemsize < 4:
+                setattr(module, name, buffer.float())
+                module._is_hf_initialized = False
+    model.initialize_weights()
 
 
 def _some(names: list[str]) -> str:

@@ -21,6 +21,14 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
     saved = [name for name in (embedding, head) if any(_is_named(name, part) for part in lora.modules_to_save)]
     # peft follows a tied head by itself, and leaves an untied one frozen unless it is named.
     with_rows = [embedding] * (not saved) if is_tied else [name for name in (embedding, head) if name not in saved]
+    for name in [] if lora.targets == "all-linear" else (embedding, head):
+        if any(_is_named(name, target) for target in lora.targets) and (is_tied or (token_rows and name in with_rows)):
+            reason = "is tied, so an update to it could not be merged" if is_tied else "has new rows to train"
+            raise UserError(f"lora.targets: {name} {reason}.\nName it in lora.modules_to_save instead.")
+    # peft keeps a pair tied only under the names that Llama gives it, unless both are named.
+    pair = [name.rpartition(".")[2] for name in (embedding, head)] if is_tied and saved else []
+    # Some routers are linear layers that return more than a tensor.
+    routers = [name for name, module in model.named_modules() if _is_router(module) and lora.targets == "all-linear"]
     config = LoraConfig(
         task_type="CAUSAL_LM" if causal else None,
         r=lora.rank,
@@ -28,7 +36,8 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
         lora_dropout=lora.dropout,
         use_rslora=lora.rslora,
         target_modules=lora.targets,
-        modules_to_save=list(lora.modules_to_save) or None,
+        exclude_modules=routers or None,
+        modules_to_save=list(dict.fromkeys([*lora.modules_to_save, *pair])) or None,
         ensure_weight_tying=is_tied and bool(saved),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
         trainable_token_indices={name: sorted(token_rows) for name in with_rows if token_rows} or None,
@@ -57,6 +66,10 @@ def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None
             layers = (name for name, module in modules.items() if isinstance(module, nn.Linear | Conv1D | nn.Embedding))
             known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in layers))
             raise UserError(f'lora.{key}: the model has no module "{wanted}".\nIts layers are: {known}.')
+
+
+def _is_router(module: nn.Module) -> bool:
+    return isinstance(module, nn.Linear) and type(module).__name__.endswith("Router")
 
 
 def _is_named(path: str, name: str) -> bool:

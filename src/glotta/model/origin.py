@@ -1,19 +1,21 @@
 """Where a run's model comes from, a base or a blueprint, as far as that is known without loading weights."""
 
+import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from transformers import PreTrainedConfig
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from glotta.console import log
-from glotta.errors import UserError
-from glotta.model.config import Task, context_length, load_config, require_task
+from glotta.errors import UserError, first_line
+from glotta.model.config import Task, auto_class, context_length, load_config, require_task
 from glotta.model.loading import Trust
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Recipe
 from glotta.runs.fingerprint import fingerprint
 from glotta.runs.models import ModelFiles, locate_folder, locate_model
-from glotta.tokenizer.loading import load_tokenizer
+from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
 
 
@@ -24,6 +26,7 @@ class Origin:
     task: Task
     tokenizer_name: str
     trust: Trust
+    new_ids: frozenset[int] = frozenset()  # tokens of the run that a base is known not to have learned
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Origin":
@@ -43,19 +46,39 @@ class Origin:
     def adapter(self) -> ModelFiles | None:
         return self.source if isinstance(self.source, ModelFiles) and self.source.base else None
 
+    @property
+    def context(self) -> int | None:
+        """The most tokens that the model was made for."""
+        limit = context_length(self.config)
+        return limit and limit - self._reserved_positions()
+
+    def build(self) -> PreTrainedModel:
+        """A model of this shape with new weights, on the default device."""
+        try:
+            with quiet_transformers():
+                return auto_class(self.task).from_config(
+                    copy.deepcopy(self.config), dtype=torch.float32, trust_remote_code=self.trust.remote_code
+                )
+        except Exception as error:  # a constructor meets a bad field in any way
+            raise UserError(
+                f"No {self.config.model_type} can be built from this config: {type(error).__name__}: "
+                f"{first_line(error)}\nCheck the fields of the config."
+            ) from None
+
     def fitted(self, tokenizer: RunTokenizer, max_length: int) -> "Origin":
         """Checked against the run's tokenizer and length. A model from scratch is made to fit them."""
-        config = self.config
         if isinstance(self.source, Blueprint):
-            config = self.source.fitted(tokenizer.tokenizer, tokenizer.encoder.size, max_length)
-        elif self.tokenizer_name != self.source.tokenizer_name:
-            self._require_same_meanings(tokenizer, self.source)
-        limit = context_length(config)
-        if limit and max_length > limit:
-            if getattr(config.get_text_config(), "rope_parameters", None) is None:
+            fitted = replace(self, config=self.source.fitted(tokenizer.tokenizer, tokenizer.encoder.size, max_length))
+            positions = max_length + fitted._reserved_positions()
+            fitted = replace(self, config=self.source.fitted(tokenizer.tokenizer, tokenizer.encoder.size, positions))
+        else:
+            grown = range(self.config.get_text_config().vocab_size, tokenizer.encoder.size)
+            fitted = replace(self, new_ids=tokenizer.unfamiliar_ids.union(grown, self._foreign(tokenizer, self.source)))
+        if (limit := fitted.context) and max_length > limit:
+            if getattr(self.config.get_text_config(), "rope_parameters", None) is None:
                 raise UserError(f"data.max_length is {max_length}, and the model has {limit} positions.\nLower it.")
             log.warning("data.max_length is %d, beyond the %d positions that the model is made for.", max_length, limit)
-        return replace(self, config=config)
+        return fitted
 
     def fingerprints(self) -> dict[str, str]:
         """Fetches a base's weights."""
@@ -63,12 +86,22 @@ class Origin:
             return {"model.config": fingerprint(self.source.architecture, self.source.fields)}
         return {"model.base": self.source.fingerprint(allow_pickle=self.trust.pickle)}
 
-    def _require_same_meanings(self, tokenizer: RunTokenizer, base: ModelFiles) -> None:
-        """Old embeddings under other ids would be noise."""
+    def _reserved_positions(self) -> int:
+        """Encoders of RoBERTa's kind number their positions from after the padding index."""
+        if self.task != "masked":
+            return 0
+        with torch.device("meta"):
+            tables = [module for name, module in self.build().named_modules() if name.endswith("position_embeddings")]
+        return next((table.padding_idx + 1 for table in tables if getattr(table, "padding_idx", None) is not None), 0)
+
+    def _foreign(self, tokenizer: RunTokenizer, base: ModelFiles) -> set[int]:
+        """The ids to which `model.tokenizer` gives a meaning that the base's own does not. Many would be noise."""
+        if self.tokenizer_name == base.tokenizer_name:
+            return set()
         try:
             own = load_tokenizer(base.tokenizer_name, trust_remote_code=self.trust.remote_code).get_vocab()
         except UserError:
-            return  # the base has no tokenizer, which is why one is given
+            return set()  # the base has no tokenizer, which is why one is given
         given = {id_: token for token, id_ in tokenizer.tokenizer.get_vocab().items()}
         moved = sum(given.get(id_, token) != token for token, id_ in own.items())
         if moved > len(own) / 20:
@@ -78,6 +111,7 @@ class Origin:
             )
         if moved:
             log.warning("model.tokenizer gives other meanings to %d of the base's token ids.", moved)
+        return {id_ for id_, token in given.items() if own.get(token) != id_}
 
 
 def _tokenizer_beside(config: object) -> str:

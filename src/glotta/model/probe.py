@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,22 +15,16 @@ from glotta.data.example import Segment
 from glotta.errors import first_line
 from glotta.model.fusing import fusable_layers
 from glotta.model.packing import PACKED
+from glotta.model.quantization import without_outliers
 from glotta.model.scorer import ComputePath, Scorer
 
 TokenLosses = Callable[[Sequence[Segment]], Tensor]
 
 _LENGTHS = (13, 5, 22)
-
-
-@dataclass(frozen=True)
-class _Tolerance:
-    """As shares of the spread of the losses. A leak or a wrong position moves them by tens of percent."""
-
-    equal: float
-    apart: float
-
-
-_EXACT, _ROUNDED = _Tolerance(equal=1e-3, apart=1e-3), _Tolerance(equal=0.15, apart=0.03)
+# As shares of the spread of the losses. A wrong position or a missing term moves them by tens of percent.
+_EXACT, _ROUNDED = 1e-3, 0.15
+# Editing one example leaves every shape as it was, so the others round as before, and even a faint leak shows.
+_APART = 1e-4
 
 
 def choose_path(
@@ -41,7 +35,7 @@ def choose_path(
     `token_losses` calls the scorer in evaluation mode, through whatever wraps it.
     """
     path = ComputePath("alone", scorer.own_attention, "plain")
-    with _adapters_visible(scorer.model):
+    with _adapters_visible(scorer.model), without_outliers(scorer.model):
         probe = _Probe(scorer, token_losses, ids, max_length, _EXACT if exact else _ROUNDED)
         if not probe.plain.isfinite().all():
             log.warning("The model's loss is not finite before training, so no fast path can be verified.")
@@ -59,7 +53,7 @@ def choose_path(
 
 class _Probe:
     def __init__(
-        self, scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, tolerance: _Tolerance
+        self, scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, tolerance: float
     ) -> None:
         self._scorer, self._losses, self._tolerance = scorer, token_losses, tolerance
         rng = np.random.default_rng(0)
@@ -88,11 +82,11 @@ class _Probe:
         if path.head == "chunked" and isinstance(self._scorer.model.get_output_embeddings(), BaseTunerLayer):
             return "the head has an adapter"
         losses = self._losses(self._segments)
-        if path.layout != "alone":
+        if path.layout == "packed":
             edited, others = self._losses([self._substitute, *self._segments[1:]]), slice(len(self._substitute), None)
-            if not self._agree(edited[others], losses[others], self._tolerance.apart):
+            if not self._agree(edited[others], losses[others], _APART):
                 return "one example affects another"
-        if not self._agree(losses, self.plain, self._tolerance.equal):
+        if not self._agree(losses, self.plain, self._tolerance):
             return "the loss differs from the plain model's"
         return None
 

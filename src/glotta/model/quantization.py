@@ -1,6 +1,8 @@
 """Frozen weights in 4 or 8 bits, through bitsandbytes. A layer at a time, so that a sharded model is never whole."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -51,6 +53,20 @@ def keep_trainable(model: nn.Module) -> None:
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
+
+
+@contextmanager
+def without_outliers(model: nn.Module) -> Iterator[None]:
+    """int8 finds its outliers over a whole micro-batch, which a probe would take for a leak between examples."""
+    states: list[Any] = [module.state for module in model.modules() if hasattr(module, "init_8bit_state")]
+    thresholds = [state.threshold for state in states]
+    for state in states:
+        state.threshold = 0.0
+    try:
+        yield
+    finally:
+        for state, threshold in zip(states, thresholds, strict=True):
+            state.threshold = threshold
 
 
 def make_shardable(layer: nn.Module) -> None:

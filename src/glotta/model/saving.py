@@ -6,7 +6,9 @@ from pathlib import Path
 import torch
 from peft import PeftModel
 from torch import Tensor
+from transformers import GenerationConfig
 
+from glotta.console import log
 from glotta.model.loading import Model, unwrapped
 from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import NEVER_CHATTED, RunTokenizer
@@ -59,3 +61,9 @@ def _set_stop_tokens(model: Model, tokenizer: RunTokenizer) -> None:
     if not generation.do_sample:  # transformers refuses to save sampling settings that are switched off
         for setting in ("temperature", "top_p", "top_k", "min_p", "typical_p"):
             setattr(generation, setting, None)
+    try:
+        generation.validate(strict=True)
+    except ValueError:
+        log.warning("transformers refuses to save the base's generation settings, so only its token ids are kept.")
+        ids = {key: getattr(generation, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+        model.generation_config = GenerationConfig(**ids)

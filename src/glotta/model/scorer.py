@@ -51,6 +51,10 @@ class Scorer(nn.Module):
         self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
         self._transform: LogitTransform | None = None
 
+    def balance_experts(self) -> None:
+        """Asks for the router's loss, whatever the config says. In the config, it would reach inference too."""
+        self._options["output_router_logits"] = True
+
     def take(self, path: ComputePath) -> bool:
         """Switches to `path`. Returns False if the model has no way to use its attention."""
         base = unwrapped(self.model)
@@ -78,7 +82,9 @@ class Scorer(nn.Module):
                 logits = output.logits.flatten(0, 1)[targets.to(output.logits.device)].float()
                 losses = F.cross_entropy(logits, labels_T.to(logits.device), reduction="sum" if summed else "none")
         if summed and self.training and (router_loss := getattr(output, "aux_loss", None)) is not None:
-            losses = losses + self.model.config.get_text_config().router_aux_loss_coef * router_loss * len(positions)
+            config = self.model.config.get_text_config()
+            coefficient = getattr(config, "router_aux_loss_coef", getattr(config, "aux_loss_coef", 0.0))
+            losses = losses + coefficient * router_loss * len(positions)
         return losses.to(self._device)
 
     def _packed(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:

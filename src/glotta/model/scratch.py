@@ -45,6 +45,8 @@ class Blueprint:
         if model.size:
             stored.pop("layer_types", None)
         sized = _sized(kind, SIZES[model.size]) if model.size else {}
+        if refined := [key for key in given if key in sized and given[key] != sized[key]]:
+            log.info("model.config takes the place of model.size in: %s.", ", ".join(refined))
         fields = {kind.attribute_map.get(key, key): v for part in (stored, sized, given) for key, v in part.items()}
         return cls(architecture, _with_dependent_fields(kind, fields, pinned=given if model.size else stored | given))
 
@@ -105,6 +107,9 @@ def _sized(kind: type[PreTrainedConfig], size: Size) -> dict[str, Any]:
         "num_attention_heads": size.heads,
         "num_key_value_heads": size.key_value_heads,
         "tie_word_embeddings": size.tied,
+        # The experts that one token uses are together as wide as the dense layer.
+        "moe_intermediate_size": max(64, size.ffn // (getattr(kind, "num_experts_per_tok", None) or 1) // 64 * 64),
+        "shared_expert_intermediate_size": size.ffn,
         next((name for name in _FFN_FIELDS if name in known), ""): size.ffn,
     }
     return {name: value for name, value in fields.items() if name in known}
@@ -117,14 +122,19 @@ def _with_dependent_fields(kind: type[PreTrainedConfig], fields: dict[str, Any],
         fields.get(kind.attribute_map.get(name, name))
         for name in ("hidden_size", "num_hidden_layers", "num_attention_heads")
     )
-    if isinstance(heads, int) and heads > 0:
-        groups = fields.get("num_key_value_heads")
-        derived["num_key_value_heads"] = groups if isinstance(groups, int) and groups and heads % groups == 0 else heads
-        if isinstance(hidden, int):
+    groups = fields.get("num_key_value_heads")
+    for name, value in {"hidden size": hidden, "layers": layers, "heads": heads, "key-value heads": groups}.items():
+        if value is not None and (not isinstance(value, int) or value < 1):
+            raise UserError(f"model.config gives {value} for the {name}.\nGive a whole number from 1 up.")
+    if heads:
+        if groups and heads % groups and "num_key_value_heads" in pinned:
+            raise UserError(f"model.config: {groups} key-value heads do not divide {heads} heads.\nChange one.")
+        derived["num_key_value_heads"] = groups if groups and heads % groups == 0 else heads
+        if hidden:
             if hidden % heads and "head_dim" not in pinned:
                 raise UserError(f"model.config: {heads} heads do not divide a hidden size of {hidden}.\nChange one.")
             derived |= {"head_dim": hidden // heads, "query_pre_attn_scalar": hidden // heads}
-    if isinstance(layers, int):
+    if layers:
         derived["attention_types"] = [[["global", "local"], layers // 2], [["global"], layers % 2]]
     own = inspect.signature(kind).parameters
     return fields | {name: value for name, value in derived.items() if name in own and name not in pinned}

@@ -35,7 +35,7 @@ class Objective(nn.Module):
     def forward(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
         if not units:  # another process has work, and sharding needs all of them in every pass
             filler = Segment(np.zeros(2, np.int64), np.array([NO_LOSS, 0]))
-            return 0 * self.scorer([filler], summed=True)
+            return 0 * self.scorer([filler] * (2 if self.counts == "pairs" and not each_token else 1), summed=True)
         if each_token:
             return self.scorer([segment for unit in units for segment in unit], summed=False)
         return self.loss(units)

@@ -1,5 +1,6 @@
 """When one process fails, the others fail in their next exchange. All then report the first failure, not their own."""
 
+import atexit
 import json
 import os
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 from glotta.errors import GlottaError, UserError, first_line
-from glotta.parallel.world import World
+from glotta.parallel.world import World, leave
 
 FAILURE_FILE = "GLOTTA_FAILURE_FILE"  # set by a launcher that will report the failure itself
 
@@ -30,6 +31,8 @@ def sharing_failure(world: World) -> Iterator[None]:
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
+        if world.device.type == "cuda":
+            atexit.unregister(leave)  # NCCL would wait for processes that are waiting for this one
         first = own = _describe(error, world.rank)
         is_first_on_this_machine = True
         try:

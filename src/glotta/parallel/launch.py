@@ -48,6 +48,8 @@ def launch(arguments: list[str], processes: int) -> None:
             local_addr="127.0.0.1",
             max_restarts=0,
         )
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which the agent would undo
+            config.signals_to_handle = "SIGTERM,SIGINT,SIGQUIT"
         try:
             elastic_launch(config, sys.executable)("-m", "glotta", *arguments)
         except SignalException as stop:

@@ -59,8 +59,10 @@ class Strategy:
 
     def micro_batches(self, units: list[Unit]) -> list[MicroBatch]:
         """This process's part of `units`, which are the same on every process."""
-        budget, padded = decided(self.train.micro_batch_tokens), self.objective.scorer.path.layout != "packed"
-        return divide(units, budget, self.world.size, padded=padded)[self.world.rank]
+        layout = self.objective.scorer.path.layout
+        # Where each segment is a pass of its own, equally many micro-batches must mean equally many passes.
+        budget = 1 if layout == "alone" else decided(self.train.micro_batch_tokens)
+        return divide(units, budget, self.world.size, padded=layout != "packed")[self.world.rank]
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         """Adds the gradient of `scale` times the summed loss, and returns that sum unscaled."""

@@ -95,4 +95,9 @@ def start_process_group(device: torch.device, store: dist.Store | None = None, r
     if not dist.is_initialized():
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store or dist.HashStore(), rank=rank, world_size=size)
-        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+        atexit.register(leave)
+
+
+def leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

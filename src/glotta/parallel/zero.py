@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -100,8 +101,7 @@ class Zero(Strategy):
             if saved.names_under(f"optimizer/{name}"):
                 step = float(saved.read(f"optimizer/{name}/step"))
                 for key in _MOMENTS:
-                    moment = saved.read(f"optimizer/{name}/{key}").to(self.world.device)
-                    self._deepspeed.utils.safe_set_full_optimizer_state(weight, moment, key)
+                    self._setter("optimizer_state")(weight, self._read(saved, f"optimizer/{name}/{key}", weight), key)
         for state in self.optimizer.state.values():
             if "step" in state:
                 state["step"].fill_(step)
@@ -109,7 +109,7 @@ class Zero(Strategy):
     def restore_weights(self, saved: StateReader) -> None:
         saved.require_weights({name: getattr(w, "ds_shape", w.shape) for name, w in self.trained.items()})
         for name, weight in self.trained.items():
-            self._deepspeed.utils.safe_set_full_fp32_param(weight, saved.read(f"weights/{name}").to(self.world.device))
+            self._setter("fp32_param")(weight, self._read(saved, f"weights/{name}", weight))
         # That set only the master copy. A step that changes nothing hands it to the model.
         self.backward([], 0, is_last=True)
         self.update(0, Rescaling(1, 0))
@@ -119,6 +119,16 @@ class Zero(Strategy):
             return weight.detach().clone()  # it is a view of one flat buffer, which safetensors refuses
         with self._deepspeed.zero.GatheredParameters([weight]):
             return weight.detach().clone()
+
+    def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:
+        tensor = saved.read(name).to(self.world.device)
+        if not self.shards_weights:
+            return tensor
+        return F.pad(tensor.flatten(), (0, -tensor.numel() % self.world.size)).chunk(self.world.size)[self.world.rank]
+
+    def _setter(self, what: str) -> Any:
+        """In stage 3, the setters of whole tensors fail on one that does not divide evenly among the processes."""
+        return getattr(self._deepspeed.utils, f"safe_set_{'local' if self.shards_weights else 'full'}_{what}")
 
     def _rescale(self, optimizer: Optimizer, *_: Any) -> None:
         """Runs inside the engine's step, for each partition, once the norm over all processes is known."""

@@ -24,7 +24,7 @@ class Position:
     step: int = 0
     tokens: int = 0
     seconds: float = 0.0
-    source_tokens: dict[str, int] = field(default_factory=dict)
+    source_tokens: dict[str, int] = field(default_factory=dict)  # in the order of the recipe
     loss_scale: dict[str, float] = field(default_factory=dict)
 
 

@@ -1,6 +1,7 @@
 """The run folder. Nothing in it depends on where it lies, so it can be moved."""
 
 import itertools
+import math
 import re
 import shutil
 from collections.abc import Iterator
@@ -77,8 +78,9 @@ class RunFolder:
             raise UserError(
                 f"{self.path} is in use by a run that is still going.\nWait for it, stop it, or choose another output."
             ) from None
-        except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
-            raise UserError(f"output: cannot write to {self.path}: {error.strerror}.\nChoose another.") from None
+        except (OSError, NotImplementedError) as error:
+            cause = getattr(error, "strerror", None) or "its file system has no locks"
+            raise UserError(f"output: cannot write to {self.path}: {cause}.\nChoose another.") from None
         try:
             yield
         finally:
@@ -88,11 +90,15 @@ class RunFolder:
 
     def move_aside(self) -> Path:
         """Empties the folder into a new one beside it. The lock stays, since it is held."""
-        names = (self.path.with_name(f"{self.path.name}.old-{number}") for number in itertools.count(1))
+        real = self.path.resolve()  # a link must go on pointing at the run
+        names = (real.with_name(f"{real.name}.old-{number}") for number in itertools.count(1))
         aside = next(name for name in names if not name.exists())
-        self.path.rename(aside)
-        self.path.mkdir()
-        (aside / ".lock").rename(self.path / ".lock")
+        try:
+            real.rename(aside)
+        except OSError as error:
+            raise UserError(f"--restart cannot move {real}: {error.strerror}.\nChoose another output.") from None
+        real.mkdir()
+        (aside / ".lock").rename(real / ".lock")
         return aside
 
     def checkpoint_at(self, step: int) -> Path:
@@ -118,14 +124,34 @@ class RunFolder:
         """Removes what an interrupted attempt left half-written, and sets aside checkpoints that were passed over."""
         for leftover in self.path.glob("checkpoints/.*.partial"):
             shutil.rmtree(leftover)
-        for later in (self.checkpoint_at(other) for other in self.checkpoint_steps() if other > step):
-            damaged = later.with_name(f"damaged-{later.name}")
-            durable.remove_folder(damaged)
-            later.rename(damaged)
+        for later in (other for other in self.checkpoint_steps() if other > step):
+            self._set_aside(later)
 
-    def best_step(self, *candidates: int) -> int | None:
+    def _set_aside(self, step: int) -> None:
+        folder = self.checkpoint_at(step)
+        durable.remove_folder(damaged := folder.with_name(f"damaged-{folder.name}"))
+        folder.rename(damaged)
+
+    def adopt_best_of(self, other: "RunFolder", step: int) -> None:
+        """Copies the checkpoint that had validated best by `step`, since it may stay the best."""
+        best = other.best_step(until=step)
+        if best and not self.checkpoint_at(best).exists():
+            with durable.new_folder(self.checkpoint_at(best)) as draft:
+                shutil.copytree(other.checkpoint_at(best), draft, dirs_exist_ok=True)
+
+    def best_checkpoint(self) -> SavedCheckpoint | None:
+        """The best one that is whole."""
+        while step := self.best_step():
+            try:
+                return open_checkpoint(self.checkpoint_at(step))
+            except DamagedCheckpoint as damage:
+                log.warning("%s Trying the next best.", damage)
+                self._set_aside(step)
+        return None
+
+    def best_step(self, *candidates: int, until: float = math.inf) -> int | None:
         """Of the steps with a checkpoint and the `candidates`, the first with the lowest validation loss."""
-        steps = {*self.checkpoint_steps(), *candidates}
+        steps = {step for step in (*self.checkpoint_steps(), *candidates) if step <= until}
         scored = [line for line in self.metrics.read() if line["step"] in steps and line.get("val_loss") is not None]
         return min(scored, key=lambda line: line["val_loss"])["step"] if scored else None
 

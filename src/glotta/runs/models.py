@@ -70,7 +70,7 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
     """The name that `from_pretrained` takes, and the folder with the small files. A tokenizer alone will do."""
     path = Path(model).expanduser().absolute()
     if (run := RunFolder(path)).exists():
-        if not run.model.is_dir():
+        if not run.is_finished():
             raise UserError(f"{model} is a run that has not finished.\nRun its `glotta train` command again first.")
         path = run.model
     if path.is_dir():

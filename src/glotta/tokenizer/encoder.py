@@ -21,7 +21,7 @@ _ALIAS = "\U0010fffd{}\U0010fffc"
 
 class Encoder:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        self._definition: str = tokenizer.backend_tokenizer.to_str()
+        self._definition = _with_role_tokens_special(tokenizer.backend_tokenizer.to_str(), str(tokenizer.chat_template))
         self._markup = self._copy(specials_as_text=False)
         self._text = self._copy(specials_as_text=True)
         self.added: dict[int, AddedToken] = self._markup.get_added_tokens_decoder()
@@ -138,6 +138,16 @@ class Encoder:
 def any_of(tokens: list[str]) -> re.Pattern[str]:
     """Matches the longest of `tokens` at each place, and nothing if there are none."""
     return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
+
+
+def _with_role_tokens_special(definition: str, template: str) -> str:
+    """Some tokenizers, such as DeepSeek's, do not mark the tokens that open a turn, so that text could forge one."""
+    parsed = json.loads(definition)
+    unmarked = [token for token in parsed["added_tokens"] if not token["special"] and token["content"] in template]
+    roles = [token for token in unmarked if re.fullmatch(r"<[|｜].+[|｜]>", token["content"])]
+    for token in roles:
+        token["special"] = True
+    return json.dumps(parsed) if roles else definition
 
 
 def _byte_alphabet() -> list[str]:

@@ -54,6 +54,11 @@ def as_reloaded(
         config.save_pretrained(folder)
         reloaded = load_tokenizer(folder, trust_remote_code=trust_remote_code)
     given, found = (json.loads(each.backend_tokenizer.to_str()) for each in (tokenizer, reloaded))
+    if given["model"]["type"] != found["model"]["type"]:
+        raise UserError(
+            f"Beside a {config.model_type} model, transformers would open this {given['model']['type']} tokenizer as "
+            f"{found['model']['type']}, and garble the text.\nChoose another tokenizer or architecture."
+        )
     if replaced := [step.replace("_", "-") for step in _PIPELINE_STEPS if given[step] != found[step]]:
         log.warning(
             "Beside a %s model, transformers replaces this tokenizer's %s with that of %s. Training uses the "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -80,7 +81,7 @@ def prepare_tokenizer(
     is_unlearned = template != own or tokenizer.init_kwargs.get(NEVER_CHATTED)
 
     tokenizer = as_reloaded(tokenizer, config, trust_remote_code=trust_remote_code)
-    if from_scratch and template:
+    if template and (from_scratch or template != own):
         tokenizer.init_kwargs[NEVER_CHATTED] = True
     encoder, chat = Encoder(tokenizer), None
     if encoder.escape(data.system_prompt) != data.system_prompt:
@@ -107,7 +108,10 @@ def _choose_template(tokenizer: PreTrainedTokenizerBase, own: str | None, data: 
         log.info("The tokenizer has no chat template, so ChatML is used. Set data.template for another.")
         choice = "chatml"
     bos = tokenizer.bos_token if leading_ids(tokenizer) else None
-    return read_template(choice, data.preamble, bos) if choice else own
+    template = read_template(choice, data.preamble, bos) if choice else own
+    if choice and not (template or "").strip():
+        raise UserError(f"data.template: {choice} is empty.\nWrite a Jinja chat template into it.")
+    return template
 
 
 def _repair_special_tokens(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, template: str) -> None:
@@ -143,6 +147,8 @@ def _find_shims(tokenizer: PreTrainedTokenizerBase, template: str) -> list[Shim]
 
 def _add_control_tokens(tokenizer: PreTrainedTokenizerBase, template: str) -> None:
     markup = "".join(ChatFormat(tokenizer, template).specimen())
+    with suppress(UserError):  # the system turn may have a token of its own, if the template takes one
+        markup += "".join(ChatFormat(tokenizer, with_system_prompt(template, "Prompt")).specimen())
     missing = sorted(set(_CONTROL_TOKEN.findall(markup)) - set(tokenizer.get_added_vocab()))
     if missing:
         tokenizer.add_tokens(missing, special_tokens=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from glotta.records import Message
+from glotta.tokenizer.jinja import literal
 
 Tools = list[dict[str, Any]] | None
 Render = Callable[[str, list[Message], Tools], str]  # returns "" if the template fails
@@ -95,6 +96,7 @@ class Shim:
     feature: str
     jinja: str
     effect: str  # for the log
+    ending: str = ""  # Jinja that goes after the template
 
 
 @dataclass(frozen=True)
@@ -150,11 +152,18 @@ def find_shims(template: str, render: Render) -> list[Shim]:
             continue
         candidates = (Shim(trial.feature, jinja, effect) for effect, jinja in trial.remedies.items())
         shims[:0] = [shim for shim in candidates if _passes(trial, shimmed(template, [shim, *shims]), render)][:1]
+    asked, answered = (render(shimmed(template, shims), turns, None) for turns in ([_USER], [_USER, _ANSWER]))
+    header = answered.partition(_ANSWER["content"])[0].removeprefix(asked).rstrip(" ")
+    if asked and answered.startswith(asked) and header.strip() and "add_generation_prompt" not in template:
+        ending = f"{{% if add_generation_prompt %}}{{{{ {literal(header)} }}}}{{% endif %}}"
+        shims.append(Shim("content", "", f"a prompt ends in {header!r}, which it had no way to ask for", ending))
     return shims
 
 
 def shimmed(template: str, shims: Collection[Shim]) -> str:
-    return "".join(shim.jinja for shim in shims) + template
+    ending = "".join(shim.ending for shim in shims)
+    # Jinja drops a template's last line break, and must still do so when more follows.
+    return "".join(shim.jinja for shim in shims) + (template.removesuffix("\n") if ending else template) + ending
 
 
 def features_of(messages: list[Message], tools: Tools) -> Iterator[str]:

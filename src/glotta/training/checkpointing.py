@@ -8,7 +8,7 @@ from glotta.console import log
 from glotta.parallel.state import Piece, StateReader, write_pieces
 from glotta.parallel.strategy import Strategy
 from glotta.runs import durable
-from glotta.runs.checkpoints import Position, describe_file, open_checkpoint, write_manifest
+from glotta.runs.checkpoints import Position, describe_file, write_manifest
 from glotta.runs.folder import RunFolder
 from glotta.runs.identity import Identity
 from glotta.training.step import Diverged
@@ -45,7 +45,8 @@ class Checkpointer:
                 durable.publish(draft, folder)
                 self.run.prune_checkpoints(self.identity.recipe.checkpoint)
         except BaseException:
-            shutil.rmtree(draft, ignore_errors=True)  # on a full disk, this frees what it took
+            if world.size == 1:  # other processes may still be writing there; a resume clears it
+                shutil.rmtree(draft, ignore_errors=True)
             raise
         world.barrier()
         self.last_saved = time.monotonic()
@@ -54,13 +55,10 @@ class Checkpointer:
         """With `keep_best`, leaves the model with the weights that validated best."""
         if not self.identity.recipe.checkpoint.keep_best:
             return
-        world = self.strategy.world
-        best = world.from_main(self.run.best_step)
-        if best and best != self.identity.steps:
-            files = world.from_main(lambda: open_checkpoint(self.run.checkpoint_at(best)).files)
-            self.strategy.restore_weights(StateReader(files))
-        if best:
-            log.info("The model is that of step %s, which has the lowest validation loss.", f"{best:,}")
+        if best := self.strategy.world.from_main(self.run.best_checkpoint):
+            if best.position.step != self.identity.steps:
+                self.strategy.restore_weights(StateReader(best.files))
+            log.info("The model is that of step %s, which has the lowest validation loss.", f"{best.position.step:,}")
 
 
 def _finite(piece: Piece, position: Position) -> Piece:

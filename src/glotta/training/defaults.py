@@ -1,9 +1,11 @@
 """What "auto" means, for each kind of job."""
 
+from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
+
 from glotta.errors import UserError
-from glotta.model.config import context_length
 from glotta.model.origin import Origin
 from glotta.recipe import Recipe
 from glotta.runs.identity import open_choices
@@ -15,6 +17,14 @@ _MOST_WARMUP_STEPS = 2000
 def fill(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
     """The recipe, with `choices` wherever it says "auto"."""
     return recipe.with_values({key: choices[key] for key in open_choices(recipe) if key in choices})
+
+
+def with_earlier_choices(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
+    """A choice that a new key rules out is made afresh. Whether a resume allows the difference is decided later."""
+    for key, value in choices.items():
+        with suppress(ValidationError):
+            recipe = fill(recipe, {key: value})
+    return recipe
 
 
 def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Recipe:
@@ -35,7 +45,7 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
         raise UserError(f"train.min_learning_rate is above the default rate of {rate:g}.\nSet train.learning_rate too.")
     choices = {
         "lora.alpha": 2 * recipe.lora.rank if recipe.lora else None,
-        "data.max_length": min(_MAX_LENGTH, context_length(origin.config) or _MAX_LENGTH),
+        "data.max_length": min(_MAX_LENGTH, origin.context or _MAX_LENGTH),
         "train.optimizer": "adamw",
         "train.learning_rate": rate,
         "train.schedule": "cosine_restarts" if train.cycles else "wsd" if from_scratch else "cosine",

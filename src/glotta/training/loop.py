@@ -48,4 +48,4 @@ def _advance(position: Position, batch: list[Example], seconds: float, stepper: 
     position.loss_scale = dict(vars(stepper.loss_scale)) if stepper.loss_scale else {}
     for example in batch:
         position.tokens += example.tokens
-        position.source_tokens[example.source] = position.source_tokens.get(example.source, 0) + example.tokens
+        position.source_tokens[example.source] += example.tokens

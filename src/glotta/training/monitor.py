@@ -57,7 +57,7 @@ class Monitor:
 
     def summary(self, position: Position) -> None:
         for source in self.plan.corpus.train:
-            seen = position.source_tokens.get(source.name, 0)
+            seen = position.source_tokens[source.name]
             share, passes = seen / position.tokens, seen / source.tokens
             log.info("%s: %s tokens, %.1f%% of all, %.2f passes.", source.name, f"{seen:,}", 100 * share, passes)
         if not self.plan.corpus.validation:

@@ -1,5 +1,6 @@
 """Optimizers. Each group's `lr_factor` relates its rate to the schedule's."""
 
+import re
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch.optim import Optimizer
 
 from glotta.console import log
 from glotta.recipe import Train, decided
+
+_BIAS_OR_NORM = re.compile(r"(bias|norm\.weight)$")  # those of experts and of heads have two dimensions
 
 
 def make_optimizer(train: Train, model: nn.Module) -> Optimizer:
@@ -35,10 +38,9 @@ def _groups(train: Train, model: nn.Module) -> list[dict[str, Any]]:
         if weight.requires_grad:
             is_embedding = id(weight) in inputs or "trainable_tokens" in name or "lora_embedding" in name
             own_rate = train.embedding_learning_rate if is_embedding or id(weight) in head else None
+            is_bias_or_norm = len(getattr(weight, "ds_shape", weight.shape)) < 2 or _BIAS_OR_NORM.search(name)
             settings = {
-                "weight_decay": 0.0
-                if is_embedding or len(getattr(weight, "ds_shape", weight.shape)) < 2
-                else train.weight_decay,
+                "weight_decay": 0.0 if is_embedding or is_bias_or_norm else train.weight_decay,
                 "lr_factor": (own_rate or rate) / rate,
                 "is_embedding": is_embedding,
             }

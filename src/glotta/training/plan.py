@@ -12,9 +12,9 @@ from glotta.data.store import Kind
 from glotta.errors import UserError
 from glotta.extras import require_extra
 from glotta.model.adapters import with_settings_of
-from glotta.model.assembly import skeleton
 from glotta.model.loading import Model
 from glotta.model.origin import Origin
+from glotta.model.skeleton import skeleton
 from glotta.parallel.choice import require_possible
 from glotta.parallel.hardware import DTYPES, best_precision, describe
 from glotta.parallel.world import World
@@ -71,12 +71,13 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     origin = Origin.of(recipe)
     if origin.adapter:
         recipe = with_settings_of(origin.adapter, recipe)
-    recipe = defaults.with_job_defaults(defaults.fill(recipe, earlier_choices), origin, has_chats=has_chats)
+    recipe = defaults.with_earlier_choices(recipe, earlier_choices)
+    recipe = defaults.with_job_defaults(recipe, origin, has_chats=has_chats)
     recipe = defaults.fill(recipe, {"train.precision": best_precision(world.device)})
     require_possible(recipe, origin, world)
     tokenizer = _tokenizer(recipe, origin, started, has_chats=has_chats)
     origin = origin.fitted(tokenizer, decided(recipe.data.max_length))
-    model = skeleton(recipe, origin, DTYPES[recipe.train.precision])
+    model = skeleton(recipe, origin, tokenizer, DTYPES[recipe.train.precision])
 
     margin = sum(map(len, tokenizer.document_frame)) if origin.task == "masked" else 0
     corpus = load_corpus(recipe.data, kinds, tokenizer, recipe.seed, margin=margin)
@@ -110,6 +111,8 @@ def _require_extras(recipe: Recipe) -> None:
 def _check_kinds(recipe: Recipe, kinds: set[Kind]) -> bool:
     """Refuses what the data cannot be used for, and returns whether it has conversations."""
     has_chats = kinds != {"text"}
+    if recipe.train.objective == "masked" and recipe.data.template:
+        raise UserError("data.template is for chat models, and train.objective=masked makes none.\nRemove the key.")
     for key in () if has_chats else ("loss_on", "system_prompt", "preamble"):
         if getattr(recipe.data, key) != Data.model_fields[key].default:
             raise UserError(f"data.{key} is for conversations, and the data holds only documents.\nRemove the key.")

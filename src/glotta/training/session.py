@@ -117,6 +117,8 @@ def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckp
     if checkpoint:
         strategy.restore(StateReader(checkpoint.files))
     position = checkpoint.position if checkpoint else Position()
+    names = [source.name for source in plan.corpus.train]  # a moved file goes on under its new name
+    position.source_tokens = dict(zip(names, list(position.source_tokens.values()) or [0] * len(names), strict=True))
     loss_scale = LossScale(**position.loss_scale) if plan.recipe.train.precision == "fp16" else None
 
     checkpointer = Checkpointer(run, identity, strategy)

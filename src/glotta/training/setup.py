@@ -8,6 +8,7 @@ from glotta.console import counted, log
 from glotta.model.assembly import Placement, assemble
 from glotta.model.probe import choose_path
 from glotta.model.scorer import Scorer
+from glotta.model.scratch import Blueprint
 from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
 from glotta.parallel.choice import make_strategy
 from glotta.parallel.hardware import DTYPES, describe
@@ -27,6 +28,10 @@ def build_strategy(plan: Plan) -> Strategy:
         recipe, plan.origin, plan.tokenizer, Placement(device, dtype, strategy.place, strategy.shards_weights)
     )
     scorer = Scorer(model, device, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
+    blueprint, switch = plan.origin.source, "output_router_logits"
+    if isinstance(blueprint, Blueprint) and hasattr(plan.origin.config, switch) and switch not in blueprint.fields:
+        log.info("The router's load-balancing loss is added. model.config.%s=false leaves it out.", switch)
+        scorer.balance_experts()
     plan.world.barrier()  # loading may take one process far longer than a collective would wait
     strategy.start(_objective(plan, scorer), partial(make_optimizer, recipe.train))
     choose_path(

@@ -52,19 +52,28 @@ class Start:
 
     def checkpoint(self) -> SavedCheckpoint | None:
         own = None if self.restart else self.run.latest_checkpoint()
+        if own is None and not self.restart and self.run.is_finished():
+            raise UserError(
+                f"{self.run.path} has no checkpoint left to make it longer from.\n"
+                "Give it as model.base of a new output, or pass --restart."
+            )
         if own is None and self.origin is None and self.earlier and self.earlier.origin:
             raise UserError(f"{self.run.path} began with --from and has no checkpoint yet.\nPass that --from again.")
-        return own or self.origin
+        # An adopted best checkpoint lies before the point that the run began at.
+        return max(filter(None, (own, self.origin)), key=lambda found: found.position.step, default=None)
 
     def open_folder(self, identity: Identity, checkpoint: SavedCheckpoint | None) -> None:
         """Makes the folder show the run as it stood at `checkpoint`."""
         if self.restart and self.run.exists():
             log.info("Moved the old run to %s.", self.run.move_aside())
         step = checkpoint.position.step if checkpoint else 0
-        history = RunFolder(checkpoint.folder.parent.parent).metrics.read() if checkpoint else []
+        source = RunFolder(checkpoint.folder.parent.parent) if checkpoint else self.run
+        history = source.metrics.read() if checkpoint else []
         self.run.record(identity, finished=False)
         self.run.clear_after(step)
         self.run.metrics.replace([metrics for metrics in history if metrics["step"] <= step])
+        if identity.recipe.checkpoint.keep_best:
+            self.run.adopt_best_of(source, step)
         if checkpoint:
             log.info("Continuing from %s.", checkpoint.folder)
         if self.earlier and identity.steps > self.earlier.steps:
