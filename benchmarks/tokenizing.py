@@ -172,9 +172,12 @@ def main() -> None:
         small = race(corpus, tokenizer, sorted({1, cores}))
         write_corpus(corpus, lines, args.large * 1e6)
         large = race(corpus, tokenizer, [] if args.peer_small_only else sorted({1, cores}))
+        # The machine's speed drifts over minutes, so the small corpus runs on both sides of the large one.
+        write_corpus(corpus, lines, args.small * 1e6)
+        small_seconds = (small.seconds + race(corpus, tokenizer, sorted({1, cores})).seconds) / 2
         print(
             f"\n{large.corpus_bytes / small.corpus_bytes:.1f} times the data takes glotta "
-            f"{large.seconds / small.seconds:.1f} times the time and {large.peak_bytes / small.peak_bytes:.2f} times "
+            f"{large.seconds / small_seconds:.1f} times the time and {large.peak_bytes / small.peak_bytes:.2f} times "
             "the memory."
         )
         write_sparse_store(folder / "store")
