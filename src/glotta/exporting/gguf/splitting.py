@@ -1,0 +1,55 @@
+"""How a byte-level BPE cuts text into words. A GGUF holds only the name of a rule that is built into llama.cpp."""
+
+import json
+from typing import Any
+
+from glotta.tokenizer.bpe import SPLIT_RULE as _QWEN35
+
+_DIGIT = r"\p{N}"
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_QWEN2 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_LLAMA3 = _QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_TEKKEN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_WHOLE_WORDS = "ignore_merges"  # a word that is in the vocabulary is taken whole. llama.cpp ties this to the name
+
+RULE_NAMES = {
+    (_GPT2,): "gpt-2",
+    (_DIGIT, _GPT2): "smollm",
+    (_QWEN2,): "qwen2",
+    (_QWEN35,): "qwen35",
+    (_LLAMA3,): "smaug-bpe",
+    (_LLAMA3, _WHOLE_WORDS): "llama-bpe",
+    (_TEKKEN, _WHOLE_WORDS): "tekken",
+}
+
+
+def rule_of(pipeline: dict[str, Any]) -> tuple[str, ...]:
+    """The patterns that the pipeline splits by, in order. A step that is no pattern stands as its definition."""
+    rule = []
+    for step in steps_of(pipeline["pre_tokenizer"]):
+        match step:
+            case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}:
+                rule.append(pattern)
+            case {"type": "Digits", "individual_digits": True}:
+                rule.append(_DIGIT)
+            case {"type": "ByteLevel", "add_prefix_space": False}:
+                rule += [_GPT2] if step["use_regex"] else []
+            case _:
+                rule.append(json.dumps(step, ensure_ascii=False))
+    return (*rule, _WHOLE_WORDS) if pipeline["model"].get("ignore_merges") else tuple(rule)
+
+
+def steps_of(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """A normalizer or a pre-tokenizer, as a flat list."""
+    if stage is None:
+        return []
+    if stage["type"] != "Sequence":
+        return [stage]
+    return [step for inner in stage.get("normalizers", stage.get("pretokenizers")) for step in steps_of(inner)]

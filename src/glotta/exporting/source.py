@@ -1,0 +1,53 @@
+"""The model to export, as far as it is known without loading weights."""
+
+from dataclasses import dataclass
+
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+from glotta.errors import UserError
+from glotta.model.config import Task, load_config, task_of
+from glotta.model.loading import Trust
+from glotta.recipe import Recipe
+from glotta.runs.folder import RunFolder
+from glotta.runs.models import ModelFiles
+from glotta.tokenizer.chat import ChatFormat
+from glotta.tokenizer.encoder import Encoder
+from glotta.tokenizer.loading import load_tokenizer
+from glotta.tokenizer.prepare import NEVER_CHATTED
+
+
+@dataclass(frozen=True)
+class Source:
+    files: ModelFiles
+    config: PreTrainedConfig
+    task: Task
+    tokenizer: PreTrainedTokenizerBase
+    encoder: Encoder
+    chat: ChatFormat | None  # None unless the model has learned a template
+    run: RunFolder | None
+    trust: Trust
+
+    @classmethod
+    def of(cls, files: ModelFiles, trust: Trust) -> "Source":
+        config = load_config(files, trust_remote_code=trust.remote_code)
+        if (task := task_of(config)) is None:
+            raise UserError(f"{files.name}: {config.model_type} is no causal or masked language model.\nGive one.")
+        tokenizer = load_tokenizer(files.tokenizer_name, trust_remote_code=trust.remote_code)
+        chats = task == "causal" and tokenizer.chat_template and not tokenizer.init_kwargs.get(NEVER_CHATTED)
+        chat = ChatFormat(tokenizer, tokenizer.get_chat_template()) if chats else None
+        return cls(files, config, task, tokenizer, Encoder(tokenizer), chat, _run_of(files), trust)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        identity = self.run.identity() if self.run else None
+        return identity.recipe if identity else None
+
+    def prompt(self, text: str) -> str:
+        """`text` as the model meets it in use."""
+        return self.chat.render([{"role": "user", "content": text}], prompt=True) if self.chat else text
+
+
+def _run_of(files: ModelFiles) -> RunFolder | None:
+    """A run's `model` folder stands for the run too, since only the run knows that its base was quantized."""
+    folders = (files.folder, files.folder.resolve())
+    return next((run for each in folders if (run := RunFolder(each.parent)).exists() and run.model == each), None)

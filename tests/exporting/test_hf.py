@@ -1,0 +1,136 @@
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from peft import AutoPeftModelForCausalLM, PeftModel
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, BertConfig, PreTrainedModel
+
+import glotta
+from tests import tiny
+from tests.training.plain import chatml_example, mean_loss, plain_model
+
+BRIEFLY = {"steps": 2, "learning_rate": 0.02}
+VALIDATED = {"validation": "data.jsonl"}
+RECORDS = tiny.chats(4, longest=8)
+
+
+def loss_of(folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    return mean_loss(plain_model(folder), [chatml_example(tokenizer, chat["messages"]) for chat in RECORDS]).item()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "saved", "spare_rows"),
+    [("llama", [], 0), ("qwen2", [], 0), ("qwen2", ["lm_head"], 0), ("llama", ["embed_tokens", "norm"], 20)],
+    ids=["untied", "tied", "tied-and-trained", "more-rows-than-tokens"],
+)
+def test_an_adapter_with_new_tokens_exports_as_the_model_that_was_trained(
+    recipe_for, tmp_path, architecture, saved, spare_rows
+):
+    tokens = tiny.tokenizer(None, specials=())
+    base = tiny.save_model(tmp_path / "base", architecture, tokens, vocab_size=len(tokens) + spare_rows)
+    run = glotta.train(recipe_for(RECORDS, base, lora={"modules_to_save": saved}, data=VALIDATED, train=BRIEFLY))
+    out = glotta.export(run, format="hf", output=tmp_path / "out").folder
+    shutil.rmtree(base)
+
+    assert loss_of(out) == pytest.approx(run.val_loss, rel=1e-5)
+    model, tokenizer = plain_model(out), AutoTokenizer.from_pretrained(out)
+    assert (model.lm_head.weight is model.get_input_embeddings().weight) == (architecture == "qwen2")
+    assert tokenizer.convert_ids_to_tokens(model.generation_config.eos_token_id) == ["<|im_end|>", "<|endoftext|>"]
+    assert not list(out.glob("adapter*"))
+
+
+@pytest.mark.parametrize(("kind", "architecture"), [("nf4", "llama"), ("nf4", "gpt2"), ("int8", "llama")])
+def test_qlora_merges_into_the_weights_that_it_was_trained_on(recipe_for, tmp_path, cli, kind, architecture):
+    base = tiny.save_model(
+        tmp_path / "base", architecture, **{"hidden_size" if architecture == "llama" else "n_embd": 64}
+    )
+    run = glotta.train(recipe_for(RECORDS, base, model={"quantize": kind}, lora={}, data=VALIDATED, train=BRIEFLY))
+    status, _, said = cli("export", run.model, "--format", "hf", "--output", tmp_path / "out")
+    assert status == 0
+    assert f"trained on {kind} weights" in said
+    assert "dequantized" in (tmp_path / "out/README.md").read_text()
+    if kind == "nf4":
+        assert loss_of(tmp_path / "out") == pytest.approx(run.val_loss, rel=1e-5)
+        naive = AutoPeftModelForCausalLM.from_pretrained(run.model).merge_and_unload()
+        assert not torch.allclose(
+            *(m(torch.tensor([[5, 6, 7]])).logits for m in (naive, plain_model(tmp_path / "out")))
+        )
+    else:  # int8 rounds its inputs too, which no weights can imitate
+        assert loss_of(tmp_path / "out") == pytest.approx(run.val_loss, rel=5e-3)
+
+
+def test_a_masked_model_exports_with_its_adapter_merged(recipe_for, tmp_path):
+    corpus, base = tiny.write_jsonl(tmp_path / "corpus.jsonl", tiny.documents(20)), tmp_path / "base"
+    glotta.train_tokenizer([corpus], vocab_size=400, kind="wordpiece", output=base)
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 64}
+    AutoModelForMaskedLM.from_config(BertConfig(vocab_size=400, **shape)).save_pretrained(base)
+    settings = {"lora": {}, "data": {"max_length": 32}, "train": BRIEFLY | {"objective": "masked"}}
+    run = glotta.train(recipe_for(tiny.documents(4), base, **settings))
+    out = glotta.export(run, format="hf", output=tmp_path / "out").folder
+
+    ids, adapted = (
+        torch.tensor([[2, 20, 4, 30, 3]]),
+        PeftModel.from_pretrained(AutoModelForMaskedLM.from_pretrained(base), run.model),
+    )
+    torch.testing.assert_close(AutoModelForMaskedLM.from_pretrained(out)(ids).logits, adapted(input_ids=ids).logits)
+    assert "fill-mask" in (out / "README.md").read_text()
+
+
+def test_the_card_has_the_base_the_data_the_recipe_and_the_scores_but_no_local_folder(recipe_for, base_model, tmp_path):
+    tiny.write_jsonl(tmp_path / "held.jsonl", tiny.chats(2, seed=1))
+    run = glotta.train(recipe_for(RECORDS, data={"validation": ["data.jsonl", "held.jsonl"]}, train=BRIEFLY))
+    card = (glotta.export(run, format="hf", output=tmp_path / "out").folder / "README.md").read_text()
+    assert f"`{base_model().name}`, tuned" in card
+    assert "- `data.jsonl`" in card
+    assert f"| loss | {tiny.curve(run, 'val_loss')[0]:.4f} | {run.val_loss:.4f} |" in card
+    assert "| loss on `held" in card
+    assert yaml.safe_load(card.split("```yaml")[1].split("```")[0])["train"]["learning_rate"] == 0.02
+    assert str(tmp_path.parent) not in card
+
+
+def test_a_plain_model_folder_exports_into_an_empty_folder_and_stops_at_the_end_of_a_turn(base_model, tmp_path):
+    out = glotta.export(base_model(), format="hf", output=tmp_path).folder
+    stops = AutoModelForCausalLM.from_pretrained(out).generation_config.eos_token_id
+    assert AutoTokenizer.from_pretrained(out).convert_ids_to_tokens(stops) == ["<|endoftext|>", "<|im_end|>"]
+    assert "How it was trained is not recorded" in (out / "README.md").read_text()
+
+
+def test_an_export_that_reloads_as_another_model_fails_and_leaves_nothing(base_model, tmp_path, cli, monkeypatch):
+    base, save = base_model(), PreTrainedModel.save_pretrained
+
+    def save_wrongly(model, *arguments, **options):
+        model.model.norm.weight.data *= 1.01
+        save(model, *arguments, **options)
+
+    monkeypatch.setattr(PreTrainedModel, "save_pretrained", save_wrongly)
+    status, _, said = cli("export", base, "--format", "hf", "--output", tmp_path / "out")
+    assert (status, list(tmp_path.iterdir())) == (1, [])
+    assert "The reloaded model gives logits up to" in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("notes --format hf --output out", "notes is not a model"),
+        ("orphan --format hf --output out", "base cannot be opened"),
+        ("base --format hf --output notes", "is not an empty folder"),
+        ("base --format hf --output notes/mine.txt/out", "cannot be written"),
+        ("base --format hf --type q8_0 --output out", "--type is for GGUF"),
+        ("base --format gguf --type q4_0 --output out", "Give f16 or q8_0"),
+        ("base --format onnx --output out", "Give hf or gguf"),
+    ],
+)
+def test_a_mistake_gives_status_2_with_its_cause(base_model, tmp_path, monkeypatch, cli, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(base_model(), "base")
+    orphan = json.dumps({"base_model_name_or_path": str(tmp_path / "gone")})
+    for name, text in {"notes/mine.txt": "Keep this", "orphan/adapter_config.json": orphan}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    before = set(tmp_path.rglob("*"))
+    status, _, said = cli("export", *arguments.split())
+    assert (status, set(tmp_path.rglob("*"))) == (2, before)
+    assert cause in said
