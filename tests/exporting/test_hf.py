@@ -4,12 +4,13 @@ import shutil
 import pytest
 import torch
 import yaml
-from peft import AutoPeftModelForCausalLM, PeftModel
+from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, BertConfig, PreTrainedModel
 
 import glotta
 from tests import tiny
 from tests.training.plain import chatml_example, mean_loss, plain_model
+from tests.training.test_parity import ready
 
 BRIEFLY = {"steps": 2, "learning_rate": 0.02}
 VALIDATED = {"validation": "data.jsonl"}
@@ -42,24 +43,26 @@ def test_an_adapter_with_new_tokens_exports_as_the_model_that_was_trained(
     assert not list(out.glob("adapter*"))
 
 
-@pytest.mark.parametrize(("kind", "architecture"), [("nf4", "llama"), ("nf4", "gpt2"), ("int8", "llama")])
-def test_qlora_merges_into_the_weights_that_it_was_trained_on(recipe_for, tmp_path, cli, kind, architecture):
-    base = tiny.save_model(
-        tmp_path / "base", architecture, **{"hidden_size" if architecture == "llama" else "n_embd": 64}
-    )
-    run = glotta.train(recipe_for(RECORDS, base, model={"quantize": kind}, lora={}, data=VALIDATED, train=BRIEFLY))
-    status, _, said = cli("export", run.model, "--format", "hf", "--output", tmp_path / "out")
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_qlora_exports_with_the_loss_that_it_had_on_its_quantized_base(recipe_for, base_model, cli, architecture):
+    settings = {"model": {"quantize": "nf4"}, "lora": {}, "data": VALIDATED, "train": BRIEFLY}
+    run = glotta.train(recipe_for(RECORDS, base_model(architecture), **settings))
+    status, _, said = cli("export", run.model, "--format", "hf", "--output", out := run.folder.with_name("out"))
     assert status == 0
-    assert f"trained on {kind} weights" in said
-    assert "dequantized" in (tmp_path / "out/README.md").read_text()
-    if kind == "nf4":
-        assert loss_of(tmp_path / "out") == pytest.approx(run.val_loss, rel=1e-5)
-        naive = AutoPeftModelForCausalLM.from_pretrained(run.model).merge_and_unload()
-        assert not torch.allclose(
-            *(m(torch.tensor([[5, 6, 7]])).logits for m in (naive, plain_model(tmp_path / "out")))
-        )
-    else:  # int8 rounds its inputs too, which no weights can imitate
-        assert loss_of(tmp_path / "out") == pytest.approx(run.val_loss, rel=5e-3)
+    assert "trained on nf4 weights" in said
+    assert "dequantized" in (out / "README.md").read_text()
+    assert loss_of(out) == pytest.approx(run.val_loss, rel=1e-5)
+    assert loss_of(run.model) != pytest.approx(run.val_loss, rel=1e-4)  # the adapter on the exact base
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("int8", "fp32"), ("nf4", "bf16")])
+def test_a_quantized_layer_exports_as_the_matrix_that_training_multiplied_by(recipe_for, tmp_path, kind, precision):
+    train = {"steps": 1, "precision": precision}
+    recipe = recipe_for(RECORDS, model={"quantize": kind}, lora={"targets": ["q_proj"]}, train=train)
+    layer = next(module for name, module in ready(recipe)[1].objective.named_modules() if name.endswith("up_proj"))
+    out = glotta.export(glotta.train(recipe), format="hf", output=tmp_path / "out").folder
+    found = plain_model(out).model.layers[0].mlp.up_proj.weight
+    torch.testing.assert_close(found, layer(torch.eye(32)).T.float(), atol=1e-4, rtol=1e-3)
 
 
 def test_a_masked_model_exports_with_its_adapter_merged(recipe_for, tmp_path):
@@ -71,10 +74,8 @@ def test_a_masked_model_exports_with_its_adapter_merged(recipe_for, tmp_path):
     run = glotta.train(recipe_for(tiny.documents(4), base, **settings))
     out = glotta.export(run, format="hf", output=tmp_path / "out").folder
 
-    ids, adapted = (
-        torch.tensor([[2, 20, 4, 30, 3]]),
-        PeftModel.from_pretrained(AutoModelForMaskedLM.from_pretrained(base), run.model),
-    )
+    ids = torch.tensor([[2, 20, 4, 30, 3]])
+    adapted = PeftModel.from_pretrained(AutoModelForMaskedLM.from_pretrained(base), run.model)
     torch.testing.assert_close(AutoModelForMaskedLM.from_pretrained(out)(ids).logits, adapted(input_ids=ids).logits)
     assert "fill-mask" in (out / "README.md").read_text()
 

@@ -52,4 +52,5 @@ def steps_of(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
         return []
     if stage["type"] != "Sequence":
         return [stage]
-    return [step for inner in stage.get("normalizers", stage.get("pretokenizers")) for step in steps_of(inner)]
+    members = stage["normalizers" if "normalizers" in stage else "pretokenizers"]
+    return [step for member in members for step in steps_of(member)]
