@@ -1,9 +1,15 @@
 """`glotta generate`."""
 
 import os
+from pathlib import Path
+from typing import Any
 
-from glotta.console import log
 from glotta.errors import UserError
+from glotta.inference.sampling import Sampling
+from glotta.records.prompts import read_prompts
+from glotta.records.raw import source_at
+
+BATCH_SIZE = 8
 
 
 def generate(
@@ -17,6 +23,8 @@ def generate(
     max_new_tokens: int = 256,
     temperature: float = 0.0,
     top_p: float = 1.0,
+    top_k: int = 0,
+    repetition_penalty: float = 1.0,
     seed: int = 0,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
@@ -26,25 +34,53 @@ def generate(
     `model` is a hub id, a model folder, an adapter folder or a run folder. A temperature of 0 is greedy. `input` is
     what the prompt is about, as in an Alpaca record.
     """
-    from glotta.inference.generation import Generator, Sampling
+    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
+    from glotta.inference.answering import Framing
+    from glotta.inference.generation import Generator
     from glotta.model.loading import Trust
 
     question = {"role": "user", "content": prompt} | (
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
     )
-    try:
-        f"{question['content']}{system}{answer_start}".encode()
-    except UnicodeEncodeError:
-        raise UserError("The prompt is not UTF-8 text.\nSet the terminal's encoding to UTF-8.") from None
-    sampling = Sampling(max_new_tokens, temperature, top_p, seed)
-    generator = Generator(model, Trust(trust_remote_code, allow_pickle))
-    if raw or generator.chat is None:
-        if system or answer_start:
-            raise UserError(
-                "A system prompt or an answer's start needs a chat template, and this prompt is continued without one."
-            )
-        if not raw:
-            log.info("The model is not tuned to chat, so it continues the text.")
-        return generator.complete(question["content"], sampling)
-    opening = [{"role": "system", "content": system}] if system else []
-    return answer_start + generator.answer([*opening, question], sampling, answer_start)
+    generator = Generator(model, Trust(trust_remote_code, allow_pickle), raw=raw)
+    framing = Framing.of(generator, system, answer_start)
+    return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
+
+
+def generate_file(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    batch_size: int = BATCH_SIZE,
+    system: str | None = None,
+    answer_start: str = "",
+    raw: bool = False,
+    max_new_tokens: int = 256,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int = 0,
+    repetition_penalty: float = 1.0,
+    seed: int = 0,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> list[dict[str, Any]]:
+    """The records of `data` in order, each with the model's answer under "generated".
+
+    They are also written to `output` as JSON Lines, which must not exist yet. The other arguments are `generate`'s.
+    """
+    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
+    if batch_size < 1:
+        raise UserError(f"--batch-size is {batch_size}.\nGive how many prompts to answer at once, at least 1.")
+    path = None if output is None else Path(output).expanduser()
+    if path and path.exists():
+        raise UserError(f"{path} already exists.\nRemove it, or choose another output.")
+    prompts = read_prompts(source_at(data))
+    from glotta.inference.answering import Framing, answer_prompts, write_answers
+    from glotta.inference.generation import Generator
+    from glotta.model.loading import Trust
+
+    generator = Generator(model, Trust(trust_remote_code, allow_pickle), raw=raw)
+    framing = Framing.of(generator, system, answer_start)
+    records = answer_prompts(generator, prompts, framing, sampling, batch_size)
+    return write_answers(path, records) if path else list(records)

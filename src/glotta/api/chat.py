@@ -1,0 +1,70 @@
+"""`glotta chat`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from glotta.console import log
+from glotta.errors import UserError
+from glotta.inference.sampling import Sampling
+from glotta.records import Message
+
+_COMMAND = re.compile(r"/[a-z]+")
+_HELP = "/reset forgets the conversation, /exit leaves, and Ctrl-C ends an answer."
+
+
+def chat(
+    model: str | os.PathLike[str],
+    *,
+    system: str | None = None,
+    max_new_tokens: int = 256,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int = 0,
+    repetition_penalty: float = 1.0,
+    seed: int = 0,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> list[Message]:
+    """Answers each line of standard input on standard output, until /exit or the end. Returns the history by then."""
+    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
+    from glotta.inference.chatting import Chat
+    from glotta.inference.generation import Generator
+    from glotta.model.loading import Trust
+
+    generator = Generator(model, Trust(trust_remote_code, allow_pickle))
+    if generator.chat is None:
+        raise UserError(f"{generator.model.name} is not tuned to chat.\nTo continue a text, use `glotta generate`.")
+    conversation, is_typed = Chat(generator, sampling, system), sys.stdin.isatty()
+    if is_typed:
+        with suppress(ImportError):
+            import readline  # noqa: F401 - importing it gives `input` line editing and history
+        log.info(_HELP)
+    for line in _lines("> " if is_typed and sys.stdout.isatty() else ""):
+        if line == "/reset":
+            conversation.reset()
+            log.info("The conversation is forgotten.")
+        elif _COMMAND.fullmatch(line):
+            log.warning("%s is not a command. %s", line, _HELP)
+        elif line:
+            try:
+                conversation.ask(line, partial(print, end="", flush=True))
+            except UserError as error:
+                if not is_typed:  # the lines to come count on this one's answer
+                    raise
+                log.warning("%s", error)
+    return conversation.messages
+
+
+def _lines(prompt: str) -> Iterator[str]:
+    try:
+        while (line := input(prompt).strip()) != "/exit":
+            yield line
+    except EOFError:
+        if prompt:
+            print()
+    except UnicodeDecodeError:
+        raise UserError(f"The input is not {sys.stdin.encoding} text.\nConvert it to that encoding.") from None

@@ -1,0 +1,122 @@
+"""`glotta eval`."""
+
+import gc
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
+
+from glotta.errors import UserError
+from glotta.evaluation.dataset import collect, read_scorable
+from glotta.evaluation.result import Evaluation
+from glotta.extras import require_extra
+from glotta.records.last_words import read_last_words
+from glotta.records.raw import source_at
+
+if TYPE_CHECKING:
+    from glotta.inference.language_model import LanguageModel
+
+PathLike = str | os.PathLike[str]
+Task = Literal["loss", "last-word"]
+
+
+class _Options(TypedDict, total=False):
+    task: Task
+    harness: str | Sequence[str]
+    include_path: PathLike | None
+    limit: int | None
+    skip_bad_records: bool
+    trust_remote_code: bool
+    allow_pickle: bool
+
+
+@overload
+def evaluate(model: PathLike, data: PathLike | None = None, **options: Unpack[_Options]) -> Evaluation: ...
+@overload
+def evaluate(
+    model: list[str] | list[Path] | list[PathLike] | tuple[PathLike, ...],
+    data: PathLike | None = None,
+    **options: Unpack[_Options],
+) -> list[Evaluation]: ...
+def evaluate(
+    model: PathLike | Sequence[PathLike],
+    data: PathLike | None = None,
+    *,
+    task: Task = "loss",
+    harness: str | Sequence[str] = (),
+    include_path: PathLike | None = None,
+    limit: int | None = None,
+    skip_bad_records: bool = False,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> Evaluation | list[Evaluation]:
+    """The scores of one model, or of each in a list: on `data`, on lm-eval's `harness` tasks, or on both.
+
+    A model is a hub id, a model folder, an adapter folder or a run folder. `include_path` is a folder of task files for
+    lm-eval. `limit` takes only the first records of the data and of each task.
+    """
+    names = [model] if isinstance(model, str | os.PathLike) else list(model)
+    tasks = [name.strip() for name in (harness.split(",") if isinstance(harness, str) else harness) if name.strip()]
+    folder = None if include_path is None else Path(include_path).expanduser()
+    _check_arguments(names, data, task, tasks, folder, limit)
+    measure = None if data is None else _measurement(data, task, limit, skip_bad_records=skip_bad_records)
+    from glotta.inference.language_model import LanguageModel
+    from glotta.model.loading import Trust
+
+    models = [LanguageModel(name, Trust(trust_remote_code, allow_pickle)) for name in names]
+    for each in models:  # a fault in the last must not cost the time of the others
+        each.files.weights(allow_pickle=allow_pickle)
+    benchmarks = None
+    if tasks:
+        from glotta.evaluation.harness import Harness
+
+        benchmarks = Harness(tasks, folder, limit)
+    results = []
+    for each in models:
+        result = measure(each) if measure else Evaluation(each.name)
+        gc.collect()  # modules refer to each other, so their weights outlive their last use
+        results.append(replace(result, harness=benchmarks.run(each)) if benchmarks else result)
+        gc.collect()
+    return results[0] if isinstance(model, str | os.PathLike) else results
+
+
+def _check_arguments(
+    names: Sequence[PathLike],
+    data: PathLike | None,
+    task: str,
+    tasks: list[str],
+    folder: Path | None,
+    limit: int | None,
+) -> None:
+    if not names:
+        raise UserError("There is no model to score.\nGive at least one.")
+    if task not in ("loss", "last-word"):
+        raise UserError(f'"{task}" is not a task.\nChoose loss or last-word, or name a task of lm-eval with --harness.')
+    if data is None and (not tasks or task != "loss"):
+        raise UserError("There is nothing to score on.\nGive --data FILE, or for a benchmark --harness TASK alone.")
+    if limit is not None and limit < 1:
+        raise UserError(f"--limit is {limit}.\nGive how many records to score, at least 1.")
+    if folder and not tasks:
+        raise UserError("--include-path is for lm-eval's tasks.\nName one with --harness.")
+    if folder and not folder.is_dir():
+        raise UserError(f"{folder} is not a folder.\nGive --include-path the folder that holds the task's YAML file.")
+    if tasks:
+        require_extra("harness", "--harness")
+
+
+def _measurement(
+    data: PathLike, task: Task, limit: int | None, *, skip_bad_records: bool
+) -> Callable[["LanguageModel"], Evaluation]:
+    """Reads the data first, so that a bad record is reported without waiting for torch."""
+    source = source_at(data)
+    if task == "last-word":
+        sentences = collect(source.path, read_last_words(source), limit, skip_bad_records=skip_bad_records)
+        from glotta.evaluation.last_word import measure_last_word
+
+        return partial(measure_last_word, data=sentences)
+    records = collect(source.path, read_scorable(source), limit, skip_bad_records=skip_bad_records)
+    from glotta.evaluation.likelihood import measure_likelihood
+
+    return partial(measure_likelihood, data=records)

@@ -1,0 +1,49 @@
+"""How often the first word that a model writes after a sentence is the one that ends it."""
+
+from glotta.console import Progress, log
+from glotta.errors import UserError
+from glotta.evaluation.dataset import Dataset
+from glotta.evaluation.result import Evaluation
+from glotta.inference.generation import Generator
+from glotta.inference.language_model import LanguageModel
+from glotta.inference.sampling import Sampling
+from glotta.inference.streaming import UNFINISHED
+from glotta.records.last_words import LastWord, plain_words
+from glotta.records.notices import say_once
+from glotta.tokenizer.prepare import leading_ids
+
+_BATCH_SIZE = 16
+_WORD_TOKENS = 32  # enough for a long word that is spelled byte by byte
+
+
+def measure_last_word(model: LanguageModel, data: Dataset[LastWord]) -> Evaluation:
+    generator, records = Generator(model, model.trust, raw=True), data.records
+    sampling = Sampling(min(_WORD_TOKENS, model.context // 2) if model.context else _WORD_TOKENS)
+    if spaced := sum(record.sentence[-1].isspace() for record in records):
+        say_once(f"{data.path}: sentences whose last space is removed, since it belongs to the next token: {spaced:,}.")
+    prompts, truncated = _prompts(model, records, model.context and model.context - sampling.max_new_tokens)
+
+    def has_a_whole_word(ids: list[int]) -> bool:
+        return len(plain_words(generator.decode(ids).rstrip(UNFINISHED) + "x")) > 1  # a letter more starts another
+
+    correct, results = 0, generator.decoder.continue_all(prompts, sampling, _BATCH_SIZE, has_a_whole_word)
+    with Progress(f"Scoring {model.name}", len(records)) as progress:
+        for done, (record, result) in enumerate(zip(records, results, strict=True), start=1):
+            correct += plain_words(generator.decode(result.ids))[:1] == [record.word]
+            progress.update(done, f"{done:,}/{len(records):,} sentences")
+    accuracy = correct / len(records)
+    return Evaluation(model.name, accuracy=accuracy, examples=done, truncated=truncated, dropped=data.skips.count)
+
+
+def _prompts(model: LanguageModel, records: list[LastWord], room: int | None) -> tuple[list[list[int]], int]:
+    """The ids of each sentence, and how many lost their start in order to fit."""
+    opening, prompts, truncated = leading_ids(model.tokenizer), [], 0
+    for record in records:
+        if not (ids := model.encoder.encode_text(record.sentence.rstrip())):
+            raise UserError(f"{record.place}: {model.name} has no tokens for this sentence.\nRemove the record.")
+        excess = max(len(opening) + len(ids) - room, 0) if room else 0
+        prompts.append(opening + ids[excess:])
+        truncated += excess > 0
+    if truncated:
+        log.warning("%s: sentences that lose their start to fit the context: %s.", model.name, f"{truncated:,}")
+    return prompts, truncated

@@ -1,0 +1,106 @@
+"""Answers to a whole file of prompts, as JSON Lines."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from glotta.console import Progress, counted, log
+from glotta.errors import UserError
+from glotta.inference.generation import Generator
+from glotta.inference.sampling import Sampling
+from glotta.records import Message
+from glotta.records.prompts import ANSWER_KEY, Prompt
+from glotta.runs.durable import explaining_full_disk
+from glotta.tokenizer.shims import Tools
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What surrounds each prompt."""
+
+    system: str | None
+    answer_start: str
+
+    @classmethod
+    def of(cls, generator: Generator, system: str | None, answer_start: str) -> "Framing":
+        if generator.chat is None and (system or answer_start):
+            raise UserError(
+                "A system prompt or an answer's start needs a chat template, and this prompt is continued without one."
+            )
+        if generator.chat is None and not generator.is_raw:
+            log.info("The model is not tuned to chat, so it continues the text.")
+        return cls(system, answer_start)
+
+    def encode(self, generator: Generator, messages: list[Message], tools: Tools = None) -> list[int]:
+        if generator.chat is None:
+            if len(messages) > 1 or tools:
+                raise UserError("Several turns or tools need a chat template.\nUse a chat model, without --raw.")
+            return generator.encode_text(messages[0]["content"])
+        if self.system and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": self.system}, *messages]
+        return generator.encode_chat(messages, tools, self.answer_start)
+
+
+def answer_prompts(
+    generator: Generator, prompts: Sequence[Prompt], framing: Framing, sampling: Sampling, batch_size: int
+) -> Iterator[dict[str, Any]]:
+    """Each record with its answer, in order. Every prompt is checked before the weights load."""
+    encoded, cut = [_encoded(generator, prompt, framing) for prompt in prompts], 0
+    results = generator.decoder.continue_all(encoded, sampling, batch_size)
+    with Progress("Answering", len(prompts)) as progress:
+        for done, (prompt, result) in enumerate(zip(prompts, results, strict=True), start=1):
+            cut += not result.has_stopped
+            progress.update(done, f"{done:,}/{len(prompts):,} prompts")
+            yield prompt.record | {ANSWER_KEY: framing.answer_start + generator.decode(result.ids)}
+    if cut:
+        limit = f"{sampling.max_new_tokens:,} new tokens or the end of the context"
+        log.info("Cut short at %s: %s of %s.", limit, f"{cut:,}", counted(len(prompts), "answer"))
+
+
+def write_answers(path: Path, records: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each answer is on disk as soon as it is known, so that a job that is stopped loses none."""
+    written: list[dict[str, Any]] = []
+    with _created(path) as file:
+        try:
+            with explaining_full_disk(path.parent, "Make room, or choose another output."):
+                for record in records:
+                    print(json_line(record), file=file, flush=True)
+                    written.append(record)
+        except BaseException:
+            if written:
+                log.warning("%s is incomplete: it holds the first %s.", path, counted(len(written), "answer"))
+            raise
+    log.info("Wrote %s to %s.", counted(len(written), "answer"), path)
+    return written
+
+
+def json_line(record: dict[str, Any]) -> str:
+    """A table's dates become text, and half a surrogate pair stays an escape."""
+    return json.dumps(record, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+
+
+def _encoded(generator: Generator, prompt: Prompt, framing: Framing) -> list[int]:
+    try:
+        generator.require_room(ids := framing.encode(generator, prompt.messages, prompt.tools))
+    except UserError as error:
+        raise UserError(f"{prompt.place}: {error}") from None
+    return ids
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[TextIO]:
+    """A file that did not exist, and that is gone again if nothing is written to it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("x", encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise UserError(f"{error.filename}: {error.strerror}.\nChoose another output.") from None
+    try:
+        with file:
+            yield file
+    finally:
+        if not path.stat().st_size:
+            path.unlink()

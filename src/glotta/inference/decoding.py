@@ -1,0 +1,105 @@
+"""From prompts to new tokens, one prompt or many at a time."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from glotta.console import log
+from glotta.inference.sampling import Sampling
+from glotta.model.loading import Model, unwrapped
+from glotta.tokenizer.loading import quiet_transformers
+
+Watcher = Callable[[list[int]], bool]  # sees an answer's tokens after each new one, and returns whether that is enough
+
+_BATCHES_SORTED_TOGETHER = 8
+# As shares of the spread of the logits. Padding that is attended to moves them by tens of percent.
+_EXACT, _ROUNDED = 1e-3, 0.1
+
+
+@dataclass(frozen=True)
+class Continuation:
+    ids: list[int]  # without the stop token
+    has_stopped: bool  # by itself
+
+
+class Decoder:
+    def __init__(self, network: Model, context: int | None, stops: Collection[int | None]) -> None:
+        """`stops` end an answer, beside the model's own stop tokens."""
+        self._network, self._context = network, context
+        listed = network.generation_config.eos_token_id
+        own = listed if isinstance(listed, list) else [listed]
+        self._stops = sorted({id_ for id_ in (*own, *stops) if id_ is not None})
+        # A model may ship a penalty or a beam search of its own, under which greedy would not be greedy.
+        unwrapped(network).generation_config = GenerationConfig()
+
+    def continue_all(
+        self, prompts: Sequence[list[int]], sampling: Sampling, batch_size: int = 1, watcher: Watcher | None = None
+    ) -> Iterator[Continuation]:
+        """In the order of the prompts. Nearby ones of like length share a batch, which saves padding."""
+        if min(batch_size, len(prompts)) > 1 and not self._ignores_padding:
+            batch_size = 1
+        stretch, draws = batch_size * _BATCHES_SORTED_TOGETHER if batch_size > 1 else 1, count()
+        for start in range(0, len(prompts), stretch):
+            nearby, done = prompts[start : start + stretch], dict[int, Continuation]()
+            for batch in self._batches(nearby, sampling, batch_size):
+                results = self._continue([nearby[index] for index in batch], sampling.reseeded(next(draws)), watcher)
+                done.update(zip(batch, results, strict=True))
+            yield from (done[index] for index in range(len(nearby)))
+
+    def _batches(self, prompts: Sequence[list[int]], sampling: Sampling, size: int) -> list[list[int]]:
+        """A prompt near the end of the context goes alone, or it would cut the others' answers short."""
+        order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+        roomy = [index for index in order if self._room(len(prompts[index]), sampling) == sampling.max_new_tokens]
+        together = [roomy[start : start + size] for start in range(0, len(roomy), size)]
+        return together + [[index] for index in order[len(roomy) :]]
+
+    def _room(self, length: int, sampling: Sampling) -> int:
+        return min(sampling.max_new_tokens, self._context - length) if self._context else sampling.max_new_tokens
+
+    def _continue(self, prompts: list[list[int]], sampling: Sampling, watcher: Watcher | None) -> list[Continuation]:
+        width = max(map(len, prompts))
+        results: list[Continuation | None] = [None] * len(prompts)
+
+        def are_done(ids: Tensor, scores: Tensor | None, **_: Any) -> Tensor:
+            for row, new in enumerate(ids[:, width:].tolist()):
+                if results[row] is None and new[-1] in self._stops:
+                    results[row] = Continuation(new[:-1], has_stopped=True)
+                elif results[row] is None and watcher and watcher(new):
+                    results[row] = Continuation(new, has_stopped=False)
+            return torch.tensor([result is not None for result in results], device=ids.device)
+
+        with torch.random.fork_rng():
+            torch.manual_seed(sampling.seed % 2**64)
+            room = self._room(width, sampling)
+            output = self._generate(prompts, max_new_tokens=room, stopping_criteria=[are_done], **sampling.options())
+        rows = output[:, width:].tolist()
+        return [result or Continuation(new, has_stopped=False) for result, new in zip(results, rows, strict=True)]
+
+    def _generate(self, prompts: list[list[int]], **options: Any) -> Any:
+        width = max(map(len, prompts))
+        # Padding repeats a token of the prompt: a repetition penalty counts even masked tokens.
+        ids = [[prompt[0]] * (width - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        ids_BT, mask_BT = (torch.tensor(rows, device=self._network.device) for rows in (ids, mask))
+        with quiet_transformers():
+            return self._network.generate(input_ids=ids_BT, attention_mask=mask_BT, **options)
+
+    @cached_property
+    def _ignores_padding(self) -> bool:
+        """Some recurrent models read their padding whatever the mask says."""
+        short, long = list(range(40, 43)), list(range(50, 62))
+        alone, padded = (
+            self._generate(prompts, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits[0][0]
+            for prompts in ([short], [short, long])
+        )
+        tolerance = _EXACT if self._network.dtype == torch.float32 else _ROUNDED
+        if (padded - alone).norm() <= tolerance * (alone - alone.mean()).norm():
+            return True
+        log.info("Not using batches: padding changes this model's answers.")
+        return False

@@ -1,0 +1,61 @@
+"""A MODEL argument, opened for use. All that can be checked is known before any weights load."""
+
+import os
+
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from glotta.model.config import context_length, load_config, require_task
+from glotta.model.loading import Model, Trust, load_adapter, load_model
+from glotta.parallel.hardware import DTYPES, best_device, best_precision, use_every_core
+from glotta.records import Message
+from glotta.runs.models import locate_model
+from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
+from glotta.tokenizer.encoder import Encoder
+from glotta.tokenizer.loading import load_tokenizer
+from glotta.tokenizer.prepare import NEVER_CHATTED
+from glotta.tokenizer.shims import Tools, find_shims, shimmed
+
+
+class LanguageModel:
+    def __init__(self, model: str | os.PathLike[str], trust: Trust) -> None:
+        self.name, self.trust, self.files = os.fspath(model), trust, locate_model(model)
+        self.config = load_config(self.files, trust_remote_code=trust.remote_code)
+        require_task(self.config, "causal", self.files.name)
+        self.context = context_length(self.config)
+        self.tokenizer = load_tokenizer(self.files.tokenizer_name, trust_remote_code=trust.remote_code)
+        self.encoder = Encoder(self.tokenizer)
+        self.device = best_device()
+        # On a CPU, fp32 gives the same answer on every machine.
+        self.dtype = torch.float32 if self.device.type == "cpu" else DTYPES[best_precision(self.device)]
+
+    @property
+    def is_chat_tuned(self) -> bool:
+        return bool(self.tokenizer.chat_template) and not self.tokenizer.init_kwargs.get(NEVER_CHATTED)
+
+    @property
+    def start_id(self) -> int | None:
+        """What stands before a text that nothing precedes: BOS, or else EOS."""
+        return self.tokenizer.eos_token_id if self.tokenizer.bos_token_id is None else self.tokenizer.bos_token_id
+
+    def chat_format(self) -> ChatFormat | None:
+        """With the shims that training would add, so that no system turn or tool is dropped in silence."""
+        return _with_shims(self.tokenizer) if self.is_chat_tuned else None
+
+    def load(self, vocabulary: int | None = None) -> Model:
+        """The weights. They are the caller's to keep or let go, so that several models need the memory of one."""
+        use_every_core()
+        size = vocabulary or self.encoder.size
+        base = load_model(self.files, "causal", vocabulary=size, dtype=self.dtype, device=self.device, trust=self.trust)
+        return (load_adapter(base, self.files, self.trust) if self.files.base else base).eval()
+
+
+def _with_shims(tokenizer: PreTrainedTokenizerBase) -> ChatFormat:
+    def render(candidate: str, messages: list[Message], tools: Tools) -> str:
+        try:
+            return ChatFormat(tokenizer, candidate).render(messages, tools, prompt=messages[-1]["role"] != "assistant")
+        except TemplateRefusal:
+            return ""
+
+    template = tokenizer.get_chat_template()
+    return ChatFormat(tokenizer, shimmed(template, find_shims(template, render)))

@@ -1,0 +1,42 @@
+"""How the next token is chosen."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from glotta.errors import UserError
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_new_tokens: int = 256
+    temperature: float = 0.0  # 0 takes the likeliest token
+    top_p: float = 1.0
+    seed: int = 0
+    top_k: int = 0  # 0 sets no limit
+    repetition_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        ranges = {
+            "max_new_tokens": (self.max_new_tokens >= 1, "at least 1"),
+            "temperature": (0 <= self.temperature < math.inf, "at least 0"),
+            "top_p": (0 < self.top_p <= 1, "above 0 and at most 1"),
+            "top_k": (self.top_k >= 0, "at least 0"),
+            "repetition_penalty": (0 < self.repetition_penalty < math.inf, "above 0"),
+        }
+        for name, (is_within, allowed) in ranges.items():
+            if not is_within:
+                raise UserError(f"{name} is {getattr(self, name)}.\nGive a number that is {allowed}.")
+        if not self.temperature and (self.top_p < 1 or self.top_k):
+            name = "top_k" if self.top_k else "top_p"
+            raise UserError(f"{name} has no effect at a temperature of 0.\nSet a temperature too.")
+
+    def reseeded(self, number: int) -> "Sampling":
+        """For one of several draws, which must not all take the same random numbers."""
+        return replace(self, seed=self.seed + number)
+
+    def options(self) -> dict[str, Any]:
+        """As transformers' `generate` takes them."""
+        random = {"temperature": float(self.temperature), "top_p": self.top_p, "top_k": self.top_k}
+        always = {"do_sample": self.temperature > 0, "repetition_penalty": float(self.repetition_penalty)}
+        return always | random if self.temperature else always

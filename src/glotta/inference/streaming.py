@@ -1,0 +1,21 @@
+"""Text as it is generated, in whole characters."""
+
+from collections.abc import Callable
+
+UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
+
+
+class TextStream:
+    """Watches an answer grow. One token may hold a part of a character, which waits for the rest."""
+
+    def __init__(self, decode: Callable[[list[int]], str], write: Callable[[str], None]) -> None:
+        self._decode, self._write = decode, write
+        self.text = ""
+
+    def __call__(self, ids: list[int]) -> bool:
+        # Bytes that never become a character are left out too.
+        text = self._decode(ids).replace(UNFINISHED, "")
+        if text.startswith(self.text) and (new := text[len(self.text) :]):
+            self.text = text
+            self._write(new)
+        return False

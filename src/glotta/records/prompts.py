@@ -1,0 +1,78 @@
+"""Records to be answered: a request or a conversation, whose own answer, if it has one, is left out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from glotta.errors import UserError
+from glotta.recipe import Source
+from glotta.records.characters import is_blank
+from glotta.records.conversations import refuse_media, request, with_system_turn
+from glotta.records.fields import Fault, Fields, as_list, as_object, fields_of, is_null, plain_key, quoted, unpacked
+from glotta.records.formats import KNOWN_KEYS
+from glotta.records.messages import messages_of
+from glotta.records.notices import listed
+from glotta.records.raw import read_rows
+from glotta.records.readers.rows import Row
+from glotta.records.tools import drop_foreign_arguments, tools_of
+from glotta.records.types import BadRecord, Document, Message, Place
+
+ANSWER_KEY = "generated"  # no format uses it, so a record's own answer can stand beside it
+
+_TURNS = ("messages", "conversations")
+_REQUESTS = ("instruction", "prompt", "question", "text")
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    place: Place
+    record: dict[str, Any]
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+
+
+def read_prompts(source: Source) -> list[Prompt]:
+    prompts: list[Prompt] = []
+    for item in read_rows(source, KNOWN_KEYS):
+        try:
+            if isinstance(item, BadRecord):
+                raise Fault(item.cause)
+            prompts += _lines(item) if isinstance(item, Document) else _prompts(item)
+        except Fault as fault:
+            raise UserError(f"{item.place}: {fault}.\nFix the record, or remove it.") from None
+    if not prompts:
+        raise UserError(f"{source.path} holds no prompts.\nGive a file with at least one.")
+    return prompts
+
+
+def _lines(document: Document) -> Iterator[Prompt]:
+    for number, line in enumerate("".join(document.pieces).split("\n"), start=1):
+        if not is_blank(line):
+            yield Prompt(Place(document.place.file, number), {"prompt": line}, [{"role": "user", "content": line}])
+
+
+def _prompts(row: Row) -> Iterator[Prompt]:
+    record = {key: None if is_null(value) else value for key, value in as_object(row.value, "the record").items()}
+    if ANSWER_KEY in record:
+        raise Fault(f'the record already has "{ANSWER_KEY}", the key that its answer would take')
+    fields = fields_of(record, "the record")
+    if not (instances := as_list(fields.get("instances", []), '"instances"')):
+        yield _prompt(row.place, record, fields)
+    for instance in instances:  # each has an input of its own, and so gets a line of its own
+        alone = {key: [instance] if plain_key(key) == "instances" else value for key, value in record.items()}
+        yield _prompt(row.place, alone, fields | fields_of(unpacked(instance), "an instance"))
+
+
+def _prompt(place: Place, record: dict[str, Any], fields: Fields) -> Prompt:
+    refuse_media(fields)
+    key = next((key for key in (*_TURNS, *_REQUESTS) if key in fields), None)
+    if key is None:
+        needed, found = (listed(map(quoted, keys), 30) for keys in ((*_REQUESTS, *_TURNS), fields))
+        raise Fault(f"the record needs one of {needed}, and has {found or 'nothing'}")
+    messages = messages_of(fields[key], f'"{key}"') if key in _TURNS else request(key, fields)
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    if not messages or messages[-1]["role"] == "system":
+        raise Fault("the conversation does not end in a question to answer")
+    drop_foreign_arguments(messages, tools := tools_of(fields))
+    return Prompt(place, record, with_system_turn(messages, fields), tools)
