@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from glotta.api.report import report
+from glotta.console import log
+from glotta.errors import first_line
 from glotta.recipe import RecipeLike, load_recipe
+from glotta.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,14 @@ def train(
     loaded = load_recipe(recipe, overrides)
     from glotta.training.session import train_run  # only now, so that a typo is reported without waiting for torch
 
-    run = train_run(loaded, devices, Path(from_checkpoint).absolute() if from_checkpoint else None, restart=restart)
+    checkpoint = Path(from_checkpoint).absolute() if from_checkpoint else None
+    run = train_run(loaded, devices, checkpoint, restart=restart, on_finish=_leave_report)
     last = {key: value for metrics in run.metrics.read() for key, value in metrics.items()}
     return TrainResult(run.path, run.model, last.get("step", 0), last.get("loss", float("nan")), last.get("val_loss"))
+
+
+def _leave_report(run: RunFolder) -> None:
+    try:
+        log.info("The report is %s.", report(run.path))
+    except Exception as error:  # the model is saved, and nothing about a report is worth failing for
+        log.warning("There is no report: %s\nTry `glotta report %s`.", first_line(error), run.path)

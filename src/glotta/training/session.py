@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -31,11 +32,20 @@ from glotta.training.start import Start
 from glotta.training.step import Stepper
 from glotta.training.stopping import listening_for_stop
 from glotta.training.weights_and_biases import wandb_environment
+from glotta.training.witness import Witness
 
 _SECONDS_FOR_A_FILE_TO_SHOW = 90  # NFS remembers for a minute that a file was absent
 
 
-def train_run(recipe: Recipe, devices: int | None, from_checkpoint: Path | None, *, restart: bool) -> RunFolder:
+def train_run(
+    recipe: Recipe,
+    devices: int | None,
+    from_checkpoint: Path | None,
+    *,
+    restart: bool,
+    on_finish: Callable[[RunFolder], None],
+) -> RunFolder:
+    """`on_finish` is called once, by the main process of the attempt that finishes the run."""
     run = RunFolder(Path(recipe.output))
     if is_launched():
         die_with_launcher()
@@ -49,7 +59,7 @@ def train_run(recipe: Recipe, devices: int | None, from_checkpoint: Path | None,
         world = World()
     use_every_core(world.local_size)
     with sharing_failure(world), muted(not world.is_main):
-        _attempt(recipe, world, run, from_checkpoint, restart=restart)
+        _attempt(recipe, world, run, from_checkpoint, restart=restart, on_finish=on_finish)
     return run
 
 
@@ -61,7 +71,15 @@ def _relaunch(recipe: Recipe, processes: int, from_checkpoint: Path | None, *, r
         launch(["train", str(path), *options], processes)
 
 
-def _attempt(recipe: Recipe, world: World, run: RunFolder, from_checkpoint: Path | None, *, restart: bool) -> None:
+def _attempt(
+    recipe: Recipe,
+    world: World,
+    run: RunFolder,
+    from_checkpoint: Path | None,
+    *,
+    restart: bool,
+    on_finish: Callable[[RunFolder], None],
+) -> None:
     plans: list[Plan] = []
 
     def lead() -> tuple[Start, Identity, SavedCheckpoint | None] | None:
@@ -80,6 +98,8 @@ def _attempt(recipe: Recipe, world: World, run: RunFolder, from_checkpoint: Path
         plan = plans[0] if world.is_main else _follow(identity, world)
         with explaining_failure(plan, run):
             _train(plan, identity, start, checkpoint, lines)
+        if world.is_main:
+            on_finish(run)
         world.barrier()
 
 
@@ -121,6 +141,8 @@ def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckp
     position.source_tokens = dict(zip(names, list(position.source_tokens.values()) or [0] * len(names), strict=True))
     loss_scale = LossScale(**position.loss_scale) if plan.recipe.train.precision == "fp16" else None
 
+    witness = Witness(plan, strategy, run.path)
+    world.from_main(lambda: witness.note_start(checkpoint))
     checkpointer = Checkpointer(run, identity, strategy)
     with listening_for_stop() as stop:
         with monitoring(plan, identity, run, position.step) as monitor:
@@ -129,6 +151,7 @@ def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckp
         checkpointer.restore_best()
         write_result(plan, strategy, run.model)
         world.from_main(lambda: run.record(identity, finished=True))
+    world.from_main(witness.note_end)
     log.info("Finished. The model is in %s.", run.model)
 
 

@@ -1,0 +1,75 @@
+"""The report as one file that needs nothing else."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from glotta.console import counted
+from glotta.errors import GlottaError, UserError
+from glotta.reporting import charts
+from glotta.reporting.run import Run, differences
+from glotta.runs import durable
+
+_END = b"</body>\n</html>\n"
+
+
+def write_page(runs: Sequence[Run], path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is not a file.\nGive --output a file's name, such as report.html.")
+    page = _template().render(runs=runs, differences=differences(runs))
+    # Scripts come last, so the text shows while they load. They stay bytes: plotly.js is megabytes long.
+    scripts = [_plotly_js(), Path(__file__).with_name("templates").joinpath("draw.js").read_bytes()]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with durable.new_file(path) as draft, draft.open("wb") as file:
+            file.write(page.encode(errors="replace"))
+            for script in scripts:
+                file.writelines((b"<script>", script, b"</script>\n"))
+            file.write(_END)
+    except OSError as error:
+        with suppress(OSError):
+            durable.draft_of(path).unlink()
+        raise UserError(f"{path} cannot be written: {error.strerror}.\nChoose another place with --output.") from None
+
+
+def _plotly_js() -> bytes:
+    """The library that the plotly package carries, without the time that importing the package takes."""
+    spec = find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise GlottaError("The report needs plotly, which is not installed.\nRun `pip install plotly`.")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("glotta.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"charts": charts, "counted": counted, "version": version("glotta")}
+    environment.filters |= {"number": _number, "duration": _duration, "setting": _setting}
+    return environment.get_template("report.html.jinja")
+
+
+def _number(value: float | None, form: str = ",") -> str:
+    return "–" if value is None else format(value, form)
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 120:
+        return f"{seconds:.{0 if seconds >= 10 else 1}f} s"
+    return f"{minutes} min" if minutes < 120 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def _setting(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
