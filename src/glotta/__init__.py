@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from glotta.api.check import check
+from glotta.api.export import ExportResult, export
 from glotta.api.generate import generate
 from glotta.api.import_rulm import import_rulm
 from glotta.api.init import init
@@ -14,12 +15,14 @@ from glotta.tokenizer.stats import TokenizerStats
 
 __version__ = version("glotta")
 __all__ = [
+    "ExportResult",
     "GlottaError",
     "Recipe",
     "TokenizerStats",
     "TrainResult",
     "UserError",
     "check",
+    "export",
     "generate",
     "import_rulm",
     "init",

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from glotta.errors import UserError
 
-_MODULES = {"wandb": ("wandb", "dotenv"), "quant": ("bitsandbytes",), "deepspeed": ("deepspeed",)}
+_MODULES = {"wandb": ("wandb", "dotenv"), "quant": ("bitsandbytes",), "deepspeed": ("deepspeed",), "gguf": ("gguf",)}
 
 
 def require_extra(extra: str, needed_by: str) -> None:

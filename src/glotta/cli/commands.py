@@ -13,12 +13,14 @@ from typer import Argument, Option
 from glotta.api.check import check
 from glotta.api.generate import generate
 from glotta.api.train import train
+from glotta.cli.export import export_command
 from glotta.cli.printing import print_preview
 from glotta.cli.recipes import import_app, init_command
 from glotta.cli.tokenizer import tokenizer_app
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("init")(init_command)
+app.command("export")(export_command)
 app.add_typer(tokenizer_app, name="tokenizer")
 app.add_typer(import_app, name="import")
 
