@@ -2,31 +2,40 @@
 
 from importlib.metadata import version
 
+from glotta.api.chat import chat
 from glotta.api.check import check
+from glotta.api.evaluate import evaluate
 from glotta.api.export import ExportResult, export
-from glotta.api.generate import generate
+from glotta.api.generate import generate, generate_file
 from glotta.api.import_rulm import import_rulm
 from glotta.api.init import init
+from glotta.api.report import report
 from glotta.api.tokenizer import tokenizer_stats, train_tokenizer
 from glotta.api.train import TrainResult, train
 from glotta.errors import GlottaError, UserError
+from glotta.evaluation.result import Evaluation
 from glotta.recipe import Recipe, load_recipe
 from glotta.tokenizer.stats import TokenizerStats
 
 __version__ = version("glotta")
 __all__ = [
+    "Evaluation",
     "ExportResult",
     "GlottaError",
     "Recipe",
     "TokenizerStats",
     "TrainResult",
     "UserError",
+    "chat",
     "check",
+    "evaluate",
     "export",
     "generate",
+    "generate_file",
     "import_rulm",
     "init",
     "load_recipe",
+    "report",
     "tokenizer_stats",
     "train",
     "train_tokenizer",

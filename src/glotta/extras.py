@@ -4,7 +4,13 @@ from importlib.util import find_spec
 
 from glotta.errors import UserError
 
-_MODULES = {"wandb": ("wandb", "dotenv"), "quant": ("bitsandbytes",), "deepspeed": ("deepspeed",), "gguf": ("gguf",)}
+_MODULES = {
+    "wandb": ("wandb", "dotenv"),
+    "quant": ("bitsandbytes",),
+    "deepspeed": ("deepspeed",),
+    "gguf": ("gguf",),
+    "harness": ("lm_eval",),
+}
 
 
 def require_extra(extra: str, needed_by: str) -> None:
