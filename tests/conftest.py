@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import cache
 
 import pytest
@@ -11,6 +12,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GLOTTA_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def _short_answers_in_reports(request, monkeypatch):
+    """A random model never stops, so hundreds of runs would each write out the longest answers."""
+    if "glotta.training.answering" in sys.modules and request.path.parent.name != "reporting":
+        monkeypatch.setattr("glotta.training.answering._NEW_TOKENS", 2)
 
 
 @pytest.fixture(scope="session")

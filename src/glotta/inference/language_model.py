@@ -3,18 +3,16 @@
 import os
 
 import torch
-from transformers import PreTrainedTokenizerBase
 
 from glotta.model.config import context_length, load_config, require_task
 from glotta.model.loading import Model, Trust, load_adapter, load_model
 from glotta.parallel.hardware import DTYPES, best_device, best_precision, use_every_core
-from glotta.records import Message
 from glotta.runs.models import locate_model
-from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
+from glotta.tokenizer.chat import ChatFormat
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.loading import load_tokenizer
-from glotta.tokenizer.prepare import NEVER_CHATTED
-from glotta.tokenizer.shims import Tools, find_shims, shimmed
+from glotta.tokenizer.prepare import NEVER_CHATTED, shims_needed_by
+from glotta.tokenizer.shims import shimmed
 
 
 class LanguageModel:
@@ -40,7 +38,10 @@ class LanguageModel:
 
     def chat_format(self) -> ChatFormat | None:
         """With the shims that training would add, so that no system turn or tool is dropped in silence."""
-        return _with_shims(self.tokenizer) if self.is_chat_tuned else None
+        if not self.is_chat_tuned:
+            return None
+        template = self.tokenizer.get_chat_template()
+        return ChatFormat(self.tokenizer, shimmed(template, shims_needed_by(self.tokenizer, template)))
 
     def load(self, vocabulary: int | None = None) -> Model:
         """The weights. They are the caller's to keep or let go, so that several models need the memory of one."""
@@ -48,14 +49,3 @@ class LanguageModel:
         size = vocabulary or self.encoder.size
         base = load_model(self.files, "causal", vocabulary=size, dtype=self.dtype, device=self.device, trust=self.trust)
         return (load_adapter(base, self.files, self.trust) if self.files.base else base).eval()
-
-
-def _with_shims(tokenizer: PreTrainedTokenizerBase) -> ChatFormat:
-    def render(candidate: str, messages: list[Message], tools: Tools) -> str:
-        try:
-            return ChatFormat(tokenizer, candidate).render(messages, tools, prompt=messages[-1]["role"] != "assistant")
-        except TemplateRefusal:
-            return ""
-
-    template = tokenizer.get_chat_template()
-    return ChatFormat(tokenizer, shimmed(template, find_shims(template, render)))

@@ -74,7 +74,7 @@ def prepare_tokenizer(
     own = tokenizer.get_chat_template() if tokenizer.chat_template else None
     template = _choose_template(tokenizer, own, data, has_chats=has_chats)
     _repair_special_tokens(tokenizer, config, template or "")
-    shims = _find_shims(tokenizer, template) if template and (has_chats or template != own) else []
+    shims = shims_needed_by(tokenizer, template) if template and (has_chats or template != own) else []
     if template and template != own:
         tokenizer.chat_template = template
         _add_control_tokens(tokenizer, shimmed(template, shims))
@@ -135,7 +135,7 @@ def _named_by_config(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfi
     return token.content if token else None
 
 
-def _find_shims(tokenizer: PreTrainedTokenizerBase, template: str) -> list[Shim]:
+def shims_needed_by(tokenizer: PreTrainedTokenizerBase, template: str) -> list[Shim]:
     def render(candidate: str, messages: list[Message], tools: Tools) -> str:
         try:
             return ChatFormat(tokenizer, candidate).render(messages, tools, prompt=messages[-1]["role"] != "assistant")

@@ -10,7 +10,7 @@ from glotta.objectives import Masker
 from glotta.recipe import decided
 from glotta.training.digest import DataDigest, ExampleDigest, SourceDigest
 from glotta.training.plan import Plan
-from glotta.training.preview import _sample
+from glotta.training.preview import sample_of
 
 _MEASURED_RECORDS = 1_000_000
 _EXAMPLES = 4
@@ -57,7 +57,7 @@ def _example(plan: Plan, source: Examples, index: int) -> ExampleDigest:
     if rate := plan.recipe.train.mask_rate:  # masks are drawn anew at each step: these are typical ones
         masked = Masker.of(plan.tokenizer, rate)(example, (plan.recipe.seed, 0, index))
         example = replace(example, segments=tuple(masked))
-    sample = _sample(example, plan.tokenizer.tokenizer, is_pair=plan.recipe.train.objective == "dpo")
+    sample = sample_of(example, plan.tokenizer.tokenizer, is_pair=plan.recipe.train.objective == "dpo")
     sides = [sample.chosen, sample.rejected] if sample.chosen and sample.rejected else [sample.spans]
     shown = [[(_abridged(text), is_target) for text, is_target in side] + [(" …", False)] * is_cut for side in sides]
     return ExampleDigest(source=source.name, sides=shown)

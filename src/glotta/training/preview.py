@@ -101,11 +101,11 @@ def preview(plan: Plan, show: int) -> Preview:
             SourceShare(source.name, tokens / sum(seen), times, len(source), source.tokens)
             for source, tokens, times in zip(sources, seen, passes, strict=True)
         ],
-        samples=[_sample(example, tokenizer, is_pair=plan.recipe.train.objective == "dpo") for example in first],
+        samples=[sample_of(example, tokenizer, is_pair=plan.recipe.train.objective == "dpo") for example in first],
     )
 
 
-def _sample(example: Example, tokenizer: PreTrainedTokenizerBase, *, is_pair: bool) -> Sample:
+def sample_of(example: Example, tokenizer: PreTrainedTokenizerBase, *, is_pair: bool) -> Sample:
     ids, labels = _joined(example.segments)
     if not is_pair:
         return Sample(example.source, ids, labels, _spans(ids, labels, tokenizer))
