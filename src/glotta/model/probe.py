@@ -23,8 +23,7 @@ TokenLosses = Callable[[Sequence[Segment]], Tensor]
 _LENGTHS = (13, 5, 22)
 # As shares of the spread of the losses. A wrong position or a missing term moves them by tens of percent.
 _EXACT, _ROUNDED = 1e-3, 0.15
-# Editing one example leaves every shape as it was, so the others round as before, and even a faint leak shows.
-_APART = 1e-4
+_APART_AMONG_EXPERTS = 1e-4
 
 
 def choose_path(
@@ -84,11 +83,20 @@ class _Probe:
         losses = self._losses(self._segments)
         if path.layout == "packed":
             edited, others = self._losses([self._substitute, *self._segments[1:]]), slice(len(self._substitute), None)
-            if not self._agree(edited[others], losses[others], _APART):
+            if not self._unmoved(edited[others], losses[others]):
                 return "one example affects another"
         if not self._agree(losses, self.plain, self._tolerance):
             return "the loss differs from the plain model's"
         return None
+
+    def _unmoved(self, found: Tensor, expected: Tensor) -> bool:
+        """To the bit, since a leak that is faint in random weights grows in training.
+
+        Editing one example leaves every shape, and so all rounding, as it was, unless it changes what experts get.
+        """
+        if any("expert" in name for name, _ in self._scorer.named_modules()):
+            return self._agree(found, expected, _APART_AMONG_EXPERTS)
+        return torch.equal(found, expected)
 
     def _agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
         return bool((found - expected).norm() <= tolerance * (self.plain - self.plain.mean()).norm() + 1e-5)
