@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -9,11 +10,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer, PreTrainedTokenizerFast
 
 REPOSITORY = Path(__file__).parent.parent
 SHARED = REPOSITORY.parent / "shared" / "data"
 needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data is absent")
+needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-tokenize"), reason="llama.cpp is not on the PATH")
 
 CHATML = (
     "{% for m in messages %}{{ '<|im_start|>' + m['role'] + '\n' + m['content'] + '<|im_end|>\n' }}{% endfor %}"
@@ -52,6 +54,14 @@ ARCHITECTURES = {
 
 def sentence(rng, words):
     return " ".join(rng.choices(WORDS, k=words))
+
+
+def foreign_text(words=3000, seed=0, syllables="ка ро ми ло ту на ше ды пе зя"):
+    """A made-up language that the tiny tokenizers have not met, in which some words are far commoner than others."""
+    rng = random.Random(1)
+    lexicon = ["".join(rng.choices(syllables.split(), k=rng.randint(1, 4))) for _ in range(150)]
+    chosen = random.Random(seed).choices(lexicon, [1 / rank for rank in range(1, 151)], k=words)
+    return " ".join(word + "." * (n % 9 == 8) for n, word in enumerate(chosen))
 
 
 def chat(*texts, system=None):
@@ -99,6 +109,18 @@ def tokenizer(template=CHATML, specials=("<|im_start|>", "<|im_end|>"), bos=None
     if bos:
         bpe.post_processor = processors.TemplateProcessing(f"{bos} $A", special_tokens=[(bos, bpe.token_to_id(bos))])
     return PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token=bos, eos_token=eos, chat_template=template)
+
+
+def sentencepiece(**options):
+    """Like Llama 2's: bytes to fall back on, and a merge for every way of cutting a token in two."""
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.Metaspace()
+    bpe.train_from_iterator([d["text"] for d in documents(20)], trainers.BpeTrainer(show_progress=False))
+    pieces = sorted(bpe.get_vocab(), key=bpe.token_to_id)
+    cuts = [(piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece))]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *pieces]
+    merges = [cut for cut in cuts if set(cut) <= set(pieces)]
+    return LlamaTokenizer({token: n for n, token in enumerate(tokens)}, merges, add_bos_token=True, **options)
 
 
 def save_model(folder, architecture="llama", tokens=None, **fields):

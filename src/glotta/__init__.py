@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from glotta.api.adapt import AdaptResult, adapt
 from glotta.api.chat import chat
 from glotta.api.check import check
 from glotta.api.evaluate import evaluate
@@ -10,7 +11,7 @@ from glotta.api.generate import generate, generate_file
 from glotta.api.import_rulm import import_rulm
 from glotta.api.init import init
 from glotta.api.report import report
-from glotta.api.tokenizer import tokenizer_stats, train_tokenizer
+from glotta.api.tokenizer import extend_tokenizer, tokenizer_stats, train_tokenizer
 from glotta.api.train import TrainResult, train
 from glotta.errors import GlottaError, UserError
 from glotta.evaluation.result import Evaluation
@@ -19,6 +20,7 @@ from glotta.tokenizer.stats import TokenizerStats
 
 __version__ = version("glotta")
 __all__ = [
+    "AdaptResult",
     "Evaluation",
     "ExportResult",
     "GlottaError",
@@ -26,10 +28,12 @@ __all__ = [
     "TokenizerStats",
     "TrainResult",
     "UserError",
+    "adapt",
     "chat",
     "check",
     "evaluate",
     "export",
+    "extend_tokenizer",
     "generate",
     "generate_file",
     "import_rulm",

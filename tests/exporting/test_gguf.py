@@ -1,19 +1,17 @@
-import shutil
 import subprocess
 
 import pytest
 import torch
 from gguf import GGUFReader
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, LlamaTokenizer, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 import glotta
 from glotta.exporting.gguf import llama_cpp, tensors
 from glotta.exporting.gguf.splitting import RULE_NAMES
 from tests import tiny
+from tests.tiny import needs_llama_cpp
 from tests.training.plain import plain_model
-
-needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-tokenize"), reason="llama.cpp is not on the PATH")
 
 TEXT = "I'll pay 1234567 euros, WON'T I?  Às 9h, o coração\n\n\tвода и дом. Tiếng Việt 满纸荒唐言，camelCase a/b."
 HINDI = " भारत की नदियाँ"
@@ -61,18 +59,6 @@ def split(pattern):
     return pre_tokenizers.Split(Regex(pattern), "isolated")
 
 
-def sentencepiece(**options):
-    """Like Llama 2's: bytes to fall back on, and a merge for every way of cutting a token in two."""
-    bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer = pre_tokenizers.Metaspace()
-    bpe.train_from_iterator([d["text"] for d in tiny.documents(20)], trainers.BpeTrainer(show_progress=False))
-    pieces = sorted(bpe.get_vocab(), key=bpe.token_to_id)
-    cuts = [(piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece))]
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *pieces]
-    merges = [cut for cut in cuts if set(cut) <= set(pieces)]
-    return LlamaTokenizer({token: n for n, token in enumerate(tokens)}, merges, add_bos_token=True, **options)
-
-
 LLAMA3_ROPE = rope("llama3", original_max_position_embeddings=64, low_freq_factor=1.0, high_freq_factor=4.0)
 MODELS = {
     "llama-with-biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
@@ -114,7 +100,7 @@ def test_the_rule_named_is_the_one_that_transformers_uses_beside_that_model(tmp_
 @pytest.mark.parametrize("legacy", [True, False], ids=["space-after-special-tokens", "space-at-the-start"])
 @pytest.mark.parametrize("template", [None, INSTRUCT], ids=["plain", "chat"])
 def test_sentencepiece_style_gives_the_same_ids_with_one_bos(tmp_path, legacy, template):
-    model = save(tmp_path, tokens=sentencepiece(legacy=legacy, chat_template=template))
+    model = save(tmp_path, tokens=tiny.sentencepiece(legacy=legacy, chat_template=template))
     tokenizer, text = AutoTokenizer.from_pretrained(model), "the green river sleeps  under the stones, вода 满\n"
     if template:
         messages = tiny.chat(text, "the cat", "a dog")["messages"]

@@ -23,8 +23,9 @@ SAME_CURVE = [
     *[("full", strategy, processes) for strategy in MAIN for processes in (1, 2, 3)],
     *[("lora", strategy, 3) for strategy in MAIN],
     *[(job, strategy, 2) for job in ("frozen", "masked", "dpo") for strategy in ("ddp", "fsdp", "zero2", "zero3")],
-    *[(job, strategy, 2) for job in ("padded", "new-rows", "best") for strategy in SHARDED],
+    *[(job, strategy, 2) for job in ("padded", "new-rows", "best", "only-rows") for strategy in SHARDED],
     ("full", "zero2-offload", 2),
+    ("only-rows", "ddp", 2),
     ("nf4", "ddp", 2),
     ("nf4", "fsdp", 2),
 ]
@@ -54,12 +55,15 @@ class Runs:
         glotta.train_tokenizer(text["train"], vocab_size=200, kind="wordpiece", output=folder / "wordpiece")
         llama, tied = tiny.save_model(folder / "llama", hidden_size=64), tiny.save_model(folder / "tied", "qwen2")
         bare = tiny.save_model(folder / "bare", "qwen2", tiny.tokenizer(None, specials=()))
+        foreign = text | {"train": tiny.write_jsonl(folder / "foreign.jsonl", [{"text": tiny.foreign_text(150)}])}
+        extended = glotta.extend_tokenizer(tied, foreign["train"], new_tokens=21, output=folder / "extended")
         shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 50}
         calm = shape | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
         lora = {"model": {"base": llama}, "lora": {"rank": 2}, "data": chats}
         self.jobs = {
             "full": {"model": {"base": llama}, "data": chats},
             "lora": lora,
+            "only-rows": {"model": {"base": extended, "train_only": "new_tokens"}, "data": foreign},
             "dropout": lora | {"lora": {"rank": 4, "dropout": 0.3}},
             "frozen": {
                 "model": {

@@ -7,9 +7,9 @@ from pathlib import Path
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.exporting.card import model_card
-from glotta.exporting.folder import export_folder
 from glotta.extras import require_extra
 from glotta.runs.models import locate_model
+from glotta.runs.output import output_folder
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def export(
     _check_options(format, type)
     folder, type = Path(output).expanduser().resolve(), type or "f16"
     gguf = f"model-{type}.gguf" if format == "gguf" else None
-    with export_folder(folder) as draft:
+    with output_folder(folder) as draft:
         files = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
         from glotta.exporting.source import Source
         from glotta.model.loading import Trust

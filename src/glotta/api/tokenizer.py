@@ -1,12 +1,15 @@
-"""`glotta tokenizer train` and `glotta tokenizer stats`."""
+"""`glotta tokenizer train`, `extend` and `stats`."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.runs.models import locate_folder, locate_model
+from glotta.runs.output import output_folder
+from glotta.tokenizer.sampling import draw_sample
 from glotta.tokenizer.stats import Tally, TokenizerStats
 from glotta.tokenizer.texts import Files, Texts
 
@@ -33,6 +36,46 @@ def train_tokenizer(
 
     folder = Path(output).expanduser().resolve()
     train_into(folder, Texts.of(files, skip_bad_records=skip_bad_records), kind, vocab_size)
+    return folder
+
+
+def extend_tokenizer(
+    model: str | os.PathLike[str],
+    files: Files,
+    *,
+    new_tokens: int,
+    output: str | os.PathLike[str],
+    calibrate: bool = True,
+    skip_bad_records: bool = False,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> Path:
+    """Write `model` with up to `new_tokens` more tokens, learned from `files`, and return its folder.
+
+    Each new row starts from the tokens that it replaces. With `calibrate`, it is then shifted so that the model writes
+    the token as often as the text has it. `output` must be new or empty.
+    """
+    if new_tokens < 1:
+        raise UserError(f"--new-tokens is {new_tokens}.\nGive how many to add: 1,000 to 16,000 is usual.")
+    folder, texts = Path(output).expanduser().resolve(), Texts.of(files, skip_bad_records=skip_bad_records)
+    with output_folder(folder) as draft:
+        located = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
+        from glotta.adapting.extending import write_extended
+        from glotta.adapting.measuring import english_bits_per_byte
+        from glotta.exporting.source import Source
+        from glotta.inference.language_model import LanguageModel
+        from glotta.model.loading import Trust
+        from glotta.tokenizer.extension import require_extensible
+
+        source = Source.of(located, Trust(trust_remote_code, allow_pickle))
+        require_extensible(source.tokenizer, os.fspath(model))
+        write_extended(source, draw_sample(texts.documents("Reading")), new_tokens, draft, calibrate=calibrate)
+        if calibrate and source.task == "causal":  # the model runs anyway
+            before, after = (english_bits_per_byte(LanguageModel(each, source.trust)) for each in (model, draft))
+            log.info(
+                "Bits per byte on English go from %.3f to %.3f (%+.1f%%).", before, after, 100 * (after / before - 1)
+            )
+    log.info("Wrote %s. Its new tokens still need training: name it as model.base.", folder)
     return folder
 
 

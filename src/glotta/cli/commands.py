@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from glotta.api.check import check
 from glotta.api.train import train
+from glotta.cli.adapt import AdaptCommand, adapt_command
 from glotta.cli.evaluation import eval_command
 from glotta.cli.export import export_command
 from glotta.cli.inference import chat_command, generate_command
@@ -21,6 +22,7 @@ from glotta.cli.report import report_command
 from glotta.cli.tokenizer import tokenizer_app
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("adapt", cls=AdaptCommand)(adapt_command)
 app.command("init")(init_command)
 app.command("eval")(eval_command)
 app.command("chat")(chat_command)

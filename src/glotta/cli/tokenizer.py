@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from glotta.api.tokenizer import tokenizer_stats, train_tokenizer
+from glotta.api.tokenizer import extend_tokenizer, tokenizer_stats, train_tokenizer
 
-tokenizer_app = typer.Typer(no_args_is_help=True, help="Train a tokenizer, or measure one on your text.")
+tokenizer_app = typer.Typer(no_args_is_help=True, help="Train a tokenizer, extend a model's, or measure one.")
 
 Files = Annotated[
     list[str],
@@ -36,6 +36,30 @@ def _train(
 ) -> None:
     """Learn a new tokenizer from text or conversations."""
     train_tokenizer(files, vocab_size=vocab_size, kind=kind.value, output=output, skip_bad_records=skip_bad_records)
+
+
+@tokenizer_app.command("extend")
+def _extend(
+    model: Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter or run folder.")],
+    files: Files,
+    new_tokens: Annotated[int, Option(metavar="N", help="How many tokens to add.")],
+    output: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    calibrate: Annotated[bool, Option(help="Run the model briefly, to fit how often it writes each new token.")] = True,
+    skip_bad_records: SkipBadRecords = False,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    allow_pickle: Annotated[bool, Option("--allow-pickle", help="Load pickled weights.")] = False,
+) -> None:
+    """Write a model with more tokens, by continuing its own BPE on your text."""
+    extend_tokenizer(
+        model,
+        files,
+        new_tokens=new_tokens,
+        output=output,
+        calibrate=calibrate,
+        skip_bad_records=skip_bad_records,
+        trust_remote_code=trust_remote_code,
+        allow_pickle=allow_pickle,
+    )
 
 
 @tokenizer_app.command("stats")

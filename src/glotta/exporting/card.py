@@ -7,9 +7,11 @@ import yaml
 
 from glotta.console import counted
 from glotta.recipe import Recipe
+from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.folder import RunFolder
 from glotta.runs.metrics import Metrics
 from glotta.runs.models import ModelFiles
+from glotta.runs.summary import Summary
 
 _OBJECTIVES = {"causal": "next-token prediction", "masked": "masked-token prediction", "dpo": "preferences (DPO)"}
 
@@ -17,14 +19,17 @@ _OBJECTIVES = {"causal": "next-token prediction", "masked": "masked-token predic
 def model_card(name: str, files: ModelFiles, run: RunFolder | None, *, is_masked: bool, gguf: str | None) -> str:
     """`gguf` is the name of the GGUF file, if that is what was exported."""
     identity = run.identity() if run else None
-    base = identity.recipe.model.base if identity else files.full_model.name
+    summary = _summary_of(files)
+    base = summary.base if summary else identity.recipe.model.base if identity else files.full_model.name
     metadata = {
         "library_name": "gguf" if gguf else "transformers",
         "pipeline_tag": "fill-mask" if is_masked else "text-generation",
         "tags": ["glotta"],
     } | ({"base_model": base} if base and not Path(base).is_absolute() else {})
     sections = [f"---\n{_yaml(metadata)}---", f"# {name}"]
-    if run and identity:
+    if summary:
+        sections.append(_adaptation(summary))
+    elif run and identity:
         recipe = identity.recipe
         sections += [_origin(recipe, identity.steps), _data(recipe), _scores(run, recipe), _recipe(recipe)]
     else:
@@ -32,6 +37,22 @@ def model_card(name: str, files: ModelFiles, run: RunFolder | None, *, is_masked
         sections.append(f"{merged}`{_public(base)}`, exported with glotta. How it was trained is not recorded.")
     sections.append(_usage(str(metadata["pipeline_tag"]), gguf))
     return "\n\n".join(sections) + "\n"
+
+
+def _summary_of(files: ModelFiles) -> Summary | None:
+    folder = AdaptationFolder(files.folder.parent)
+    return folder.summary() if folder.model == files.folder and folder.has_summary() else None
+
+
+def _adaptation(summary: Summary) -> str:
+    rows = [["held-out text", "before", "after", "change"], ["---"] * 4]
+    rows += [[change.title, change.before, change.after, change.verdict] for change in summary.changes()]
+    origin = f"`{_public(summary.base)}`, adapted to a new language with {counted(summary.new_tokens, 'new token')}"
+    return f"{origin} by glotta. Its stages: {', '.join(summary.stages)}.\n\n## Scores\n\n{_table(rows)}"
+
+
+def _table(rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _origin(recipe: Recipe, steps: int) -> str:
@@ -61,7 +82,7 @@ def _scores(run: RunFolder, recipe: Recipe) -> str:
     columns[f"this model (step {kept:,})"] = final = _named_scores(lines[kept])
     rows = [["validation", *columns], ["---"] * (len(columns) + 1)]
     rows += [[name, *(scores.get(name, "") for scores in columns.values())] for name in final]
-    return "## Scores\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"## Scores\n\n{_table(rows)}"
 
 
 def _named_scores(line: Metrics) -> dict[str, str]:

@@ -13,7 +13,7 @@ from glotta.runs.models import ModelFiles
 from glotta.tokenizer.chat import ChatFormat
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.loading import load_tokenizer
-from glotta.tokenizer.prepare import NEVER_CHATTED
+from glotta.tokenizer.marks import NEVER_CHATTED
 
 
 @dataclass(frozen=True)

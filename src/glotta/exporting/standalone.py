@@ -40,13 +40,17 @@ def load_standalone(source: Source) -> Standalone:
     return Standalone(model, _stop_ids(model, source), ids, logits)
 
 
-def _load_base(source: Source) -> PreTrainedModel:
-    name, recipe = source.files.full_model.name, source.recipe
+def require_plain_weights(source: Source) -> None:
     if getattr(source.config, "quantization_config", None):
         raise UserError(
-            f"{name} is stored quantized, and export needs ordinary weights.\n"
+            f"{source.files.full_model.name} is stored quantized, and this needs ordinary weights.\n"
             "Use the model that it was made from: for an adapter, as base_model_name_or_path in adapter_config.json."
         )
+
+
+def _load_base(source: Source) -> PreTrainedModel:
+    require_plain_weights(source)
+    recipe = source.recipe
     kind = recipe.model.quantize if recipe and source.files.base else None
     if kind:
         require_extra("quant", f"Merging an adapter that was trained on {kind} weights")

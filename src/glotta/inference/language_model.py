@@ -11,7 +11,8 @@ from glotta.runs.models import locate_model
 from glotta.tokenizer.chat import ChatFormat
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.loading import load_tokenizer
-from glotta.tokenizer.prepare import NEVER_CHATTED, shims_needed_by
+from glotta.tokenizer.marks import NEVER_CHATTED
+from glotta.tokenizer.prepare import shims_needed_by
 from glotta.tokenizer.shims import shimmed
 
 

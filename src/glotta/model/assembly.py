@@ -10,17 +10,20 @@ from transformers import PreTrainedModel
 
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.model.embeddings import never_trained
+from glotta.model.embeddings import carry_embeddings, never_trained
 from glotta.model.freezing import freeze
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
 from glotta.model.loading import Model, load_adapter, load_model, stored_type, unwrapped
 from glotta.model.lora import add_lora, rows_that_train
 from glotta.model.origin import Origin
 from glotta.model.quantization import quantize
+from glotta.model.rows import train_only_rows
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Lora, Recipe
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.prepare import RunTokenizer
+
+_TOKENS_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -65,18 +68,31 @@ def _from_base(files: ModelFiles, recipe: Recipe, origin: Origin, tokenizer: Run
         log.info("%s is stored quantized, and stays as it is whatever model.quantize says.", files.name)
     # An adapter's fp32 copies of whole modules, and a merge, would be rounded in a narrower base.
     needs_fp32 = origin.adapter and (not recipe.lora or recipe.lora.modules_to_save)
+    respelling = None if origin.adapter and recipe.lora else origin.respelling  # that adapter's rows are settled
     model = load_model(
         files,
         origin.task,
-        vocabulary=tokenizer.encoder.size,
+        vocabulary=respelling.old_size if respelling else tokenizer.encoder.size,
         dtype=where.dtype if is_quantized else torch.float32 if needs_fp32 else stored_type(files, origin.trust),
         device=where.device if is_quantized else torch.device("cpu"),
         trust=origin.trust,
     )
+    if origin.adapter and not recipe.lora:
+        model = load_adapter(model, origin.adapter, origin.trust).merge_and_unload().requires_grad_()
+    if respelling and (respelling.pieces or respelling.replaces):
+        carry_embeddings(model, respelling, tokenizer.tokenizer)
+        log.info(
+            "The embeddings are carried over to model.tokenizer: of its tokens, %s keep their rows, and %s start from "
+            "the old tokens that spell them.",
+            f"{respelling.size - len(respelling.new_ids):,}",
+            f"{len(respelling.new_ids):,}",
+        )
     if recipe.lora:
         return _with_adapter(model, recipe.lora, origin, tokenizer)
-    if origin.adapter:
-        return load_adapter(model, origin.adapter, origin.trust).merge_and_unload().requires_grad_()
+    if recipe.model.train_only:
+        rows = origin.new_ids | never_trained(model, tokenizer.markup_ids)
+        log.info("Only the rows of these tokens train: %s", _spelled(rows, tokenizer))
+        train_only_rows(model, rows)
     return model
 
 
@@ -99,19 +115,22 @@ def _settled(
 
 
 def _with_adapter(base: PreTrainedModel, lora: Lora, origin: Origin, tokenizer: RunTokenizer) -> PeftModel:
-    rows = origin.new_ids | never_trained(base, tokenizer.markup_ids)
-
-    def spelled(ids: Collection[int]) -> str:
-        return " ".join(tokenizer.tokenizer.convert_ids_to_tokens(sorted(ids)))
-
+    rows = origin.changed_ids | never_trained(base, tokenizer.markup_ids)
     if origin.adapter is None:
         if rows:
-            log.info("The base has not learned these tokens, so their rows train beside the adapter: %s", spelled(rows))
+            listed = _spelled(rows, tokenizer)
+            log.info("The base has not learned these tokens, so their rows train beside the adapter: %s", listed)
         return add_lora(base, lora, rows, causal=origin.task == "causal")
     model = load_adapter(base, origin.adapter, origin.trust, lora)
     if (covered := rows_that_train(model)) is not None and rows - covered:
-        log.warning("The adapter has no rows for %s, so it may not learn to write them.", spelled(rows - covered))
+        missing = _spelled(rows - covered, tokenizer)
+        log.warning("The adapter has no rows for %s, so it may not learn to write them.", missing)
     return model
+
+
+def _spelled(ids: Collection[int], tokenizer: RunTokenizer) -> str:
+    first = [tokenizer.tokenizer.decode(id_).strip() for id_ in sorted(ids)[:_TOKENS_LISTED]]
+    return " ".join(first) + (f" and {len(ids) - len(first):,} more" if len(ids) > len(first) else "")
 
 
 def convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, device: torch.device) -> None:

@@ -12,10 +12,11 @@ from glotta import recipe
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.config import Task, auto_class
-from glotta.model.embeddings import grow_embeddings
+from glotta.model.embeddings import adopt_vocabulary, grow_embeddings
 from glotta.model.quantization import keep_trainable
 from glotta.runs.models import ModelFiles
-from glotta.tokenizer.loading import quiet_transformers
+from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
+from glotta.tokenizer.marks import replaces_base_vocabulary
 
 Model: TypeAlias = PreTrainedModel | PeftModel
 
@@ -65,6 +66,9 @@ def load_model(
 
     keep_trainable(model)
     _recompute_buffers_in_fp32(model)
+    if files.base and replaces_base_vocabulary(files.folder):  # the adapter holds every row that differs
+        tokenizer = load_tokenizer(files.name, trust_remote_code=trust.remote_code)
+        adopt_vocabulary(model, tokenizer, max(tokenizer.get_vocab().values()) + 1)
     grow_embeddings(model, vocabulary)
     return model
 

@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.config import Task, auto_class, context_length, load_config, require_task
+from glotta.model.embeddings import adopt_special_ids
 from glotta.model.loading import Trust
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Recipe
 from glotta.runs.fingerprint import fingerprint
 from glotta.runs.models import ModelFiles, locate_folder, locate_model
 from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
+from glotta.tokenizer.marks import marked_new
 from glotta.tokenizer.prepare import RunTokenizer
+from glotta.tokenizer.spelling import Respelling, respell
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Origin:
     tokenizer_name: str
     trust: Trust
     new_ids: frozenset[int] = frozenset()  # tokens of the run that a base is known not to have learned
+    respelling: Respelling | None = None  # of the base's tokenizer, if the run has another
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Origin":
@@ -45,6 +49,15 @@ class Origin:
     @property
     def adapter(self) -> ModelFiles | None:
         return self.source if isinstance(self.source, ModelFiles) and self.source.base else None
+
+    @property
+    def changed_ids(self) -> frozenset[int]:
+        """The rows that an adapter has to hold, since the base has other ones in their place, or none."""
+        return self.new_ids.union(self.respelling.pieces if self.respelling else ())
+
+    @property
+    def replaces_vocabulary(self) -> bool:
+        return bool(self.respelling and self.respelling.replaces)
 
     @property
     def context(self) -> int | None:
@@ -72,8 +85,7 @@ class Origin:
             positions = max_length + fitted._reserved_positions()
             fitted = replace(self, config=self.source.fitted(tokenizer.tokenizer, tokenizer.encoder.size, positions))
         else:
-            grown = range(self.config.get_text_config().vocab_size, tokenizer.encoder.size)
-            fitted = replace(self, new_ids=tokenizer.unfamiliar_ids.union(grown, self._foreign(tokenizer, self.source)))
+            fitted = self._with_vocabulary(tokenizer, self.source)
         if (limit := fitted.context) and max_length > limit:
             if getattr(self.config.get_text_config(), "rope_parameters", None) is None:
                 raise UserError(f"data.max_length is {max_length}, and the model has {limit} positions.\nLower it.")
@@ -94,24 +106,27 @@ class Origin:
             tables = [module for name, module in self.build().named_modules() if name.endswith("position_embeddings")]
         return next((table.padding_idx + 1 for table in tables if getattr(table, "padding_idx", None) is not None), 0)
 
-    def _foreign(self, tokenizer: RunTokenizer, base: ModelFiles) -> set[int]:
-        """The ids to which `model.tokenizer` gives a meaning that the base's own does not. Many would be noise."""
+    def _with_vocabulary(self, tokenizer: RunTokenizer, base: ModelFiles) -> "Origin":
+        grown = range(self.config.get_text_config().vocab_size, tokenizer.encoder.size)
+        if (own := self._displaced_tokenizer(base)) is None:
+            return replace(self, new_ids=tokenizer.unfamiliar_ids.union(grown, marked_new(tokenizer.tokenizer)))
+        respelling, config = respell(own, tokenizer.tokenizer), copy.deepcopy(self.config)
+        new_ids = tokenizer.unfamiliar_ids | respelling.new_ids
+        if respelling.replaces:
+            config.get_text_config().vocab_size = respelling.size
+            adopt_special_ids(config.get_text_config(), tokenizer.tokenizer)
+        else:
+            new_ids = new_ids.union(grown, marked_new(own))
+        return replace(self, config=config, new_ids=new_ids, respelling=respelling)
+
+    def _displaced_tokenizer(self, base: ModelFiles) -> PreTrainedTokenizerBase | None:
         if self.tokenizer_name == base.tokenizer_name:
-            return set()
+            return None
         try:
-            own = load_tokenizer(base.tokenizer_name, trust_remote_code=self.trust.remote_code).get_vocab()
+            return load_tokenizer(base.tokenizer_name, trust_remote_code=self.trust.remote_code)
         except UserError:
-            return set()  # the base has no tokenizer, which is why one is given
-        given = {id_: token for token, id_ in tokenizer.tokenizer.get_vocab().items()}
-        moved = sum(given.get(id_, token) != token for token, id_ in own.items())
-        if moved > len(own) / 20:
-            raise UserError(
-                f"model.tokenizer gives other meanings to {moved:,} of the base's {len(own):,} token ids, which its "
-                "embeddings do not know.\nUse the base's tokenizer, or one that only adds to it, or start from scratch."
-            )
-        if moved:
-            log.warning("model.tokenizer gives other meanings to %d of the base's token ids.", moved)
-        return {id_ for id_, token in given.items() if own.get(token) != id_}
+            log.info("%s has no tokenizer, so its embeddings are taken to be for model.tokenizer's ids.", base.name)
+            return None
 
 
 def _tokenizer_beside(config: object) -> str:

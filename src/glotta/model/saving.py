@@ -6,12 +6,15 @@ from pathlib import Path
 import torch
 from peft import PeftModel
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from glotta.console import log
 from glotta.model.loading import Model, unwrapped
+from glotta.model.origin import Origin
+from glotta.model.rows import with_rows_in_place
 from glotta.tokenizer.loading import quiet_transformers
-from glotta.tokenizer.prepare import NEVER_CHATTED, RunTokenizer
+from glotta.tokenizer.marks import NEVER_CHATTED, mark_new, mark_replacing
+from glotta.tokenizer.prepare import RunTokenizer
 
 
 def tensors_to_save(model: Model) -> dict[str, Tensor]:
@@ -23,7 +26,12 @@ def tensors_to_save(model: Model) -> dict[str, Tensor]:
 
 
 def save_model(
-    model: Model, weights: dict[str, Tensor], tokenizer: RunTokenizer, template: str | None, folder: Path
+    model: Model,
+    weights: dict[str, Tensor],
+    origin: Origin,
+    tokenizer: RunTokenizer,
+    template: str | None,
+    folder: Path,
 ) -> None:
     """`weights` are `tensors_to_save`, whole and in fp32."""
     base, saved_tokenizer = unwrapped(model), copy.deepcopy(tokenizer.tokenizer)
@@ -34,6 +42,7 @@ def save_model(
 
     if chat:
         saved_tokenizer.init_kwargs.pop(NEVER_CHATTED, None)
+    _mark_vocabulary(saved_tokenizer, model, origin)
 
     with quiet_transformers():
         saved_tokenizer.save_pretrained(folder)
@@ -46,9 +55,18 @@ def save_model(
             if base.can_generate():
                 base.generation_config.save_pretrained(folder)
         else:
-            model.save_pretrained(folder, state_dict=weights, max_shard_size="5GB")
+            model.save_pretrained(folder, state_dict=with_rows_in_place(model, weights), max_shard_size="5GB")
             model.config.dtype = torch.float32  # it has just been set to that of the first weight, which may be frozen
             model.config.save_pretrained(folder)
+
+
+def _mark_vocabulary(tokenizer: PreTrainedTokenizerBase, model: Model, origin: Origin) -> None:
+    """Tokens count as new until they have been trained together with all the others."""
+    embedding, is_adapter = model.get_input_embeddings(), isinstance(model, PeftModel)
+    trains_whole = not is_adapter and all(weight.requires_grad for weight in embedding.parameters())
+    mark_new(tokenizer, () if trains_whole else origin.new_ids - tokenizer.added_tokens_decoder.keys())
+    if not (is_adapter and origin.adapter):  # or else it is as that adapter left it
+        mark_replacing(tokenizer, is_adapter and origin.replaces_vocabulary)
 
 
 def _set_stop_tokens(model: Model, tokenizer: RunTokenizer) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from peft import PeftConfig, get_peft_model
+from transformers import PreTrainedModel
 
 from glotta.errors import UserError
 from glotta.model.assembly import convert
@@ -11,7 +12,8 @@ from glotta.model.freezing import freeze
 from glotta.model.loading import Model
 from glotta.model.lora import add_lora
 from glotta.model.origin import Origin
-from glotta.recipe import Recipe
+from glotta.model.rows import train_only_rows
+from glotta.recipe import Lora, Recipe
 from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
 
@@ -25,15 +27,44 @@ def skeleton(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: tor
             raise UserError(f"{origin.config.model_type} has no activation checkpointing.\nRemove the key.")
         if tokenizer.encoder.size > len(model.get_input_embeddings().weight):
             model.resize_token_embeddings(tokenizer.encoder.size, mean_resizing=False)
+        if recipe.lora and origin.replaces_vocabulary:
+            _require_adaptable(model, recipe.lora, origin)
         if recipe.lora and origin.adapter:
             stored = PeftConfig.from_pretrained(origin.adapter.name)
             model = get_peft_model(model, replace(stored, inference_mode=False, base_model_name_or_path=None))
         elif recipe.lora:
-            model = add_lora(model, recipe.lora, origin.new_ids, causal=origin.task == "causal")
+            model = add_lora(model, recipe.lora, origin.changed_ids, causal=origin.task == "causal")
+        elif recipe.model.train_only:
+            train_only_rows(model, _require_new_ids(recipe, origin))
     freeze(model, recipe.model.freeze)
     convert(model, list(model.modules()), dtype, torch.device("meta"))
     _require_trained_rows(model, recipe, origin, tokenizer)
     return model
+
+
+def _require_new_ids(recipe: Recipe, origin: Origin) -> frozenset[int]:
+    if not origin.new_ids:
+        raise UserError(
+            f"model.train_only=new_tokens has nothing to train: no token is new to {recipe.model.base}.\n"
+            "Give model.base a folder from `glotta tokenizer extend`, or set model.tokenizer."
+        )
+    return origin.new_ids
+
+
+def _require_adaptable(model: PreTrainedModel, lora: Lora, origin: Origin) -> None:
+    """An adapter can hold other rows for the base's tables, but not another bias."""
+    head = model.get_output_embeddings()
+    name = next(name for name, module in model.named_modules() if module is head).rpartition(".")[2]
+    if origin.adapter:
+        raise UserError(
+            f"{origin.adapter.name} was trained for another vocabulary than model.tokenizer's.\n"
+            "Merge it with `glotta export --format hf`, and give the result as model.base."
+        )
+    if getattr(head, "bias", None) is not None and name not in lora.modules_to_save:
+        raise UserError(
+            "model.tokenizer replaces the vocabulary, and an adapter has no place for the head's new bias.\n"
+            f"Add {name} to lora.modules_to_save, or remove lora."
+        )
 
 
 def _require_trained_rows(model: Model, recipe: Recipe, origin: Origin, tokenizer: RunTokenizer) -> None:

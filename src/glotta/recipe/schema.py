@@ -69,6 +69,7 @@ class Model(Section):
     tokenizer: Name | None = None
     quantize: Literal["nf4", "int8"] | None = None
     freeze: Names = []
+    train_only: Literal["new_tokens"] | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
@@ -80,6 +81,10 @@ class Model(Section):
             raise ValueError("it needs base, or architecture for a model from scratch. Add one")
         if self.architecture and not (self.size or self.config):
             raise ValueError(f"architecture needs a shape. Add config, or a size: {', '.join(SIZES)}")
+        if self.train_only and not self.base:
+            raise ValueError("train_only is for a base that has gained tokens. Remove it")
+        if self.train_only and self.freeze:
+            raise ValueError("train_only freezes all but the new rows, which leaves freeze no use. Remove one of them")
         return self
 
 
@@ -257,6 +262,8 @@ class Recipe(Section):
     def _sections_agree(self) -> Self:
         if self.lora and not self.model.base:
             raise ValueError("lora adapts trained weights, and a model from scratch has none. Remove lora")
+        if self.model.train_only and self.lora:
+            raise ValueError("lora trains the new rows beside its adapter, and model.train_only those alone. Keep one")
         if self.model.quantize and not self.lora:
             raise ValueError("model.quantize needs lora, since quantized weights cannot train. Add lora")
         if self.train.objective == "dpo" and self.data.loss_on == "all":

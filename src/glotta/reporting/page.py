@@ -8,21 +8,33 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from glotta.console import counted
 from glotta.errors import GlottaError, UserError
 from glotta.reporting import charts
-from glotta.reporting.run import Run, differences
+from glotta.reporting.run import Run, differences, read_runs
 from glotta.runs import durable
+from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.folder import RunFolder
 
 _END = b"</body>\n</html>\n"
 
 
 def write_page(runs: Sequence[Run], path: Path) -> None:
+    _write(path, "report", runs=runs, differences=differences(runs))
+
+
+def write_adaptation_page(folder: AdaptationFolder, path: Path) -> None:
+    summary = folder.summary()
+    stages = [folder.path / stage for stage in summary.stages if RunFolder(folder.path / stage).exists()]
+    _write(path, "adaptation", name=folder.path.resolve().name, summary=summary, runs=read_runs(stages))
+
+
+def _write(path: Path, template: str, **values: object) -> None:
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is not a file.\nGive --output a file's name, such as report.html.")
-    page = _template().render(runs=runs, differences=differences(runs))
+    page = _environment().get_template(f"{template}.html.jinja").render(values)
     # Scripts come last, so the text shows while they load. They stay bytes: plotly.js is megabytes long.
     scripts = [_plotly_js(), Path(__file__).with_name("templates").joinpath("draw.js").read_bytes()]
     try:
@@ -47,7 +59,7 @@ def _plotly_js() -> bytes:
 
 
 @cache
-def _template() -> Template:
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("glotta.reporting"),
         autoescape=True,
@@ -57,7 +69,7 @@ def _template() -> Template:
     )
     environment.globals |= {"charts": charts, "counted": counted, "version": version("glotta")}
     environment.filters |= {"number": _number, "duration": _duration, "setting": _setting}
-    return environment.get_template("report.html.jinja")
+    return environment
 
 
 def _number(value: float | None, form: str = ",") -> str:

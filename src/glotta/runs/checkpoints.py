@@ -61,6 +61,6 @@ def open_checkpoint(folder: Path) -> SavedCheckpoint:
     return SavedCheckpoint(folder, position, identity, [folder / name for name in files])
 
 
-def require_known_format(version: int, place: Path) -> None:
-    if version > FORMAT:
-        raise UserError(f"{place} has format {version}, and this release reads up to {FORMAT}.\nUpgrade glotta.")
+def require_known_format(version: int, place: Path, *, newest: int = FORMAT) -> None:
+    if version > newest:
+        raise UserError(f"{place} has format {version}, and this release reads up to {newest}.\nUpgrade glotta.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from glotta.console import stderr
 from glotta.errors import UserError, first_line
+from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.durable import read_json
 from glotta.runs.fingerprint import fingerprint_files
 from glotta.runs.folder import RunFolder
@@ -73,6 +74,12 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
         if not run.is_finished():
             raise UserError(f"{model} is a run that has not finished.\nRun its `glotta train` command again first.")
         path = run.model
+    if (adaptation := AdaptationFolder(path)).exists():
+        if not adaptation.is_finished():
+            raise UserError(
+                f"{model} is an adaptation that has not finished.\nRun its `glotta adapt` command again first."
+            )
+        path = adaptation.model
     if path.is_dir():
         return str(path), path
     if path.exists():

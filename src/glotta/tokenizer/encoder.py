@@ -12,6 +12,7 @@ from tokenizers import AddedToken, Tokenizer
 from transformers import PreTrainedTokenizerBase
 
 from glotta.runs.fingerprint import fingerprint
+from glotta.tokenizer.pipeline import BYTE_ALPHABET, is_byte_level
 
 # Stands in for a spelled special token while a template runs. Plain ASCII passes `tojson` and `trim` unchanged.
 _ESCAPE = "q7zglotta{}x3k"
@@ -116,14 +117,14 @@ class Encoder:
 
     @cached_property
     def _is_byte_level(self) -> bool:
-        return '"ByteLevel"' in json.dumps(json.loads(self._definition)["pre_tokenizer"])
+        return is_byte_level(json.loads(self._definition))
 
     @cached_property
     def _missing_bytes(self) -> bytes:
         """A byte-level vocabulary that lacks a byte drops it without a word."""
         if not self._is_byte_level:
             return b""
-        return bytes(byte for byte, char in enumerate(_byte_alphabet()) if self._markup.token_to_id(char) is None)
+        return bytes(byte for byte, char in enumerate(BYTE_ALPHABET) if self._markup.token_to_id(char) is None)
 
     @cached_property
     def _byte_lengths(self) -> np.ndarray:
@@ -148,9 +149,3 @@ def _with_role_tokens_special(definition: str, template: str) -> str:
     for token in roles:
         token["special"] = True
     return json.dumps(parsed) if roles else definition
-
-
-def _byte_alphabet() -> list[str]:
-    """The character that spells each byte in a byte-level vocabulary: itself if it prints, else the next from 256."""
-    spare = iter(range(256, 512))
-    return [chr(byte if chr(byte).isprintable() and byte != 32 else next(spare)) for byte in range(256)]

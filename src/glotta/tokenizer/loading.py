@@ -1,15 +1,17 @@
 """Opening a tokenizer, and making sure that it will be the same one when it is opened again."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.utils import logging as transformers_logging
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
+from glotta.runs.durable import read_json, write_json
+from glotta.tokenizer.pipeline import Pipeline, pipeline_of
 
 _PIPELINE_STEPS = ("normalizer", "pre_tokenizer")
 
@@ -53,7 +55,7 @@ def as_reloaded(
         tokenizer.save_pretrained(folder)
         config.save_pretrained(folder)
         reloaded = load_tokenizer(folder, trust_remote_code=trust_remote_code)
-    given, found = (json.loads(each.backend_tokenizer.to_str()) for each in (tokenizer, reloaded))
+    given, found = pipeline_of(tokenizer), pipeline_of(reloaded)
     if given["model"]["type"] != found["model"]["type"]:
         raise UserError(
             f"Beside a {config.model_type} model, transformers would open this {given['model']['type']} tokenizer as "
@@ -68,3 +70,23 @@ def as_reloaded(
             type(reloaded).__name__,
         )
     return reloaded
+
+
+def with_pipeline(
+    tokenizer: PreTrainedTokenizerBase, pipeline: Pipeline, config: PreTrainedConfig, *, trust_remote_code: bool
+) -> PreTrainedTokenizerBase:
+    """`tokenizer` with another definition, as it reloads beside `config`. Some configs force their own splitting."""
+    with tempfile.TemporaryDirectory() as name, quiet_transformers():
+        folder = Path(name)
+        tokenizer.save_pretrained(folder)
+        config.save_pretrained(folder)
+        for outdated in set(tokenizer.vocab_files_names.values()):
+            (folder / outdated).unlink(missing_ok=True)
+        write_json(folder / "tokenizer.json", pipeline)
+        if (
+            pipeline["pre_tokenizer"] != pipeline_of(tokenizer)["pre_tokenizer"]
+        ):  # a model's class has its rule built in
+            settings = read_json(folder / "tokenizer_config.json") | {"tokenizer_class": "PreTrainedTokenizerFast"}
+            settings.pop("auto_map", None)
+            write_json(folder / "tokenizer_config.json", settings)
+        return load_tokenizer(name, trust_remote_code=trust_remote_code)

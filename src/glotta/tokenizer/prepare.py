@@ -16,11 +16,9 @@ from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.jinja import with_stopped_clock, with_system_prompt
 from glotta.tokenizer.loading import as_reloaded
+from glotta.tokenizer.marks import NEVER_CHATTED
 from glotta.tokenizer.shims import Shim, Tools, find_shims, shimmed
 from glotta.tokenizer.templates import read_template
-
-# A key of tokenizer_config.json: the template is there for later tuning, and the model has not learned it yet.
-NEVER_CHATTED = "chat_template_is_untrained"
 
 _CONTROL_TOKEN = re.compile(r"<[|｜][^\s|｜<>]+[|｜]>|</?s>|<(?:start|end)_of_turn>")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from glotta.console import log
 from glotta.errors import UserError, did_you_mean
-from glotta.runs.durable import explaining_full_disk, new_folder
+from glotta.runs.output import output_folder
 from glotta.tokenizer import bpe, wordpiece
 from glotta.tokenizer.sampling import draw_sample
 from glotta.tokenizer.texts import Texts
@@ -20,15 +20,9 @@ def train_into(output: Path, texts: Texts, kind: str, vocab_size: int) -> None:
             f"--vocab-size is {vocab_size}, but the alphabet and the special tokens alone take at least {smallest}.\n"
             "Raise it: 8,000 to 64,000 is usual."
         )
-    try:
-        _require_empty(output)
-        # The draft is made first, so that a folder which cannot be written is found before the work.
-        with explaining_full_disk(output, "Free space, or give another --output."), new_folder(output) as draft:
-            tokenizer = _KINDS[kind].learn(draw_sample(texts.documents("Reading")), vocab_size)
-            tokenizer.save_pretrained(draft)
-            _require_empty(output)  # publishing would replace whatever was put there meanwhile
-    except OSError as error:
-        raise UserError(f"{output} cannot be written: {error.strerror}.\nGive another --output.") from None
+    with output_folder(output) as draft:  # first, so that a folder which cannot be written is found before the work
+        tokenizer = _KINDS[kind].learn(draw_sample(texts.documents("Reading")), vocab_size)
+        tokenizer.save_pretrained(draft)
     if len(tokenizer) < vocab_size:
         log.warning(
             "The text is too small for %s tokens, so the vocabulary has %s. Give more text, or ask for fewer.",
@@ -36,8 +30,3 @@ def train_into(output: Path, texts: Texts, kind: str, vocab_size: int) -> None:
             f"{len(tokenizer):,}",
         )
     log.info("Wrote a tokenizer of %s tokens to %s. Name it as model.tokenizer.", f"{len(tokenizer):,}", output)
-
-
-def _require_empty(output: Path) -> None:
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} exists and is not an empty folder.\nGive another --output, or remove it.")

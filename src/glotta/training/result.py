@@ -36,4 +36,5 @@ def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
         else:
             weights = {piece.name: piece.tensor for piece in gathered()}
         named = {name: weights[first_names[id(tensor)]] for name, tensor in tensors.items()}
-        save_model(model, named, plan.tokenizer, plan.tokenizer.template_for(plan.corpus.features), draft)
+        template = plan.tokenizer.template_for(plan.corpus.features)
+        save_model(model, named, plan.origin, plan.tokenizer, template, draft)

@@ -1,9 +1,9 @@
 """How a byte-level BPE cuts text into words. A GGUF holds only the name of a rule that is built into llama.cpp."""
 
 import json
-from typing import Any
 
 from glotta.tokenizer.bpe import SPLIT_RULE as _QWEN35
+from glotta.tokenizer.pipeline import Pipeline, steps_of
 
 _DIGIT = r"\p{N}"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -30,7 +30,7 @@ RULE_NAMES = {
 }
 
 
-def rule_of(pipeline: dict[str, Any]) -> tuple[str, ...]:
+def rule_of(pipeline: Pipeline) -> tuple[str, ...]:
     """The patterns that the pipeline splits by, in order. A step that is no pattern stands as its definition."""
     rule = []
     for step in steps_of(pipeline["pre_tokenizer"]):
@@ -44,13 +44,3 @@ def rule_of(pipeline: dict[str, Any]) -> tuple[str, ...]:
             case _:
                 rule.append(json.dumps(step, ensure_ascii=False))
     return (*rule, _WHOLE_WORDS) if pipeline["model"].get("ignore_merges") else tuple(rule)
-
-
-def steps_of(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """A normalizer or a pre-tokenizer, as a flat list."""
-    if stage is None:
-        return []
-    if stage["type"] != "Sequence":
-        return [stage]
-    members = stage["normalizers" if "normalizers" in stage else "pretokenizers"]
-    return [step for member in members for step in steps_of(member)]

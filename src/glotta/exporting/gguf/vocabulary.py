@@ -1,23 +1,21 @@
 """A tokenizer in llama.cpp's terms: byte-level BPE, or BPE in SentencePiece's style."""
 
-import json
 from dataclasses import dataclass
-from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
 from glotta.console import log
 from glotta.exporting.gguf.refusal import Unsupported
-from glotta.exporting.gguf.splitting import RULE_NAMES, rule_of, steps_of
+from glotta.exporting.gguf.splitting import RULE_NAMES, rule_of
 from glotta.exporting.source import Source
 from glotta.tokenizer.encoder import any_of
+from glotta.tokenizer.pipeline import BYTE_TOKENS, SPACE, Pipeline, is_byte_level, is_plain_bpe, pipeline_of, steps_of
 from glotta.tokenizer.prepare import leading_ids
 
-_SPACE = "▁"
-_BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+_BYTE_TOKENS = frozenset(BYTE_TOKENS)
 _SPACE_STEPS = (
-    {"type": "Prepend", "prepend": _SPACE},
-    {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE},
+    {"type": "Prepend", "prepend": SPACE},
+    {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
 )
 
 
@@ -31,21 +29,20 @@ class Vocabulary:
 
     @classmethod
     def of(cls, source: Source) -> "Vocabulary":
-        name, pipeline = source.files.name, json.loads(source.tokenizer.backend_tokenizer.to_str())
+        name, pipeline = source.files.name, pipeline_of(source.tokenizer)
         model = pipeline["model"]
-        if model["type"] != "BPE" or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
+        if not is_plain_bpe(pipeline):
             raise Unsupported(name, f"its tokenizer is a {model['type']} of a kind that glotta does not convert")
         if source.tokenizer.eos_token_id is None:
             raise Unsupported(name, "its tokenizer has no EOS token")
-        is_byte_level = any(step["type"] == "ByteLevel" for step in steps_of(pipeline["pre_tokenizer"]))
         for step in steps_of(pipeline["normalizer"]):
             if step["type"] == "NFC":
                 log.info("llama.cpp does not compose accents (NFC) as this tokenizer does. Give it composed text.")
-            elif is_byte_level or step not in _SPACE_STEPS:
+            elif is_byte_level(pipeline) or step not in _SPACE_STEPS:
                 raise Unsupported(name, f"llama.cpp lacks its tokenizer's normalizer, {step['type']}")
         if stripping := [token.content for token in source.encoder.added.values() if token.lstrip or token.rstrip]:
             log.warning("llama.cpp keeps the white space that this tokenizer drops beside %s.", " ".join(stripping[:4]))
-        if is_byte_level:
+        if is_byte_level(pipeline):
             return cls(source, model["merges"], _rule_name(pipeline, name), False, _added_bos(source))
         _check_sentencepiece(pipeline, name)
         return cls(source, model["merges"], None, _adds_space(source), _added_bos(source))
@@ -97,7 +94,7 @@ class Vocabulary:
             log.warning("A GGUF holds three stop tokens, so only the Modelfile lists %s.", " ".join(left_over))
 
 
-def _rule_name(pipeline: dict[str, Any], model: str) -> str:
+def _rule_name(pipeline: Pipeline, model: str) -> str:
     rule = rule_of(pipeline)
     if rule not in RULE_NAMES:
         spelled = " and then ".join(rule) or "nothing"
@@ -107,9 +104,9 @@ def _rule_name(pipeline: dict[str, Any], model: str) -> str:
     return RULE_NAMES[rule]
 
 
-def _check_sentencepiece(pipeline: dict[str, Any], name: str) -> None:
+def _check_sentencepiece(pipeline: Pipeline, name: str) -> None:
     for step in steps_of(pipeline["pre_tokenizer"]):
-        if (step["type"], step.get("replacement")) != ("Metaspace", _SPACE):
+        if (step["type"], step.get("replacement")) != ("Metaspace", SPACE):
             raise Unsupported(name, f"llama.cpp lacks its tokenizer's pre-tokenizer, {step['type']}")
     model = pipeline["model"]
     if not model["byte_fallback"] or not model["vocab"].keys() >= _BYTE_TOKENS:
@@ -124,7 +121,7 @@ def _adds_space(source: Source) -> bool:
     """llama.cpp puts a space before every stretch of text or before none. The model's own prompts decide which."""
 
     def added_spaces(text: str) -> int:
-        return "".join(source.tokenizer.tokenize(text)).count(_SPACE) - text.count(" ")
+        return "".join(source.tokenizer.tokenize(text)).count(SPACE) - text.count(" ")
 
     prompt = source.prompt("a")
     stretches = list(filter(None, any_of(list(source.tokenizer.get_added_vocab())).split(prompt)))

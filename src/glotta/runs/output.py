@@ -1,4 +1,4 @@
-"""The output folder, which appears only once everything in it is written and checked."""
+"""The folder that --output names, which appears only once everything in it is written and checked."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from glotta.runs.durable import explaining_full_disk, new_folder
 
 
 @contextmanager
-def export_folder(output: Path) -> Iterator[Path]:
+def output_folder(output: Path) -> Iterator[Path]:
     try:
         _require_empty(output)
         with explaining_full_disk(output, "Free space, or give another --output."), new_folder(output) as draft:

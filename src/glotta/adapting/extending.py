@@ -1,0 +1,112 @@
+"""A model with more tokens, as a folder of its own."""
+
+import shutil
+from difflib import SequenceMatcher
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from glotta.adapting.english import ENGLISH
+from glotta.console import counted, log
+from glotta.errors import UserError
+from glotta.exporting.source import Source
+from glotta.exporting.standalone import load_standalone, require_plain_weights
+from glotta.model.calibration import calibrate_rows
+from glotta.model.config import context_length
+from glotta.model.embeddings import carry_embeddings
+from glotta.model.loading import load_model, stored_type
+from glotta.parallel.hardware import DTYPES, best_device, best_precision, memory_of, use_every_core
+from glotta.tokenizer.encoder import Encoder
+from glotta.tokenizer.extension import Extension, learn_extension
+from glotta.tokenizer.loading import quiet_transformers, with_pipeline
+from glotta.tokenizer.marks import mark_new, marked_new
+from glotta.tokenizer.pipeline import pipeline_of
+from glotta.tokenizer.sampling import Sample
+from glotta.tokenizer.spelling import Spelling, respell
+from glotta.tokenizer.texts import Texts
+from glotta.tokenizer.whole_words import with_whole_words
+
+_PASSAGES_COUNTED = 5000
+_CALIBRATION_TOKENS, _CALIBRATION_LENGTH = 4096, 256
+
+
+def candidates(source: Source, sample: Sample, count: int) -> Extension:
+    """Enough to take the first `count` from, if the text has so many."""
+    base = with_whole_words(source.tokenizer, source.config, sample, trust_remote_code=source.trust.remote_code)
+    return learn_extension(pipeline_of(base), Spelling(base), sample, count)
+
+
+def write_extended(source: Source, sample: Sample, count: int, folder: Path, *, calibrate: bool = True) -> int:
+    """Returns how many tokens were added."""
+    require_plain_weights(source)
+    extension = candidates(source, sample, count).first(count)
+    if not (added := len(extension.tokens)):
+        raise UserError("The text has no pair of tokens that comes twice, so it gives no new token.\nGive more text.")
+    if added < count:
+        log.warning("The text is too small for %s, so it gives %s.", counted(count, "new token"), f"{added:,}")
+    old, trusted = source.tokenizer, source.trust.remote_code
+    new = with_pipeline(old, extension.pipeline(), source.config, trust_remote_code=trusted)
+    respelling = respell(old, new)
+    mark_new(new, marked_new(old) | respelling.new_ids)
+
+    texts = [passage.decode() for passage in sample.passages[:_PASSAGES_COUNTED]]
+    ids, lengths = Encoder(new).encode_texts(texts)
+    saved = 1 - len(ids) / len(source.encoder.encode_texts(texts)[0])
+    log.info("With %s, the text takes %.1f%% fewer tokens.", counted(added, "new token"), 100 * saved)
+    _report_english(source.encoder, Encoder(new))
+
+    model, dtype = _load(source)
+    carry_embeddings(model, respelling, new)
+    if calibrate and source.task == "causal":
+        _calibrate(model, new, sorted(respelling.new_ids), np.split(ids, np.cumsum(lengths)[:-1]))
+    elif calibrate:
+        log.info("The new rows are not calibrated, which takes a model that generates.")
+    with quiet_transformers():
+        model.to("cpu", dtype).save_pretrained(folder, max_shard_size="5GB")
+        new.save_pretrained(folder)
+    for weights in folder.glob("*.safetensors"):  # they are written for their owner only
+        shutil.copymode(folder / "config.json", weights)
+    return added
+
+
+def _load(source: Source) -> tuple[PreTrainedModel, torch.dtype]:
+    """The model, and the type that keeps its old weights as they are."""
+    if source.files.base:
+        return load_standalone(source).model, torch.float32
+    dtype, cpu = stored_type(source.files, source.trust), torch.device("cpu")
+    size = source.encoder.size
+    return load_model(source.files, source.task, vocabulary=size, dtype=dtype, device=cpu, trust=source.trust), dtype
+
+
+def _calibrate(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_ids: list[int], passages: list[np.ndarray]
+) -> None:
+    use_every_core()
+    device = best_device()
+    if 1.5 * model.get_memory_footprint() > memory_of(device):
+        device = torch.device("cpu")
+    is_fast = device.type != "cpu" or model.dtype == DTYPES[best_precision(device)]
+    (model if is_fast else model.float()).to(device).eval()
+
+    counts = np.bincount(np.concatenate(passages), minlength=max(new_ids) + 1)
+    shares = torch.tensor((counts[new_ids] + 0.5) / (counts.sum() + len(new_ids)), dtype=torch.float32)
+    start = [id_ for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id) if id_ is not None][:1]
+    length = min(_CALIBRATION_LENGTH, context_length(model.config) or _CALIBRATION_LENGTH)
+    texts, total = [], 0
+    for passage in passages:
+        if total < _CALIBRATION_TOKENS:
+            texts.append((start + passage.tolist())[:length])
+            total += len(texts[-1])
+    log.info("Calibrating the new rows on %s.", counted(total, "token"))
+    calibrate_rows(model, new_ids, shares, texts)
+
+
+def _report_english(old: Encoder, new: Encoder) -> None:
+    changed = total = 0
+    for document in Texts.of(ENGLISH, skip_bad_records=False).documents("Reading"):
+        before, after = (encoder.encode_text("".join(document.pieces)) for encoder in (old, new))
+        kept = sum(block.size for block in SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks())
+        changed, total = changed + len(before) - kept, total + len(before)
+    log.info("Of the tokens in a sample of English, %.2f%% change.", 100 * changed / total)

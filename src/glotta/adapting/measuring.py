@@ -1,0 +1,86 @@
+"""The figures of one model, taken in the same way before and after."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from glotta.adapting.english import ENGLISH
+from glotta.adapting.splitting import Split
+from glotta.console import log
+from glotta.evaluation.dataset import Dataset, collect, read_scorable
+from glotta.evaluation.likelihood import measure_likelihood
+from glotta.inference.generation import Generator
+from glotta.inference.language_model import LanguageModel
+from glotta.inference.sampling import Sampling
+from glotta.recipe import Source
+from glotta.records import Conversation, Document
+from glotta.runs.summary import Figures, Sample, Scores
+from glotta.tokenizer.stats import Tally
+
+# Greedy text from a small model loops, often on one short token, which would be no fair measure of speed.
+_CONTINUING = Sampling(max_new_tokens=64, temperature=0.8, top_k=40)
+_ANSWERING = Sampling(max_new_tokens=96, repetition_penalty=1.1)
+_OPENINGS = 4
+_OPENING_CHARACTERS = 60
+
+
+def score(model: LanguageModel, text: Split, replay: Split | None) -> Scores:
+    tally = Tally()
+    for passage in _passages(text):
+        tally.add_text(passage, before="")
+        tally.counts["tokens"] += len(model.encoder.encode_text(passage))
+    return Scores(
+        tokens_per_word=tally.stats().tokens_per_word,
+        bytes_per_token=tally.stats().bytes_per_token,
+        bits_per_byte=_bits_per_byte(model, text.held_out),
+        replay_bits_per_byte=_bits_per_byte(model, replay.held_out) if replay else None,
+        english_bits_per_byte=english_bits_per_byte(model),
+    )
+
+
+def english_bits_per_byte(model: LanguageModel) -> float:
+    return _bits_per_byte(model, ENGLISH)
+
+
+def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: Sequence[str]) -> Figures:
+    """Times the model as it goes on with held-out text, one prompt at a time, and has it answer the `questions`."""
+    log.info("Generating with %s.", model.name)
+    generator = Generator(model, model.trust)
+
+    def write(prompt: str, ids: list[int], sampling: Sampling, *, is_question: bool) -> Sample:
+        ids = ids[-(model.context - 1) :] if model.context else ids
+        (result,) = generator.decoder.continue_all([ids], sampling)
+        # Decoded with the prompt, since some tokenizers drop a space at the start.
+        written = generator.decode(ids + result.ids)[len(generator.decode(ids)) :]
+        return Sample(prompt=prompt, text=written, is_question=is_question, is_cut=not result.has_stopped)
+
+    passages = sorted(_passages(text), key=len, reverse=True)[:_OPENINGS]
+    openings = [(opening, generator.encode_text(opening)) for opening in map(_opening, passages)]
+    write(*openings[0], Sampling(max_new_tokens=2), is_question=False)  # loads the weights and warms up
+    started = time.perf_counter()
+    samples = [write(*each, _CONTINUING.reseeded(number), is_question=False) for number, each in enumerate(openings)]
+    speed = sum(len(sample.text) for sample in samples) / (time.perf_counter() - started)
+
+    for question in questions:
+        message = {"role": "user", "content": question}
+        ids = generator.encode_chat([message]) if generator.chat else generator.encode_text(question)
+        samples.append(write(question, ids, _ANSWERING, is_question=True))
+    return Figures(**scores.model_dump(), characters_per_second=speed, samples=samples)
+
+
+def _bits_per_byte(model: LanguageModel, path: Path) -> float:
+    return measure_likelihood(model, _read(path)).bits_per_byte or 0.0
+
+
+def _opening(passage: str) -> str:
+    """A few whole words, where the script has words."""
+    words = passage[:_OPENING_CHARACTERS].split()
+    return " ".join(words[1:-1] or words) or passage.strip()[:_OPENING_CHARACTERS]
+
+
+def _passages(split: Split) -> list[str]:
+    return ["".join(record.pieces) for record in _read(split.held_out).records if isinstance(record, Document)]
+
+
+def _read(path: Path) -> Dataset[Document | Conversation]:
+    return collect(str(path), read_scorable(Source(path=str(path))), None, skip_bad_records=False)

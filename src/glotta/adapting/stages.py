@@ -1,0 +1,143 @@
+"""The stages of a course, each as an ordinary recipe."""
+
+import math
+from dataclasses import dataclass
+
+from glotta.adapting.course import REPLAY_SHARE, Course
+from glotta.adapting.request import Request
+from glotta.adapting.splitting import splits_in
+from glotta.recipe.commented import Setting, commented_yaml
+from glotta.runs.adaptation import AdaptationFolder
+
+# Tuned on a model of this width. Wider ones need lower rates.
+_TUNED_WIDTH = 576
+_ROWS_RATE = 5e-4
+_FULL_RATE, _FULL_RATE_WITH_NEW_TOKENS = 1e-4, 1.5e-4
+_CHAT_RATE, _CHAT_ROWS_RATE = 5e-4, 5e-3
+_LORA_RATE = 2e-4
+_LARGEST_BATCH_TOKENS = 1 << 20
+_LEAST_CHAT_STEPS = 40
+_SHORT_RUN_TOKENS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # of its recipe and of its run folder
+    source: str  # the model that it goes on from: a hub id, or a path from the adaptation's folder
+    merges_source: bool  # an adapter cannot stand on another
+    recipe: str
+
+    @property
+    def base(self) -> str:
+        return _merged(self.name) if self.merges_source else self.source
+
+
+def stages_of(course: Course, request: Request, folder: AdaptationFolder) -> list[Stage]:
+    steps = [
+        ("rows", course.rows_tokens, "The rows of the new tokens learn, while all else is frozen.", _rows),
+        ("pretrain", course.pretrain_tokens, "The model goes on with its pretraining, in the new language.", _pretrain),
+        ("chat", course.chat_tokens, "The model learns to answer, and to stop.", _chat),
+    ]
+    source = f"./{folder.extended.name}" if course.new_tokens else request.base.name
+    is_adapter = not course.new_tokens and request.base.base is not None
+    stages: list[Stage] = []
+    for kind, tokens, purpose, settings_of in (step for step in steps if step[1]):
+        name, own = f"{len(stages) + 1}-{kind}", settings_of(course, request, folder)
+        is_lora = any(setting.key.startswith("lora.") for setting in own)
+        merges = is_adapter and (is_lora or kind == "pretrain")
+        base = Setting("model.base", _merged(name), f"{source}, merged") if merges else Setting("model.base", source)
+        trust = [
+            Setting(f"model.{key}", True) for key in ("trust_remote_code", "allow_pickle") if getattr(request, key)
+        ]
+        heading = [
+            purpose,
+            f"Edit it if you like. `glotta adapt` runs it as it stands, as does `glotta train {name}.yaml`.",
+        ]
+        settings = [
+            Setting("output", name),
+            base,
+            *trust,
+            *own,
+            Setting("train.tokens", tokens),
+            Setting("checkpoint.keep", 2),
+        ]
+        stages.append(Stage(name, source, merges, commented_yaml(heading, _by_section(settings))))
+        source, is_adapter = f"./{name}", is_lora
+    return stages
+
+
+def _rows(course: Course, request: Request, folder: AdaptationFolder) -> list[Setting]:
+    return [
+        Setting("model.train_only", "new_tokens"),
+        *_on_text(course, course.rows_tokens, folder, with_replay=False),
+        Setting("train.learning_rate", _rate(_ROWS_RATE, course)),
+    ]
+
+
+def _pretrain(course: Course, request: Request, folder: AdaptationFolder) -> list[Setting]:
+    settings = _on_text(course, course.pretrain_tokens, folder, with_replay=request.replay is not None)
+    if not course.trains_every_weight:
+        why = "training every weight would not fit in memory"
+        return [*settings, Setting("lora.rank", 64, why), Setting("train.learning_rate", _LORA_RATE)]
+    rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if course.new_tokens else _FULL_RATE, course)
+    settings.append(Setting("train.learning_rate", rate, "higher rates forget more"))
+    if course.pretrain_tokens < _SHORT_RUN_TOKENS:
+        why = "a short run meets few old words, and pushes the others down"
+        settings.append(Setting("train.embedding_learning_rate", rate / 4, why))
+    return settings
+
+
+def _chat(course: Course, request: Request, folder: AdaptationFolder) -> list[Setting]:
+    assert request.chat
+    conversations = course.chat_tokens / course.tokens_per_chat
+    batch = max(1, min(int(conversations / _LEAST_CHAT_STEPS), max(8, round(math.sqrt(conversations) / 4))))
+    return [
+        Setting("lora.rank", 16),
+        Setting("data.train", [source.path for source in request.chat.sources]),
+        *([Setting("data.on_bad_record", "skip")] if request.chat.skip_bad_records else []),
+        *([Setting("data.validation", 4, "the report shows answers to these")] if course.chats >= 40 else []),
+        Setting("train.batch_size", batch),
+        Setting("train.learning_rate", _rate(_CHAT_RATE, course)),
+        *(
+            [Setting("train.embedding_learning_rate", _rate(_CHAT_ROWS_RATE, course), "for the template's tokens")]
+            * course.learns_chat_tokens
+        ),
+        Setting("checkpoint.every", _interval(conversations / batch)),
+    ]
+
+
+def _on_text(course: Course, tokens: int, folder: AdaptationFolder, *, with_replay: bool) -> list[Setting]:
+    text, replay = (split.train.relative_to(folder.path).as_posix() for split in splits_in(folder.data))
+    mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE, 2)}, {"path": replay, "weight": REPLAY_SHARE}]
+    # A short run gains more from many steps than from steady ones.
+    batch_tokens = min(2.3 * math.sqrt(tokens), _LARGEST_BATCH_TOKENS)
+    length = min(course.context or 2048, 2 ** min(11, max(7, round(math.log2(batch_tokens / 2)))))
+    batch = max(1, round(batch_tokens / length))
+    return [
+        Setting("data.train", mixture if with_replay else text),
+        *(
+            [Setting("data.validation", 0, "the held-out text is scored at the end")]
+            if tokens < _SHORT_RUN_TOKENS
+            else []
+        ),
+        Setting("data.max_length", length),
+        Setting("train.batch_size", batch),
+        Setting("checkpoint.every", _interval(tokens / (batch * length))),
+    ]
+
+
+def _rate(tuned: float, course: Course) -> float:
+    return float(f"{tuned * min(1, math.sqrt(_TUNED_WIDTH / course.width)):.2g}")
+
+
+def _interval(steps: float) -> int:
+    return max(10, round(steps / 10))
+
+
+def _merged(stage: str) -> str:
+    return f"./{stage}-base"
+
+
+def _by_section(settings: list[Setting]) -> list[Setting]:
+    order = ["output", "model", "lora", "data", "train", "checkpoint"]
+    return sorted(settings, key=lambda setting: order.index(setting.key.partition(".")[0]))

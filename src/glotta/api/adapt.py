@@ -1,0 +1,69 @@
+"""`glotta adapt`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from glotta.adapting.request import Request
+from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.models import locate_model
+from glotta.runs.summary import Summary
+from glotta.tokenizer.texts import Files, Texts
+
+
+@dataclass(frozen=True)
+class AdaptResult(os.PathLike[str]):
+    """A finished adaptation. It stands for its folder wherever a path or a MODEL is expected."""
+
+    folder: Path
+    model: Path
+    summary: Summary
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def adapt(
+    model: str | os.PathLike[str],
+    *,
+    text: Files,
+    output: str | os.PathLike[str],
+    replay: Files | None = None,
+    chat: Files | None = None,
+    tokens: int | None = None,
+    minutes: float | None = None,
+    new_tokens: int | None = None,
+    devices: int | None = None,
+    restart: bool = False,
+    skip_bad_records: bool = False,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+) -> AdaptResult:
+    """Teach `model` the language of `text`, or resume if `output` holds that adaptation unfinished.
+
+    `replay` is text in the old language, mixed in against forgetting, and `chat` is conversations to tune on last. The
+    budget of all training is `tokens` or `minutes`, and by default one pass. `new_tokens` overrides how many tokens the
+    vocabulary gains.
+    """
+
+    def texts(files: Files, flag: str) -> Texts:
+        return Texts.of(files, skip_bad_records=skip_bad_records, name=flag)
+
+    request = Request(
+        text=texts(text, "--text"),
+        replay=None if replay is None else texts(replay, "--replay"),
+        chat=None if chat is None else texts(chat, "--chat"),
+        base=locate_model(model),
+        tokens=tokens,
+        minutes=minutes,
+        new_tokens=new_tokens,
+        trust_remote_code=trust_remote_code,
+        allow_pickle=allow_pickle,
+    )
+    folder = AdaptationFolder(Path(output).expanduser().absolute())
+    folder.require_ours_or_empty()
+    from glotta.api.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
+
+    with folder.locked():
+        summary = Adaptation(request, folder, devices).carry_out(restart=restart)
+    return AdaptResult(folder.path, folder.model, summary)

@@ -1,0 +1,84 @@
+"""The folder of `glotta adapt`: its data, a recipe and a run for each stage, and the result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glotta.errors import UserError
+from glotta.runs import durable
+from glotta.runs.checkpoints import require_known_format
+from glotta.runs.job import JobFolder
+from glotta.runs.summary import Summary
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class AdaptationFolder(JobFolder):
+    record_name = "adaptation.json"
+    kind = "an adaptation"
+
+    @property
+    def data(self) -> Path:
+        return self.path / "data"
+
+    @property
+    def extended(self) -> Path:
+        return self.path / "extended"
+
+    def recipe_of(self, stage: str) -> Path:
+        return self.path / f"{stage}.yaml"
+
+    def recall(self, key: str) -> Any:
+        return self._notes().get(key)
+
+    def note(self, **values: Any) -> None:
+        durable.write_json(self._record, self._notes() | values)
+
+    def is_finished(self) -> bool:
+        return bool(self.recall("finished")) and self.model.is_dir()
+
+    def require_same_request(self, request: dict[str, Any]) -> None:
+        """A text is a fingerprint, and anything else is shown."""
+        earlier = self.recall("request") or request
+        differences = [
+            f"\n  {flag}: the contents differ"
+            if isinstance(value, str) and earlier.get(flag)
+            else f"\n  {flag}: was {_shown(earlier.get(flag))}, now {_shown(value)}"
+            for flag, value in request.items()
+            if earlier.get(flag) != value
+        ]
+        if differences:
+            raise UserError(
+                f"{self.path} belongs to a different adaptation:{''.join(differences)}\n"
+                "Change that back, choose another output, or pass --restart to move the old one aside."
+            )
+
+    def summary(self) -> Summary:
+        if not self.is_finished():
+            raise UserError(f"{self.path} is an adaptation that has not finished.\nRun `glotta adapt` again first.")
+        try:
+            return Summary.model_validate_json((self.path / "summary.json").read_bytes())
+        except (OSError, ValueError):
+            raise UserError(f"{self.path}: summary.json cannot be read.\nRemove it and run `glotta adapt`.") from None
+
+    def has_summary(self) -> bool:
+        return self.is_finished() and (self.path / "summary.json").exists()
+
+    def finish(self, summary: Summary) -> None:
+        durable.write_json(self.path / "summary.json", summary.model_dump(mode="json"))
+        self.note(finished=True)
+
+    def _notes(self) -> dict[str, Any]:
+        if not self.exists():
+            return {"format": _FORMAT}
+        try:
+            notes = durable.read_json(self._record)
+            require_known_format(notes["format"], self.path, newest=_FORMAT)
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self._record} is damaged.\nRun each stage's recipe with `glotta train`.") from None
+        return notes
+
+
+def _shown(value: Any) -> str:
+    return "absent" if value is None else "given" if isinstance(value, str) else f"{value:,.12g}"

@@ -1,0 +1,76 @@
+"""The folder of a job that can be resumed: one process works in it at a time, and nobody else's files are touched."""
+
+import itertools
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from filelock import FileLock, Timeout
+
+from glotta.errors import UserError
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+    record_name: ClassVar[str]  # of the file that makes the folder the job's own
+    kind: ClassVar[str]
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def _record(self) -> Path:
+        return self.path / self.record_name
+
+    def exists(self) -> bool:
+        return self._record.is_file()
+
+    def require_ours_or_empty(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"output: {self.path} is a file.\nChoose another output.")
+        if self.path.exists() and not self.exists():
+            others = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")]
+            if others:
+                raise UserError(
+                    f"output: {self.path} is not {self.kind}, and holds {others[0]}.\nChoose another output."
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claims the folder for this process. If no run gets to start in it, a folder made here goes again."""
+        is_new = not self.path.exists()
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"{self.path} is in use by a run that is still going.\nWait for it, stop it, or choose another output."
+            ) from None
+        except (OSError, NotImplementedError) as error:
+            cause = getattr(error, "strerror", None) or "its file system has no locks"
+            raise UserError(f"output: cannot write to {self.path}: {cause}.\nChoose another.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if is_new and not self.exists():
+                shutil.rmtree(self.path, ignore_errors=True)
+
+    def move_aside(self) -> Path:
+        """Empties the folder into a new one beside it. The lock stays, since it is held."""
+        real = self.path.resolve()  # a link must go on pointing at the run
+        names = (real.with_name(f"{real.name}.old-{number}") for number in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        try:
+            real.rename(aside)
+        except OSError as error:
+            raise UserError(f"--restart cannot move {real}: {error.strerror}.\nChoose another output.") from None
+        real.mkdir()
+        (aside / ".lock").rename(real / ".lock")
+        return aside

@@ -1,0 +1,93 @@
+"""A model before and after an adaptation, as summary.json holds it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import BaseModel, computed_field
+
+
+class Scores(BaseModel):
+    """All on text that no stage trained on."""
+
+    tokens_per_word: float
+    bytes_per_token: float
+    bits_per_byte: float
+    replay_bits_per_byte: float | None
+    english_bits_per_byte: float
+
+
+class Sample(BaseModel):
+    prompt: str
+    text: str
+    is_question: bool  # or else the start of a text to go on with
+    is_cut: bool  # by the limit on new tokens
+
+
+class Figures(Scores):
+    characters_per_second: float
+    samples: list[Sample]
+
+
+class _Measure(NamedTuple):
+    key: str
+    title: str
+    form: str
+    is_cost: bool  # lower is better
+    noise: float  # a relative change below this says nothing
+
+
+_MEASURES = (
+    _Measure("bits_per_byte", "Bits per byte in the new language", ".3f", True, 0.001),
+    _Measure("replay_bits_per_byte", "Bits per byte on the replay text", ".3f", True, 0.001),
+    _Measure("english_bits_per_byte", "Bits per byte on other English", ".3f", True, 0.001),
+    _Measure("tokens_per_word", "Tokens per word", ".2f", True, 0.001),
+    _Measure("characters_per_second", "Characters generated a second", ",.0f", False, 0.1),
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    before: str
+    after: str
+    verdict: str
+    is_worse: bool
+
+
+class Summary(BaseModel):
+    base: str
+    new_tokens: int
+    choice: str  # why that many
+    stages: list[str]  # the names of their run folders
+    before: Figures
+    after: Figures
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def worse(self) -> list[str]:
+        return [
+            f"{each.title}: {each.verdict}, from {each.before} to {each.after}."
+            for each in self.changes()
+            if each.is_worse
+        ]
+
+    def changes(self) -> list[Change]:
+        """What got worse comes first."""
+        pairs = (
+            (measure, getattr(self.before, measure.key), getattr(self.after, measure.key)) for measure in _MEASURES
+        )
+        changes = [_change(measure, before, after) for measure, before, after in pairs if before]
+        return sorted(changes, key=lambda change: not change.is_worse)
+
+
+def _change(measure: _Measure, before: float, after: float) -> Change:
+    ratio = after / before
+    is_level = abs(ratio - 1) < measure.noise
+    is_worse = not is_level and (ratio > 1) == measure.is_cost
+    if is_level:
+        verdict = "about the same"
+    elif measure.is_cost:
+        verdict = f"{abs(ratio - 1):.1%} {'worse' if is_worse else 'better'}"
+    else:
+        verdict = f"{ratio:.2f} times as many"
+    return Change(measure.title, format(before, measure.form), format(after, measure.form), verdict, is_worse)

@@ -1,0 +1,40 @@
+"""What glotta notes about a model in its tokenizer_config.json, which transformers carries along unread."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+
+from transformers import PreTrainedTokenizerBase
+
+from glotta.runs.durable import read_json
+
+# The template is there for later tuning, and the model has not learned it yet.
+NEVER_CHATTED = "chat_template_is_untrained"
+# Ranges [start, stop) of tokens that came after pretraining.
+_NEW_IDS = "new_token_ranges"
+# Beside an adapter: its base has to be resized to this tokenizer, also if that is the smaller one.
+_REPLACES = "replaces_base_vocabulary"
+
+
+def marked_new(tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    return {id_ for start, stop in tokenizer.init_kwargs.get(_NEW_IDS, ()) for id_ in range(start, stop)}
+
+
+def mark_new(tokenizer: PreTrainedTokenizerBase, ids: Iterable[int]) -> None:
+    runs = ([id_ for _, id_ in run] for _, run in groupby(enumerate(sorted(ids)), lambda pair: pair[1] - pair[0]))
+    _mark(tokenizer, _NEW_IDS, [[run[0], run[-1] + 1] for run in runs])
+
+
+def replaces_base_vocabulary(adapter: Path) -> bool:
+    settings = adapter / "tokenizer_config.json"
+    return settings.exists() and read_json(settings).get(_REPLACES, False)
+
+
+def mark_replacing(tokenizer: PreTrainedTokenizerBase, replaces: bool) -> None:
+    _mark(tokenizer, _REPLACES, replaces)
+
+
+def _mark(tokenizer: PreTrainedTokenizerBase, key: str, value: object) -> None:
+    tokenizer.init_kwargs.pop(key, None)
+    if value:
+        tokenizer.init_kwargs[key] = value

@@ -1,0 +1,205 @@
+import json
+import math
+import shutil
+
+import pytest
+import torch
+import zstandard
+from transformers import AutoTokenizer
+
+import glotta
+from glotta.adapting import course, measuring, splitting
+from glotta.inference.sampling import Sampling
+from glotta.records import Document
+from glotta.training.step import Stepper
+from tests import tiny
+from tests.training.plain import plain_model
+
+STAGES = ["1-rows", "2-pretrain", "3-chat"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_samples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(measuring, "_CONTINUING", Sampling(4, temperature=0.8))
+        patch.setattr(measuring, "_ANSWERING", Sampling(4))
+        patch.setattr("glotta.training.answering._NEW_TOKENS", 2)
+        yield
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    (folder / "text.txt").write_text(tiny.foreign_text(6000), encoding="utf-8")
+    return {
+        "model": tiny.save_model(folder / "base", tokens=tiny.tokenizer(None, specials=())),
+        "text": folder / "text.txt",
+        "replay": tiny.write_jsonl(folder / "replay.jsonl", tiny.documents(40)),
+        "chat": tiny.write_jsonl(folder / "chats.jsonl", tiny.chats(40, longest=8)),
+        "tokens": 8000,
+        "new_tokens": 50,
+    }
+
+
+@pytest.fixture(scope="module")
+def finished(inputs, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOTTA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        return glotta.adapt(**inputs, output=tmp_path_factory.mktemp("finished") / "out")
+
+
+def command(inputs, output, **changes):
+    options = {key: value for key, value in (inputs | changes).items() if value is not None}
+    flags = [part for key, value in options.items() if key != "model" for part in (f"--{key.replace('_', '-')}", value)]
+    return ["adapt", options["model"], *flags, "--output", output]
+
+
+def texts_in(path):
+    with (zstandard.open if path.suffix == ".zst" else open)(path, "rt", encoding="utf-8") as file:
+        return [json.loads(line)["text"] for line in file]
+
+
+def test_the_summary_has_the_figures_of_the_plain_models(inputs, finished):
+    summary = json.loads((finished.folder / "summary.json").read_text())
+    for side, folder in (("before", inputs["model"]), ("after", finished.model)):
+        tokenizer, model = AutoTokenizer.from_pretrained(folder), plain_model(folder)
+        for name, key in (("replay", "replay_bits_per_byte"), ("text", "bits_per_byte")):
+            texts = texts_in(finished.folder / "data" / f"{name}-held-out.jsonl")
+            rows = [torch.tensor([[tokenizer.eos_token_id, *tokenizer(text).input_ids]]) for text in texts]
+            nats = sum(model(row, labels=row).loss.item() * (row.numel() - 1) for row in rows)
+            assert summary[side][key] == pytest.approx(nats / math.log(2) / len("".join(texts).encode()), rel=1e-4)
+        words = sum(len(text.split()) for text in texts)
+        assert summary[side]["tokens_per_word"] == pytest.approx(sum(row.numel() - 1 for row in rows) / words)
+    assert summary["after"]["bits_per_byte"] < summary["before"]["bits_per_byte"]
+    assert [sample["is_question"] for sample in summary["after"]["samples"]] == [False] * 4 + [True] * 3
+
+
+def test_the_stages_share_the_budget_and_the_result_is_a_chat_model(finished):
+    assert finished.summary.stages == STAGES
+    assert sum(tiny.metrics(finished.folder / stage)[-1]["tokens"] for stage in STAGES) == pytest.approx(8000, rel=0.1)
+    tokenizer = AutoTokenizer.from_pretrained(finished.model)
+    assert tokenizer.apply_chat_template(tiny.chat("a", "b")["messages"], tokenize=False).endswith("b<|im_end|>\n")
+    assert tokenizer.convert_tokens_to_ids("<|im_end|>") in plain_model(finished.model).generation_config.eos_token_id
+    assert isinstance(glotta.generate(finished, "the dog", max_new_tokens=2), str)
+    assert "50 new tokens" in (finished.model / "README.md").read_text()
+
+
+def test_held_out_text_is_cut_out_of_what_is_trained_on(inputs, finished):
+    train, held = (texts_in(finished.folder / "data" / name) for name in ("text.jsonl.zst", "text-held-out.jsonl"))
+    assert (len(train), len(held)) == (9, 8)
+    assert "".join(a + b for a, b in zip(train, [*held, ""], strict=True)) == inputs["text"].read_text()
+
+
+def test_cutting_loses_nothing_wherever_the_edges_fall(monkeypatch):
+    monkeypatch.setattr(splitting, "_LONGEST_RECORD", 4)
+    documents = [Document(None, ["abc", "defghij"]), Document(None, ["k"]), Document(None, ["lm", "", "n"])]
+    for start in range(14):
+        for end in range(start, 15):
+            parts = list(splitting._cut(documents, [start, end]))
+            assert "".join(text for text, _ in parts) == "abcdefghijklmn"
+            assert "".join(text for text, is_held in parts if is_held) == "abcdefghijklmn"[start:end]
+
+
+def test_the_report_says_first_what_got_worse(finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "moved")
+    summary = json.loads((folder / "summary.json").read_text())
+    summary["after"] = summary["before"] | {"english_bits_per_byte": summary["before"]["english_bits_per_byte"] * 1.06}
+    summary["after"]["samples"][0]["text"] = "<script>alert(1)</script>"
+    (folder / "summary.json").write_text(json.dumps(summary))
+    page = glotta.report(folder).read_text()
+    assert page.index("on other English: 6.0% worse") < page.index("in the new language")
+    assert "<script>alert" not in page
+
+
+def test_cut_off_in_every_stage_it_ends_with_the_same_weights(inputs, finished, tmp_path, monkeypatch, capsys):
+    def stop_once(owner, name, when=lambda *_: True):
+        original = getattr(owner, name)
+
+        def stopping(*arguments, **options):
+            if when(*arguments):
+                raise KeyboardInterrupt
+            return original(*arguments, **options)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, stopping)
+            with pytest.raises(KeyboardInterrupt):
+                glotta.adapt(**inputs, output=tmp_path / "out")
+
+    def has_checkpoint(stage):
+        return lambda *_: any((tmp_path / "out" / stage).glob("checkpoints/step-*"))
+
+    from glotta.api import adaptation
+
+    stop_once(adaptation, "plan_course")
+    stop_once(adaptation, "write_extended")
+    stop_once(Stepper, "update")
+    stop_once(Stepper, "update", has_checkpoint("2-pretrain"))
+    stop_once(Stepper, "update", has_checkpoint("3-chat"))
+    stop_once(adaptation, "export_hf")
+    with pytest.raises(glotta.UserError, match="has not finished"):
+        glotta.generate(tmp_path / "out", "a")
+    tiny.assert_same_weights(glotta.adapt(**inputs, output=tmp_path / "out"), finished)
+    said = capsys.readouterr().err
+    assert (said.count("Measuring the base"), said.count("Calibrating"), said.count("Continuing from")) == (1, 1, 2)
+
+
+def test_a_stage_edited_and_run_alone_carries_through_to_the_result(inputs, finished, tmp_path, cli):
+    folder = shutil.copytree(finished, tmp_path / "out")
+    recipe = folder / "2-pretrain.yaml"
+    recipe.write_text(recipe.read_text() + "seed: 7\n")
+    status, _, said = cli(*command(inputs, folder))
+    assert status == 2
+    assert "seed: was 42, now 7" in said
+    assert "2-pretrain.yaml" in said
+
+    glotta.train(recipe, restart=True)
+    status, table, said = cli(*command(inputs, folder))
+    assert status == 0
+    assert said.count("so it begins again") == 1
+    after = json.loads((folder / "summary.json").read_text())["after"]["bits_per_byte"]
+    assert after != finished.summary.after.bits_per_byte
+    assert f"{after:.3f}" in table
+
+
+def test_another_request_is_refused_by_name(inputs, finished, cli):
+    status, _, said = cli(*command(inputs, finished.folder, tokens=9000, text=inputs["replay"], chat=None))
+    assert status == 2
+    for line in ("--tokens: was 8,000, now 9,000", "--text: the contents differ", "--chat: was given, now absent"):
+        assert line in said
+
+
+def test_a_model_too_large_to_train_whole_gets_an_adapter(inputs, tmp_path, monkeypatch):
+    monkeypatch.setattr(course, "_MEMORY_FOR_WEIGHTS", 0)
+    result = glotta.adapt(**inputs | {"tokens": 2000}, output=tmp_path / "out")
+    assert glotta.load_recipe(result.folder / "2-pretrain.yaml").lora
+    old, new = (plain_model(folder).model.embed_tokens.weight for folder in (inputs["model"], result.model))
+    assert torch.equal(new[: len(old)], old)
+    assert len(new) == len(old) + 50 + 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (lambda inputs: {"text": inputs["chat"]}, "--text holds conversations"),
+        (lambda inputs: {"replay": inputs["chat"]}, "--replay holds conversations"),
+        (lambda inputs: {"chat": inputs["replay"]}, "--chat holds plain text, and no conversation"),
+        (lambda inputs: {"minutes": 3}, "exclude each other"),
+        (lambda inputs: {"tokens": 0}, "--tokens is 0"),
+        (lambda inputs: {"tokens": 2.5}, "whole number"),
+        (lambda inputs: {"new_tokens": -1}, "--new-tokens is -1"),
+        (lambda inputs: {"text": "absent.txt"}, "no such file"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(inputs, tmp_path, cli, changes, message):
+    status, _, said = cli(*command(inputs, tmp_path / "out", **changes(inputs)))
+    assert status == 2
+    assert message in said
+    assert not (tmp_path / "out").exists()
+
+
+def test_several_files_may_follow_one_flag_and_too_little_text_is_refused(inputs, tmp_path, cli):
+    for name in "abc":
+        (tmp_path / f"{name}.txt").write_text("каро " * 20, encoding="utf-8")
+    status, _, said = cli("adapt", inputs["model"], "--text", *tmp_path.glob("*.txt"), "--output", tmp_path / "out")
+    assert status == 2
+    assert "--text holds 300 characters" in said
