@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?

@@ -1,5 +1,6 @@
 """Opening a tokenizer, and making sure that it will be the same one when it is opened again."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,9 +23,13 @@ def quiet_transformers() -> Iterator[None]:
     verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
+    # Saving a model imports DeepSpeed wherever that is installed, and it then writes to standard output.
+    deepspeed = logging.getLogger("DeepSpeed")
+    was_disabled, deepspeed.disabled = deepspeed.disabled, True
     try:
         yield
     finally:
+        deepspeed.disabled = was_disabled
         transformers_logging.set_verbosity(verbosity)
         if bars:
             transformers_logging.enable_progress_bar()
