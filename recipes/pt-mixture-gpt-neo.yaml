@@ -1,6 +1,9 @@
 # Portuguese pretraining on a weighted mixture, after GlórIA: a GPT-Neo of 1.3 billion parameters. First:
 #
 #   glotta tokenizer train data/pt --vocab-size 50257 --output tokenizers/pt-bpe
+#
+# To start from English weights instead, put `base: EleutherAI/gpt-neo-1.3B` in place of architecture and config. The
+# embeddings are carried over to the tokenizer.
 output: ../runs/pt-gpt-neo
 model:
   architecture: gpt_neo      # or gpt2, or bloom

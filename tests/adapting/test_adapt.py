@@ -150,7 +150,7 @@ def test_a_stage_edited_and_run_alone_carries_through_to_the_result(inputs, fini
     status, _, said = cli(*command(inputs, folder))
     assert status == 2
     assert "seed: was 42, now 7" in said
-    assert "2-pretrain.yaml" in said
+    assert f"`glotta train {recipe} --restart`" in said
 
     glotta.train(recipe, restart=True)
     status, table, said = cli(*command(inputs, folder))
@@ -175,6 +175,47 @@ def test_a_model_too_large_to_train_whole_gets_an_adapter(inputs, tmp_path, monk
     old, new = (plain_model(folder).model.embed_tokens.weight for folder in (inputs["model"], result.model))
     assert torch.equal(new[: len(old)], old)
     assert len(new) == len(old) + 50 + 2
+    pretrained = plain_model(result.folder / "3-chat-base").model.embed_tokens.weight
+    assert torch.equal(new[:-2], pretrained), "the chat stage's high rate is for the template's tokens alone"
+
+
+def test_relative_paths_work_and_the_folder_can_move(inputs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    request = inputs | {"chat": shutil.copy(inputs["chat"], "chats.jsonl"), "tokens": None, "replay": None}
+    request["text"] = tiny.write_jsonl(tmp_path / "text.jsonl", [{"text": tiny.foreign_text(500)}]).name
+    tiny.write_jsonl(
+        tmp_path / "chats.jsonl", [tiny.chat(*(tiny.foreign_text(9, n + m) for m in (0, 9))) for n in range(6)]
+    )
+    weights = {name: tensor.clone() for name, tensor in tiny.saved_weights(glotta.adapt(**request, output="a")).items()}
+    assert "Without --replay" in capsys.readouterr().err
+    chat_tokens = glotta.check("a/3-chat.yaml").to_json()["tokens"]
+    assert tiny.metrics("a/3-chat")[-1]["tokens"] == pytest.approx(2 * chat_tokens, rel=0.25)
+
+    shutil.rmtree((tmp_path / "a").rename("b") / "model")
+    torch.testing.assert_close(tiny.saved_weights(glotta.adapt(**request, output="b")), weights, rtol=0, atol=0)
+
+
+def test_the_tokens_of_an_extended_base_get_their_stage(inputs, finished, tmp_path):
+    base = finished.folder / "extended"
+    summary = glotta.adapt(base, text=inputs["text"], tokens=1000, output=tmp_path / "out").summary
+    assert summary.stages == STAGES[:2]
+    assert "has 50 new tokens to learn already" in summary.choice
+
+
+def test_restart_moves_the_old_one_aside_only_for_good_input(inputs, finished, tmp_path, cli):
+    folder, short = shutil.copytree(finished, tmp_path / "out"), {"tokens": 1000, "new_tokens": 0, "chat": None}
+    assert cli(*command(inputs, folder, text=inputs["chat"]), "--restart")[0] == 2
+    tiny.assert_same_weights(folder, finished)
+    assert cli(*command(inputs, folder, **short), "--restart")[0] == 0
+    tiny.assert_same_weights(tmp_path / "out.old-1", finished)
+    assert [path.name for path in folder.glob("?-*.yaml")] == ["1-pretrain.yaml"]
+
+
+def test_text_without_spaces_is_judged_by_bytes_per_token(finished):
+    before = finished.summary.before.model_copy(update={"spaces_separate_words": False})
+    titles = [change.title for change in finished.summary.model_copy(update={"before": before}).changes()]
+    assert "Bytes per token" in titles
+    assert "Tokens per word" not in titles
 
 
 @pytest.mark.parametrize(
@@ -188,6 +229,7 @@ def test_a_model_too_large_to_train_whole_gets_an_adapter(inputs, tmp_path, monk
         (lambda inputs: {"tokens": 2.5}, "whole number"),
         (lambda inputs: {"new_tokens": -1}, "--new-tokens is -1"),
         (lambda inputs: {"text": "absent.txt"}, "no such file"),
+        (lambda inputs: {"tokens": 10}, "at least 1,000"),
     ],
 )
 def test_bad_input_is_named_and_leaves_nothing(inputs, tmp_path, cli, changes, message):
@@ -195,6 +237,11 @@ def test_bad_input_is_named_and_leaves_nothing(inputs, tmp_path, cli, changes, m
     assert status == 2
     assert message in said
     assert not (tmp_path / "out").exists()
+
+
+def test_an_output_inside_the_data_is_refused(inputs, tmp_path, cli):
+    shutil.copy(inputs["text"], tmp_path)
+    assert "is read as data" in cli(*command(inputs, tmp_path / "out", text=tmp_path))[2]
 
 
 def test_several_files_may_follow_one_flag_and_too_little_text_is_refused(inputs, tmp_path, cli):

@@ -9,6 +9,11 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import glotta
 from glotta.exporting.gguf import llama_cpp
+from glotta.records import Document
+from glotta.tokenizer.extension import learn_extension
+from glotta.tokenizer.pipeline import pipeline_of
+from glotta.tokenizer.sampling import draw_sample
+from glotta.tokenizer.spelling import Spelling
 from tests import tiny
 from tests.training.plain import plain_model
 
@@ -113,6 +118,18 @@ def test_llama_cpp_gives_the_same_ids(tmp_path, kind, syllables):
     gguf = glotta.export(tmp_path / "out", format="gguf", output=tmp_path / "gguf").gguf
     text = tiny.foreign_text(100, seed=2, **syllables) + " the dog, 12"
     assert llama_cpp.last_logits(gguf, text)[0] == new(text).input_ids
+
+
+def test_nothing_is_built_on_a_base_token_that_its_merges_cannot_reach():
+    tokenizer, sample = tiny.tokenizer(), draw_sample([Document(None, [tiny.foreign_text()])])
+    base = pipeline_of(tokenizer)
+    orphan = learn_extension(base, Spelling(tokenizer), sample, 100).tokens[0].text
+    base["model"]["vocab"][orphan], base["model"]["ignore_merges"] = len(tokenizer), True
+    extension = learn_extension(base, Spelling(tokenizer), sample, 100)
+    for count in range(1, 100, 7):
+        chosen = extension.first(count)
+        (model := chosen.tokenizer().model).ignore_merges = False
+        assert [len(model.tokenize(token.text)) for token in chosen.tokens] == [1] * count
 
 
 def test_a_small_corpus_gives_fewer_tokens_and_says_so(tmp_path, capsys):

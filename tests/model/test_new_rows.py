@@ -51,6 +51,12 @@ def test_the_gradient_of_the_rows_is_that_of_the_plain_model(tmp_path, recipe_fo
     assert tiny.curve(run, "grad_norm") == pytest.approx([torch.cat(gradients).norm().item()], rel=1e-4)
 
 
+def test_half_precision_does_not_round_what_train_only_freezes(tmp_path, recipe_for, base_model, text):
+    base = glotta.extend_tokenizer(base_model(), text, new_tokens=30, output=tmp_path / "extended")
+    run = glotta.train(recipe_for(TEXTS, base, model={"train_only": "new_tokens"}, train={"precision": "bf16"}))
+    assert changed(base, run.model).keys() == set(TABLES)
+
+
 def test_train_only_needs_new_tokens(recipe_for, cli):
     status, _, said = cli("train", recipe_for(TEXTS, model={"train_only": "new_tokens"}))
     assert status == 2

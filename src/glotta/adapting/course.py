@@ -1,14 +1,15 @@
 """What an adaptation will do: how many tokens it adds, and how it divides its budget among the stages."""
 
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
 import torch
 
 from glotta.adapting.extending import candidates
-from glotta.adapting.request import Request
+from glotta.adapting.request import LEAST_TOKENS, Request
 from glotta.adapting.splitting import Split
-from glotta.adapting.vocabulary import MOST_CHOSEN, choose_count
-from glotta.console import log, muted
+from glotta.adapting.vocabulary import MOST_CHOSEN, Choice, choose_count
+from glotta.console import counted, log, muted
 from glotta.errors import UserError
 from glotta.exporting.source import Source
 from glotta.model.config import auto_class, context_length
@@ -18,6 +19,7 @@ from glotta.records import Document
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.extension import why_not_extensible
 from glotta.tokenizer.loading import quiet_transformers
+from glotta.tokenizer.marks import marked_new
 from glotta.tokenizer.sampling import Sample, draw_sample
 from glotta.tokenizer.texts import Texts, as_documents
 from glotta.training.duration import operations_per_second
@@ -28,6 +30,7 @@ _ROWS_SHARE, _MOST_ROWS_TOKENS_EACH = 0.05, 200
 _CHAT_PASSES, _CHAT_TOKENS_FOR_THE_TEMPLATE, _MARKUP_TOKENS_A_MESSAGE = 2, 10_000, 5
 _BYTES_A_TRAINED_WEIGHT, _MEMORY_FOR_WEIGHTS = 16, 0.7
 _PASSAGES_COUNTED = 1000
+_MOST_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -48,41 +51,42 @@ class Course:
 
 
 def plan_course(request: Request, source: Source, text: Split, world: World) -> Course:
-    sample = draw_sample(text.training_text())
-    size = sum(count * len(character.encode()) for character, count in sample.character_counts.items())
     width = source.config.get_text_config().hidden_size
     with torch.device("meta"), quiet_transformers():
         skeleton = auto_class("causal").from_config(source.config, trust_remote_code=source.trust.remote_code)
     weights, text_share = skeleton.num_parameters(), 1 - REPLAY_SHARE if request.replay else 1
     budget = _tokens_in(request.minutes, weights, width, world) if request.minutes else request.tokens
+    chats = _Chats.read(request.chat) if request.chat else _Chats(0, [])
 
-    chats, chat_size = _count_chats(request.chat, source.encoder) if request.chat else (0, 0)
-    chat_tokens = _CHAT_PASSES * chat_size
-    if budget:
-        chat_tokens = min(chat_tokens, max(budget // 4, min(budget // 2, _CHAT_TOKENS_FOR_THE_TEMPLATE)))
+    sample = draw_sample(text.training_text())
     sample_tokens = _tokens_of(sample, source.encoder)
+    size = sum(count * len(character.encode()) for character, count in sample.character_counts.items())
     text_tokens = sample_tokens * size / sample.size
-    trained = (budget - chat_tokens) * text_share if budget else None
 
-    if request.new_tokens == 0:
-        count, saving, choice = 0, 0.0, "No tokens are added, as --new-tokens asks."
-    elif obstacle := why_not_extensible(source.tokenizer):
-        count, saving, choice = 0, 0.0, f"No tokens are added, since {obstacle}, which cannot be extended."
+    encode: Callable[[str], Sized] = source.encoder.encode_text
+    unlearned = len(marked_new(source.tokenizer))
+    if reason := _why_no_tokens(request, source, unlearned):
+        choice = Choice(0, 0, f"No tokens are added, {reason}.")
     else:
         with muted(True):  # the extension says the same when it is made
             extension = candidates(source, sample, request.new_tokens or MOST_CHOSEN)
-        count, saving, choice = choose_count(extension, sample_tokens, text_tokens, trained, request.new_tokens)
+        in_language = (budget - chats.share_of(budget, encode)) * text_share if budget else None
+        choice = choose_count(extension, sample_tokens, text_tokens, in_language, request.new_tokens)
+        encode = extension.first(choice.count).tokenizer().encode
 
-    on_text = budget - chat_tokens if budget else round(text_tokens * (1 - saving) / text_share)
-    rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * count)
+    one_pass, chat_tokens = text_tokens * (1 - choice.saving) / text_share, chats.share_of(budget, encode)
+    on_text = budget - chat_tokens if budget else round(one_pass)
+    if (passes := on_text / one_pass) > _MOST_PASSES:
+        log.warning("The budget goes %.0f times through --text, so the model may learn it by heart.", passes)
+    rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * (choice.count + unlearned))
     return Course(
-        new_tokens=count,
-        choice=choice,
+        new_tokens=choice.count,
+        choice=choice.reason,
         rows_tokens=rows_tokens,
         pretrain_tokens=on_text - rows_tokens,
         chat_tokens=chat_tokens,
-        chats=chats,
-        tokens_per_chat=chat_size / max(chats, 1),
+        chats=chats.count,
+        tokens_per_chat=chats.mean_tokens(encode),
         learns_chat_tokens=source.chat is None,
         trains_every_weight=_BYTES_A_TRAINED_WEIGHT * weights <= _MEMORY_FOR_WEIGHTS * world.memory * world.size,
         width=width,
@@ -90,12 +94,46 @@ def plan_course(request: Request, source: Source, text: Split, world: World) -> 
     )
 
 
+@dataclass(frozen=True)
+class _Chats:
+    count: int
+    first: list[list[str]]  # the messages of those that come first, from which lengths are judged
+
+    @classmethod
+    def read(cls, chats: Texts) -> "_Chats":
+        count, first = 0, []
+        for count, record in enumerate(chats.records("Reading"), start=1):
+            if isinstance(record, Document):
+                raise UserError(f"{record.place}: --chat holds plain text, and no conversation.\nGive it as --text.")
+            if count <= _PASSAGES_COUNTED:
+                first.append(["".join(message.pieces) for message in as_documents(record)])
+        return cls(count, first)
+
+    def mean_tokens(self, encode: Callable[[str], Sized]) -> float:
+        total = sum(len(encode(message)) + _MARKUP_TOKENS_A_MESSAGE for chat in self.first for message in chat)
+        return total / max(len(self.first), 1)
+
+    def share_of(self, budget: int | None, encode: Callable[[str], Sized]) -> int:
+        """A quarter at most, unless that is too little to learn the template from."""
+        wanted = round(_CHAT_PASSES * self.count * self.mean_tokens(encode))
+        return min(wanted, max(budget // 4, min(budget // 2, _CHAT_TOKENS_FOR_THE_TEMPLATE))) if budget else wanted
+
+
+def _why_no_tokens(request: Request, source: Source, unlearned: int) -> str | None:
+    if request.new_tokens is not None:
+        return None if request.new_tokens else "as --new-tokens asks"
+    if unlearned:
+        return f"since the base has {counted(unlearned, 'new token')} to learn already"
+    obstacle = why_not_extensible(source.tokenizer)
+    return obstacle and f"since {obstacle}, which cannot be extended"
+
+
 def _tokens_in(minutes: float, weights: int, width: int, world: World) -> int:
     """A step takes six operations for each weight and token."""
     use_every_core()
     devices = 1 if world.device.type == "cpu" else world.size
     rate = devices * operations_per_second(world.device, DTYPES[best_precision(world.device)], width)
-    tokens = max(1, int(float(f"{60 * minutes * rate / (6 * weights):.2g}")))
+    tokens = max(LEAST_TOKENS, int(float(f"{60 * minutes * rate / (6 * weights):.2g}")))
     log.info("In %g minutes, this machine can train on about %s tokens.", minutes, f"{tokens:,}")
     return tokens
 
@@ -104,14 +142,3 @@ def _tokens_of(sample: Sample, encoder: Encoder) -> float:
     part = sample.passages[:_PASSAGES_COUNTED]
     ids, _ = encoder.encode_texts([passage.decode() for passage in part])
     return len(ids) * sample.size / sum(map(len, part))
-
-
-def _count_chats(chats: Texts, encoder: Encoder) -> tuple[int, int]:
-    """How many there are, and about how many tokens they take, from those that come first."""
-    count = tokens = 0
-    for count, record in enumerate(chats.records("Reading"), start=1):
-        if isinstance(record, Document):
-            raise UserError(f"{record.place}: --chat holds plain text, and no conversation.\nGive that file as --text.")
-        for message in as_documents(record) if count <= _PASSAGES_COUNTED else ():
-            tokens += len(encoder.encode_text("".join(message.pieces))) + _MARKUP_TOKENS_A_MESSAGE
-    return count, round(tokens * count / min(count, _PASSAGES_COUNTED))

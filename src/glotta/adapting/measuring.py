@@ -15,11 +15,13 @@ from glotta.inference.sampling import Sampling
 from glotta.recipe import Source
 from glotta.records import Conversation, Document
 from glotta.runs.summary import Figures, Sample, Scores
+from glotta.tokenizer.spelling import Spelling
 from glotta.tokenizer.stats import Tally
 
 # Greedy text from a small model loops, often on one short token, which would be no fair measure of speed.
 _CONTINUING = Sampling(max_new_tokens=64, temperature=0.8, top_k=40)
 _ANSWERING = Sampling(max_new_tokens=96, repetition_penalty=1.1)
+_NO_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 _OPENINGS = 4
 _OPENING_CHARACTERS = 60
 
@@ -29,9 +31,11 @@ def score(model: LanguageModel, text: Split, replay: Split | None) -> Scores:
     for passage in _passages(text):
         tally.add_text(passage, before="")
         tally.counts["tokens"] += len(model.encoder.encode_text(passage))
+    stats = tally.stats()
     return Scores(
-        tokens_per_word=tally.stats().tokens_per_word,
-        bytes_per_token=tally.stats().bytes_per_token,
+        tokens_per_word=stats.tokens_per_word,
+        bytes_per_token=stats.bytes_per_token,
+        spaces_separate_words=stats.spaces_separate_words,
         bits_per_byte=_bits_per_byte(model, text.held_out),
         replay_bits_per_byte=_bits_per_byte(model, replay.held_out) if replay else None,
         english_bits_per_byte=english_bits_per_byte(model),
@@ -45,13 +49,15 @@ def english_bits_per_byte(model: LanguageModel) -> float:
 def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: Sequence[str]) -> Figures:
     """Times the model as it goes on with held-out text, one prompt at a time, and has it answer the `questions`."""
     log.info("Generating with %s.", model.name)
-    generator = Generator(model, model.trust)
+    generator, spelling = Generator(model, model.trust), Spelling(model.tokenizer)
 
     def write(prompt: str, ids: list[int], sampling: Sampling, *, is_question: bool) -> Sample:
         ids = ids[-(model.context - 1) :] if model.context else ids
         (result,) = generator.decoder.continue_all([ids], sampling)
-        # Decoded with the prompt, since some tokenizers drop a space at the start.
-        written = generator.decode(ids + result.ids)[len(generator.decode(ids)) :]
+        # Through bytes, since decoders drop a leading space, or spoil a whole run of bytes for one that is wrong.
+        tokens = model.tokenizer.convert_ids_to_tokens([id_ for id_ in result.ids if id_ not in model.encoder.added])
+        spelled = b"".join(spelling.of(token) for token in tokens if token)
+        written = spelled.decode(errors="replace").removesuffix(_NO_CHARACTER)
         return Sample(prompt=prompt, text=written, is_question=is_question, is_cut=not result.has_stopped)
 
     passages = sorted(_passages(text), key=len, reverse=True)[:_OPENINGS]
@@ -59,7 +65,8 @@ def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: S
     write(*openings[0], Sampling(max_new_tokens=2), is_question=False)  # loads the weights and warms up
     started = time.perf_counter()
     samples = [write(*each, _CONTINUING.reseeded(number), is_question=False) for number, each in enumerate(openings)]
-    speed = sum(len(sample.text) for sample in samples) / (time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    speed = sum(len(sample.text.replace(_NO_CHARACTER, "")) for sample in samples) / seconds
 
     for question in questions:
         message = {"role": "user", "content": question}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from glotta.errors import UserError
@@ -9,6 +10,8 @@ from glotta.records import source_fingerprint
 from glotta.runs.fingerprint import fingerprint
 from glotta.runs.models import ModelFiles
 from glotta.tokenizer.texts import Texts
+
+LEAST_TOKENS = 1000  # for a step in each stage
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,19 @@ class Request:
     def __post_init__(self) -> None:
         if self.tokens is not None and self.minutes is not None:
             raise UserError("--tokens and --minutes exclude each other.\nKeep one.")
-        for flag, budget in (("--tokens", self.tokens), ("--minutes", self.minutes)):
-            if budget is not None and not 0 < budget < math.inf:
-                raise UserError(f"{flag} is {budget:g}.\nGive a number above 0, or omit it for one pass over the text.")
+        remedy = "or omit it for one pass over the text."
+        if self.tokens is not None and self.tokens < LEAST_TOKENS:
+            raise UserError(f"--tokens is {self.tokens}.\nGive at least {LEAST_TOKENS:,}, {remedy}")
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise UserError(f"--minutes is {self.minutes:g}.\nGive a number above 0, {remedy}")
         if self.new_tokens is not None and self.new_tokens < 0:
             raise UserError(f"--new-tokens is {self.new_tokens}.\nGive 0 or more, or omit it and glotta chooses.")
+
+    def require_outside(self, output: Path) -> None:
+        """Or the adaptation's own files would be read as data when it resumes."""
+        for source in (source for texts in (self.text, self.replay, self.chat) if texts for source in texts.sources):
+            if output.resolve().is_relative_to(Path(source.path).resolve()):
+                raise UserError(f"--output lies in {source.path}, which is read as data.\nChoose a place outside it.")
 
     def identity(self) -> dict[str, Any]:
         """What a resume must leave as it is. Files count by their contents."""

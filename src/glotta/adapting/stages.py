@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from glotta.adapting.course import REPLAY_SHARE, Course
 from glotta.adapting.request import Request
 from glotta.adapting.splitting import splits_in
 from glotta.recipe.commented import Setting, commented_yaml
+from glotta.recipe.paths import anchored
 from glotta.runs.adaptation import AdaptationFolder
 
 # Tuned on a model of this width. Wider ones need lower rates.
@@ -23,13 +25,8 @@ _SHORT_RUN_TOKENS = 5_000_000
 @dataclass(frozen=True)
 class Stage:
     name: str  # of its recipe and of its run folder
-    source: str  # the model that it goes on from: a hub id, or a path from the adaptation's folder
-    merges_source: bool  # an adapter cannot stand on another
+    merged_base: str | None  # the folder that the model before it is merged into first, if that is an adapter
     recipe: str
-
-    @property
-    def base(self) -> str:
-        return _merged(self.name) if self.merges_source else self.source
 
 
 def stages_of(course: Course, request: Request, folder: AdaptationFolder) -> list[Stage]:
@@ -38,31 +35,24 @@ def stages_of(course: Course, request: Request, folder: AdaptationFolder) -> lis
         ("pretrain", course.pretrain_tokens, "The model goes on with its pretraining, in the new language.", _pretrain),
         ("chat", course.chat_tokens, "The model learns to answer, and to stop.", _chat),
     ]
-    source = f"./{folder.extended.name}" if course.new_tokens else request.base.name
+    base = f"./{folder.extended.name}" if course.new_tokens else request.base.name
     is_adapter = not course.new_tokens and request.base.base is not None
     stages: list[Stage] = []
     for kind, tokens, purpose, settings_of in (step for step in steps if step[1]):
-        name, own = f"{len(stages) + 1}-{kind}", settings_of(course, request, folder)
-        is_lora = any(setting.key.startswith("lora.") for setting in own)
-        merges = is_adapter and (is_lora or kind == "pretrain")
-        base = Setting("model.base", _merged(name), f"{source}, merged") if merges else Setting("model.base", source)
-        trust = [
-            Setting(f"model.{key}", True) for key in ("trust_remote_code", "allow_pickle") if getattr(request, key)
-        ]
-        heading = [
-            purpose,
-            f"Edit it if you like. `glotta adapt` runs it as it stands, as does `glotta train {name}.yaml`.",
-        ]
+        name = f"{len(stages) + 1}-{kind}"
+        merged = f"{name}-base" if is_adapter else None
         settings = [
             Setting("output", name),
-            base,
-            *trust,
-            *own,
+            Setting("model.base", f"./{merged}", f"{base}, merged") if merged else Setting("model.base", base),
+            Setting("model.trust_remote_code", request.trust_remote_code or None),
+            Setting("model.allow_pickle", request.allow_pickle or None),
+            *settings_of(course, request, folder),
             Setting("train.tokens", tokens),
             Setting("checkpoint.keep", 2),
         ]
-        stages.append(Stage(name, source, merges, commented_yaml(heading, _by_section(settings))))
-        source, is_adapter = f"./{name}", is_lora
+        advice = f"Edit it if you like. `glotta adapt` runs it as it stands, as does `glotta train {name}.yaml`."
+        stages.append(Stage(name, merged, commented_yaml([purpose, advice], _in_order(settings))))
+        base, is_adapter = f"./{name}", any(setting.key == "lora.rank" for setting in settings)
     return stages
 
 
@@ -79,7 +69,7 @@ def _pretrain(course: Course, request: Request, folder: AdaptationFolder) -> lis
     if not course.trains_every_weight:
         why = "training every weight would not fit in memory"
         return [*settings, Setting("lora.rank", 64, why), Setting("train.learning_rate", _LORA_RATE)]
-    rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if course.new_tokens else _FULL_RATE, course)
+    rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if course.rows_tokens else _FULL_RATE, course)
     settings.append(Setting("train.learning_rate", rate, "higher rates forget more"))
     if course.pretrain_tokens < _SHORT_RUN_TOKENS:
         why = "a short run meets few old words, and pushes the others down"
@@ -91,17 +81,15 @@ def _chat(course: Course, request: Request, folder: AdaptationFolder) -> list[Se
     assert request.chat
     conversations = course.chat_tokens / course.tokens_per_chat
     batch = max(1, min(int(conversations / _LEAST_CHAT_STEPS), max(8, round(math.sqrt(conversations) / 4))))
+    rows_rate = _rate(_CHAT_ROWS_RATE, course) if course.learns_chat_tokens else None
     return [
         Setting("lora.rank", 16),
-        Setting("data.train", [source.path for source in request.chat.sources]),
-        *([Setting("data.on_bad_record", "skip")] if request.chat.skip_bad_records else []),
-        *([Setting("data.validation", 4, "the report shows answers to these")] if course.chats >= 40 else []),
+        Setting("data.train", anchored([source.path for source in request.chat.sources], Path.cwd(), "data.train")),
+        Setting("data.on_bad_record", "skip" if request.chat.skip_bad_records else None),
+        Setting("data.validation", 4 if 40 <= course.chats < 200 else None, "the report shows answers to these"),
         Setting("train.batch_size", batch),
         Setting("train.learning_rate", _rate(_CHAT_RATE, course)),
-        *(
-            [Setting("train.embedding_learning_rate", _rate(_CHAT_ROWS_RATE, course), "for the template's tokens")]
-            * course.learns_chat_tokens
-        ),
+        Setting("train.embedding_learning_rate", rows_rate, "for the template's tokens"),
         Setting("checkpoint.every", _interval(conversations / batch)),
     ]
 
@@ -115,11 +103,7 @@ def _on_text(course: Course, tokens: int, folder: AdaptationFolder, *, with_repl
     batch = max(1, round(batch_tokens / length))
     return [
         Setting("data.train", mixture if with_replay else text),
-        *(
-            [Setting("data.validation", 0, "the held-out text is scored at the end")]
-            if tokens < _SHORT_RUN_TOKENS
-            else []
-        ),
+        Setting("data.validation", 0 if tokens < _SHORT_RUN_TOKENS else None, "held-out text is scored at the end"),
         Setting("data.max_length", length),
         Setting("train.batch_size", batch),
         Setting("checkpoint.every", _interval(tokens / (batch * length))),
@@ -134,10 +118,8 @@ def _interval(steps: float) -> int:
     return max(10, round(steps / 10))
 
 
-def _merged(stage: str) -> str:
-    return f"./{stage}-base"
-
-
-def _by_section(settings: list[Setting]) -> list[Setting]:
+def _in_order(settings: list[Setting]) -> list[Setting]:
+    """By section, and without those that have no value."""
     order = ["output", "model", "lora", "data", "train", "checkpoint"]
-    return sorted(settings, key=lambda setting: order.index(setting.key.partition(".")[0]))
+    given = (setting for setting in settings if setting.value is not None)
+    return sorted(given, key=lambda setting: order.index(setting.key.partition(".")[0]))

@@ -61,6 +61,7 @@ def adapt(
         allow_pickle=allow_pickle,
     )
     folder = AdaptationFolder(Path(output).expanduser().absolute())
+    request.require_outside(folder.path)
     folder.require_ours_or_empty()
     from glotta.api.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
 

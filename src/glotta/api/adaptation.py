@@ -1,9 +1,9 @@
-"""The chain of an adaptation. Each link leaves its result in the folder, and is passed over when that is up to date."""
+"""An adaptation from start to end. Each step leaves its result in the folder, and a resume passes over it."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
-
-import yaml
 
 from glotta.adapting.course import Course, plan_course
 from glotta.adapting.extending import write_extended
@@ -12,11 +12,10 @@ from glotta.adapting.request import Request
 from glotta.adapting.splitting import splits_in
 from glotta.adapting.stages import Stage, stages_of
 from glotta.api.report import report
-from glotta.api.train import train
-from glotta.console import log, muted
+from glotta.api.stage_chain import StageChain
+from glotta.console import log
 from glotta.errors import UserError
 from glotta.exporting.card import model_card
-from glotta.exporting.hf import export_hf
 from glotta.exporting.source import Source
 from glotta.exporting.standalone import require_plain_weights
 from glotta.inference.language_model import LanguageModel
@@ -24,17 +23,14 @@ from glotta.model.config import require_task
 from glotta.model.loading import Trust
 from glotta.parallel.launch import processes_for
 from glotta.parallel.world import World, is_launched
-from glotta.recipe import load_recipe
+from glotta.records import Conversation
 from glotta.runs import durable
 from glotta.runs.adaptation import AdaptationFolder
-from glotta.runs.fingerprint import fingerprint, fingerprint_files
-from glotta.runs.folder import RunFolder
-from glotta.runs.models import ModelFiles, locate_model
+from glotta.runs.models import locate_model
 from glotta.runs.summary import Scores, Summary
 from glotta.tokenizer.extension import require_extensible
 from glotta.tokenizer.sampling import draw_sample
 from glotta.training.digest import Answers
-from glotta.training.plan import make_plan
 
 _QUESTIONS = 3
 
@@ -44,7 +40,7 @@ class Adaptation:
         if is_launched():
             raise UserError(
                 "glotta adapt starts its own processes, on one machine.\nRun it without torchrun, with --devices. "
-                "For several machines, stop it once it has written the recipes, and train each under torchrun."
+                "For several machines, stop it when a stage begins, train that recipe under torchrun, and run it again."
             )
         self._request, self._folder, self._devices = request, folder, devices
         self._world = World(size=(processes := processes_for(devices)), local_size=processes)
@@ -74,93 +70,53 @@ class Adaptation:
                 log.info("\nExtending the vocabulary.")
                 with durable.new_folder(folder.extended) as draft:
                     write_extended(self._base, draw_sample(self._text.training_text()), course.new_tokens, draft)
-            for stage in stages:
-                last = self._train(stage)
-            self._export(locate_model(last.path), folder.model)
-            if not folder.has_summary():
+
+            chain = StageChain(folder, self._trust, self._devices)
+            start = locate_model(folder.extended) if course.new_tokens else self._request.base
+            if course.chat_tokens:
+                chain.check(stages[-1], start)
+            chain.train(stages, start)
+
+            if is_new := not folder.has_summary():
                 log.info("\nMeasuring the result.")
-                folder.finish(self._compare(course, stages, last))
-            card = model_card(folder.path.name, locate_model(folder.path), None, is_masked=False, gguf=None)
-            durable.write_text(folder.model / "README.md", card)
+                folder.finish(self._compare(course, stages))
+            if is_new or not (folder.model / "README.md").exists():
+                card = model_card(folder.path.name, locate_model(folder.path), None, is_masked=False, gguf=None)
+                durable.write_text(folder.model / "README.md", card)
         log.info("\nThe model is in %s, and the report is %s.", folder.model, report(folder.path))
         return folder.summary()
 
     def _begin(self, *, restart: bool) -> Course:
         """The folder becomes this adaptation's only once all input has been read and found good."""
         request, folder, identity = self._request, self._folder, self._request.identity()
-        if restart and folder.exists():
-            if Path(request.base.name).is_relative_to(folder.path):
-                raise UserError(f"--restart would move MODEL, which lies in {folder.path}.\nChoose another output.")
-            log.info("Moved the old adaptation to %s.", folder.move_aside())
-        folder.require_same_request(identity)
-        if not folder.data.exists():
+        if not restart:
+            folder.require_same_request(identity)
+        elif Path(request.base.name).is_relative_to(folder.path):
+            raise UserError(f"--restart would move MODEL, which lies in {folder.path}.\nChoose another output.")
+        if not request.replay:
+            log.warning("Without --replay, nothing holds the model to the languages that it knows.")
+        if self._base.chat and not request.chat:
+            log.warning("The base is tuned to chat, which training on text wears away. Give --chat to tune it again.")
+
+        is_new = restart or not folder.exists()
+        if is_new or not folder.data.exists():
             with durable.new_folder(folder.data) as draft:
                 for split, texts in zip(splits_in(draft), (request.text, request.replay), strict=True):
                     if texts:
                         split.write(texts)
-                if not folder.exists():
+                if is_new:
                     course = plan_course(request, self._base, splits_in(draft)[0], self._world)
-                    self._check(course)
+                    if folder.exists():
+                        log.info("Moved the old adaptation to %s.", aside := folder.move_aside())
+                        (aside / draft.name).rename(draft)
                     folder.note(request=identity, course=asdict(course))
         return Course(**folder.recall("course"))
 
-    def _check(self, course: Course) -> None:
-        if not self._request.replay:
-            log.warning("Without --replay, nothing holds the model to the languages that it knows.")
-        if self._base.chat and not self._request.chat:
-            log.warning("The base is tuned to chat, which training on text wears away. Give --chat to tune it again.")
-        if course.chat_tokens:  # a conversation that the template refuses should not wait for the last stage
-            recipe = yaml.safe_load(stages_of(course, self._request, self._folder)[-1].recipe)
-            recipe["model"]["base"] = self._request.base.full_model.name
-            recipe["train"].pop("embedding_learning_rate", None)
-            with muted(True):
-                make_plan(load_recipe(recipe), self._world)
-
-    def _train(self, stage: Stage) -> RunFolder:
-        path = self._folder.recipe_of(stage.name)
-        log.info("\nStage %s.", stage.name)
-        if stage.merges_source:
-            source = self._folder.path / stage.source if stage.source.startswith("./") else stage.source
-            self._export(locate_model(source), self._folder.path / stage.base)
-        recipe = load_recipe(path)
-        run = RunFolder(Path(recipe.output))
-        if is_outdated := self._has_other_base(run, recipe.model.base):
-            log.info("The model that it starts from has changed, so it begins again.")
-        if is_outdated or not run.is_finished():
-            self._folder.note(finished=False)
-        try:
-            train(recipe, devices=self._devices, restart=is_outdated)
-        except UserError as error:
-            raise UserError(
-                f"{error}\nThat is about the recipe {path}. Edit it, or run `glotta train` on it, and then this "
-                "command again."
-            ) from None
-        return run
-
-    def _has_other_base(self, run: RunFolder, base: str | None) -> bool:
-        identity = run.identity()
-        if identity is None or base is None:
-            return False
-        return identity.fingerprints.get("model.base") != locate_model(base).fingerprint(
-            allow_pickle=self._trust.pickle
-        )
-
-    def _export(self, files: ModelFiles, target: Path) -> None:
-        sources = self._folder.recall("made_from") or {}
-        settings = fingerprint_files(sorted([*files.folder.glob("tokenizer*"), *files.folder.glob("*.jinja")]))
-        current = fingerprint(files.fingerprint(allow_pickle=self._trust.pickle), settings)
-        if target.exists() and sources.get(target.name) == current:
-            return
-        self._folder.note(finished=False)
-        with durable.new_folder(target) as draft:
-            export_hf(Source.of(files, self._trust), draft)
-        self._folder.note(made_from=sources | {target.name: current})
-
-    def _compare(self, course: Course, stages: list[Stage], last: RunFolder) -> Summary:
+    def _compare(self, course: Course, stages: list[Stage]) -> Summary:
         """Both models are timed now, one straight after the other, so that their speeds compare."""
         base, result = self._open(self._request.base.name), self._open(self._folder.model)
-        answers = Answers.read(last.path) if course.chat_tokens else None
-        questions = [exchange.prompt for exchange in answers.exchanges[:_QUESTIONS]] if answers else []
+        result.start_id = base.start_id  # where EOS stands in for BOS, chat tuning may have changed it
+        questions = list(islice(self._questions(stages[-1]), _QUESTIONS))
         scores = score(result, self._text, self._replay)
         return Summary(
             base=self._request.base.name,
@@ -170,6 +126,17 @@ class Adaptation:
             before=with_writing(Scores(**self._folder.recall("before")), base, self._text, questions),
             after=with_writing(scores, result, self._text, questions),
         )
+
+    def _questions(self, last: Stage) -> Iterator[str]:
+        """Those of the chat stage's own report, which are held out if any are. A sharded run has none."""
+        if not self._request.chat:
+            return
+        if (answers := Answers.read(self._folder.path / last.name)) and answers.exchanges:
+            yield from (exchange.prompt for exchange in answers.exchanges)
+            return
+        for record in self._request.chat.records("Reading", report_skips=False):
+            messages = record.messages if isinstance(record, Conversation) else []
+            yield from [message["content"] for message in messages if message["role"] == "user"][:1]
 
     def _open(self, model: str | Path) -> LanguageModel:
         return LanguageModel(model, self._trust)

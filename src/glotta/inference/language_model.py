@@ -1,6 +1,7 @@
 """A MODEL argument, opened for use. All that can be checked is known before any weights load."""
 
 import os
+from functools import cached_property
 
 import torch
 
@@ -32,7 +33,7 @@ class LanguageModel:
     def is_chat_tuned(self) -> bool:
         return bool(self.tokenizer.chat_template) and not self.tokenizer.init_kwargs.get(NEVER_CHATTED)
 
-    @property
+    @cached_property
     def start_id(self) -> int | None:
         """What stands before a text that nothing precedes: BOS, or else EOS."""
         return self.tokenizer.eos_token_id if self.tokenizer.bos_token_id is None else self.tokenizer.bos_token_id

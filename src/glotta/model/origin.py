@@ -92,6 +92,11 @@ class Origin:
             log.warning("data.max_length is %d, beyond the %d positions that the model is made for.", max_length, limit)
         return fitted
 
+    def frozen_type(self, recipe: Recipe, computed_in: torch.dtype) -> torch.dtype:
+        """Under train_only the frozen weights are the whole result, so they must not be rounded."""
+        is_rounded = recipe.model.train_only and self.config.dtype != computed_in
+        return torch.float32 if is_rounded else computed_in
+
     def fingerprints(self) -> dict[str, str]:
         """Fetches a base's weights."""
         if isinstance(self.source, Blueprint):

@@ -1,5 +1,6 @@
 """What this machine has to compute with."""
 
+import gc
 import math
 import os
 from pathlib import Path
@@ -38,6 +39,12 @@ def memory_of(device: torch.device) -> int:
         return torch.mps.recommended_max_memory()
     limit = _control_group("memory.max")
     return min(psutil.virtual_memory().total, limit[0]) if limit else psutil.virtual_memory().total
+
+
+def release_memory() -> None:
+    """Gives back what a GPU holds for tensors that are gone, so that other processes can have it."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def usable_cores() -> int:

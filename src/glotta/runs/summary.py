@@ -11,6 +11,7 @@ class Scores(BaseModel):
 
     tokens_per_word: float
     bytes_per_token: float
+    spaces_separate_words: bool = True  # if not, a "word" is a whole phrase
     bits_per_byte: float
     replay_bits_per_byte: float | None
     english_bits_per_byte: float
@@ -41,6 +42,7 @@ _MEASURES = (
     _Measure("replay_bits_per_byte", "Bits per byte on the replay text", ".3f", True, 0.001),
     _Measure("english_bits_per_byte", "Bits per byte on other English", ".3f", True, 0.001),
     _Measure("tokens_per_word", "Tokens per word", ".2f", True, 0.001),
+    _Measure("bytes_per_token", "Bytes per token", ".2f", False, 0.001),
     _Measure("characters_per_second", "Characters generated a second", ",.0f", False, 0.1),
 )
 
@@ -65,18 +67,14 @@ class Summary(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def worse(self) -> list[str]:
-        return [
-            f"{each.title}: {each.verdict}, from {each.before} to {each.after}."
-            for each in self.changes()
-            if each.is_worse
-        ]
+        worse = (change for change in self.changes() if change.is_worse)
+        return [f"{change.title}: {change.verdict}, from {change.before} to {change.after}." for change in worse]
 
     def changes(self) -> list[Change]:
         """What got worse comes first."""
-        pairs = (
-            (measure, getattr(self.before, measure.key), getattr(self.after, measure.key)) for measure in _MEASURES
-        )
-        changes = [_change(measure, before, after) for measure, before, after in pairs if before]
+        before, after = dict(self.before), dict(self.after)
+        before["bytes_per_token" if self.before.spaces_separate_words else "tokens_per_word"] = None
+        changes = [_change(each, before[each.key], after[each.key]) for each in _MEASURES if before[each.key]]
         return sorted(changes, key=lambda change: not change.is_worse)
 
 

@@ -42,9 +42,13 @@ class Extension:
         while True:
             chosen = Extension(self.base, candidates[:count])
             model = chosen.tokenizer().model
-            if not (unreachable := {token for token in chosen.tokens if len(model.tokenize(token.text)) != 1}):
+            model.ignore_merges = False  # under which any token is reached, but only as a whole word
+            if not (lost := {token.text for token in chosen.tokens if len(model.tokenize(token.text)) != 1}):
                 return chosen
-            candidates = [token for token in candidates if token not in unreachable]
+            for token in candidates:
+                if lost.intersection(token.halves or ()):
+                    lost.add(token.text)
+            candidates = [token for token in candidates if token.text not in lost]
 
     def tokenizer(self) -> Tokenizer:
         """For running text alone: it neither pads nor truncates, and a special token that is spelled out stays text."""

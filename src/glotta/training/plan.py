@@ -77,7 +77,7 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     require_possible(recipe, origin, world)
     tokenizer = _tokenizer(recipe, origin, started, has_chats=has_chats)
     origin = origin.fitted(tokenizer, decided(recipe.data.max_length))
-    model = skeleton(recipe, origin, tokenizer, DTYPES[recipe.train.precision])
+    model = skeleton(recipe, origin, tokenizer, origin.frozen_type(recipe, DTYPES[recipe.train.precision]))
 
     margin = sum(map(len, tokenizer.document_frame)) if origin.task == "masked" else 0
     corpus = load_corpus(recipe.data, kinds, tokenizer, recipe.seed, margin=margin)

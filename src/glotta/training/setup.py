@@ -24,9 +24,8 @@ def build_strategy(plan: Plan) -> Strategy:
     recipe, encoder, device = plan.recipe, plan.tokenizer.encoder, plan.world.device
     dtype = DTYPES[recipe.train.precision]
     strategy = make_strategy(plan.world, recipe.train)
-    model = assemble(
-        recipe, plan.origin, plan.tokenizer, Placement(device, dtype, strategy.place, strategy.shards_weights)
-    )
+    placement = Placement(device, plan.origin.frozen_type(recipe, dtype), strategy.place, strategy.shards_weights)
+    model = assemble(recipe, plan.origin, plan.tokenizer, placement)
     scorer = Scorer(model, device, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
     blueprint, switch = plan.origin.source, "output_router_logits"
     if isinstance(blueprint, Blueprint) and hasattr(plan.origin.config, switch) and switch not in blueprint.fields:

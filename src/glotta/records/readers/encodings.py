@@ -49,7 +49,8 @@ def encoding_advice(sample: bytes) -> str:
     text = sample.decode(encoding, "ignore")
     start = max(found.start() - 10, 0) if (found := _NOT_ASCII.search(text)) else 0
     excerpt = quoted(" ".join(text[start : start + 50].split()))
-    return f"It looks like {encoding}: {excerpt}. If that reads right, add encoding: {encoding} to the source."
+    remedy = f"convert it with `iconv -f {encoding} -t utf-8`, or in a recipe add encoding: {encoding} to the source"
+    return f"It looks like {encoding}: {excerpt}. If that reads right, {remedy}."
 
 
 def _latin_encoding(sample: bytes) -> str | None:
