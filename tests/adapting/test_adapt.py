@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 
 import glotta
 from glotta.adapting import course, measuring, splitting
+from glotta.api import adaptation, stage_chain
 from glotta.inference.sampling import Sampling
 from glotta.records import Document
 from glotta.training.step import Stepper
@@ -65,7 +66,10 @@ def test_the_summary_has_the_figures_of_the_plain_models(inputs, finished):
         tokenizer, model = AutoTokenizer.from_pretrained(folder), plain_model(folder)
         for name, key in (("replay", "replay_bits_per_byte"), ("text", "bits_per_byte")):
             texts = texts_in(finished.folder / "data" / f"{name}-held-out.jsonl")
-            rows = [torch.tensor([[tokenizer.eos_token_id, *tokenizer(text).input_ids]]) for text in texts]
+            rows = [
+                torch.tensor([[tokenizer.convert_tokens_to_ids("<|endoftext|>"), *tokenizer(text).input_ids]])
+                for text in texts
+            ]
             nats = sum(model(row, labels=row).loss.item() * (row.numel() - 1) for row in rows)
             assert summary[side][key] == pytest.approx(nats / math.log(2) / len("".join(texts).encode()), rel=1e-4)
         words = sum(len(text.split()) for text in texts)
@@ -128,14 +132,12 @@ def test_cut_off_in_every_stage_it_ends_with_the_same_weights(inputs, finished, 
     def has_checkpoint(stage):
         return lambda *_: any((tmp_path / "out" / stage).glob("checkpoints/step-*"))
 
-    from glotta.api import adaptation
-
     stop_once(adaptation, "plan_course")
     stop_once(adaptation, "write_extended")
     stop_once(Stepper, "update")
     stop_once(Stepper, "update", has_checkpoint("2-pretrain"))
     stop_once(Stepper, "update", has_checkpoint("3-chat"))
-    stop_once(adaptation, "export_hf")
+    stop_once(stage_chain, "export_hf")
     with pytest.raises(glotta.UserError, match="has not finished"):
         glotta.generate(tmp_path / "out", "a")
     tiny.assert_same_weights(glotta.adapt(**inputs, output=tmp_path / "out"), finished)

@@ -40,15 +40,33 @@ def test_of_the_tables_only_the_new_rows_train(tmp_path, recipe_for, base_model,
 
 
 @both_heads
-def test_the_gradient_of_the_rows_is_that_of_the_plain_model(tmp_path, recipe_for, base_model, text, architecture):
+def test_the_gradient_of_the_rows_is_that_of_the_plain_model(
+    tmp_path, recipe_for, base_model, text, architecture, monkeypatch
+):
+    monkeypatch.setattr("glotta.model.rows._DAMPED_SHARE", 0)
     base = glotta.extend_tokenizer(base_model(architecture), text, new_tokens=30, output=tmp_path / "extended")
     run = glotta.train(recipe_for(TEXTS[:1], base, model={"train_only": "new_tokens"}, train={"steps": 1}))
     tokenizer, model = AutoTokenizer.from_pretrained(base), plain_model(base)
     ids = [*tokenizer(TEXTS[0]["text"]).input_ids, tokenizer.eos_token_id]
     (loss := mean_loss(model, [(ids, ids)])).backward()
-    gradients = [weight.grad[-30:] for name, weight in model.named_parameters() if name in TABLES]
+    tables = [weight for name, weight in model.named_parameters() if name in TABLES]
+    gradients = [table.grad[-30:] * table.detach().square().mean().sqrt() for table in tables]
     assert tiny.curve(run) == pytest.approx([loss.item()], rel=1e-4)
     assert tiny.curve(run, "grad_norm") == pytest.approx([torch.cat(gradients).norm().item()], rel=1e-4)
+
+
+@both_heads
+def test_new_rows_train_at_their_own_rate_and_are_saved_as_they_were_used(
+    tmp_path, recipe_for, base_model, text, architecture
+):
+    base = glotta.extend_tokenizer(base_model(architecture), text, new_tokens=30, output=tmp_path / "extended")
+    rates = {"steps": 3, "learning_rate": 1e-4, "new_token_learning_rate": 0.1}
+    run = glotta.train(recipe_for(TEXTS, base, train=rates, data={"validation": str(text), "max_length": 512}))
+    tokenizer, before, after = AutoTokenizer.from_pretrained(base), plain_model(base), plain_model(run.model)
+    moved = (after.lm_head.weight - before.lm_head.weight).norm(dim=1)
+    assert moved[-30:].min() > 10 * moved[:-30].max() > 0
+    documents = [[*tokenizer(each["text"]).input_ids, tokenizer.eos_token_id] for each in TEXTS]
+    assert run.val_loss == pytest.approx(mean_loss(after, [(ids, ids) for ids in documents]).item(), rel=1e-4)
 
 
 def test_half_precision_does_not_round_what_train_only_freezes(tmp_path, recipe_for, base_model, text):

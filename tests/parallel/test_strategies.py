@@ -23,9 +23,9 @@ SAME_CURVE = [
     *[("full", strategy, processes) for strategy in MAIN for processes in (1, 2, 3)],
     *[("lora", strategy, 3) for strategy in MAIN],
     *[(job, strategy, 2) for job in ("frozen", "masked", "dpo") for strategy in ("ddp", "fsdp", "zero2", "zero3")],
-    *[(job, strategy, 2) for job in ("padded", "new-rows", "best", "only-rows") for strategy in SHARDED],
+    *[(job, strategy, 2) for job in ("padded", "new-rows", "best", "only-rows", "own-rate") for strategy in SHARDED],
     ("full", "zero2-offload", 2),
-    ("only-rows", "ddp", 2),
+    ("own-rate", "ddp", 2),
     ("nf4", "ddp", 2),
     ("nf4", "fsdp", 2),
 ]
@@ -64,6 +64,7 @@ class Runs:
             "full": {"model": {"base": llama}, "data": chats},
             "lora": lora,
             "only-rows": {"model": {"base": extended, "train_only": "new_tokens"}, "data": foreign},
+            "own-rate": {"model": {"base": extended}, "data": foreign, "train": {"new_token_learning_rate": 0.05}},
             "dropout": lora | {"lora": {"rank": 4, "dropout": 0.3}},
             "frozen": {
                 "model": {

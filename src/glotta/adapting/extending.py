@@ -90,8 +90,6 @@ def _calibrate(
     is_fast = device.type != "cpu" or model.dtype == DTYPES[best_precision(device)]
     (model if is_fast else model.float()).to(device).eval()
 
-    counts = np.bincount(np.concatenate(passages), minlength=max(new_ids) + 1)
-    shares = torch.tensor((counts[new_ids] + 0.5) / (counts.sum() + len(new_ids)), dtype=torch.float32)
     start = [id_ for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id) if id_ is not None][:1]
     length = min(_CALIBRATION_LENGTH, context_length(model.config) or _CALIBRATION_LENGTH)
     texts, total = [], 0
@@ -100,7 +98,7 @@ def _calibrate(
             texts.append((start + passage.tolist())[:length])
             total += len(texts[-1])
     log.info("Calibrating the new rows on %s.", counted(total, "token"))
-    calibrate_rows(model, new_ids, shares, texts)
+    calibrate_rows(model, new_ids, np.concatenate(passages).astype(np.int64), texts)
 
 
 def _report_english(old: Encoder, new: Encoder) -> None:

@@ -18,8 +18,8 @@ from glotta.runs.summary import Figures, Sample, Scores
 from glotta.tokenizer.spelling import Spelling
 from glotta.tokenizer.stats import Tally
 
-# Greedy text from a small model loops, often on one short token, which would be no fair measure of speed.
-_CONTINUING = Sampling(max_new_tokens=64, temperature=0.8, top_k=40)
+# The model's own distribution. Any sharper one favours short, common tokens, and would understate a large vocabulary.
+_CONTINUING = Sampling(max_new_tokens=64, temperature=1.0)
 _ANSWERING = Sampling(max_new_tokens=96, repetition_penalty=1.1)
 _NO_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 _OPENINGS = 4

@@ -10,11 +10,11 @@ from glotta.adapting.splitting import splits_in
 from glotta.recipe.commented import Setting, commented_yaml
 from glotta.recipe.paths import anchored
 from glotta.runs.adaptation import AdaptationFolder
+from glotta.training.defaults import NEW_TOKEN_RATE
 
 # Tuned on a model of this width. Wider ones need lower rates.
 _TUNED_WIDTH = 576
-_ROWS_RATE = 5e-4
-_FULL_RATE, _FULL_RATE_WITH_NEW_TOKENS = 1e-4, 1.5e-4
+_FULL_RATE, _FULL_RATE_WITH_NEW_TOKENS = 1e-4, 2.5e-4
 _CHAT_RATE, _CHAT_ROWS_RATE = 5e-4, 5e-3
 _LORA_RATE = 2e-4
 _LARGEST_BATCH_TOKENS = 1 << 20
@@ -60,7 +60,7 @@ def _rows(course: Course, request: Request, folder: AdaptationFolder) -> list[Se
     return [
         Setting("model.train_only", "new_tokens"),
         *_on_text(course, course.rows_tokens, folder, with_replay=False),
-        Setting("train.learning_rate", _rate(_ROWS_RATE, course)),
+        Setting("train.learning_rate", NEW_TOKEN_RATE),
     ]
 
 
@@ -71,6 +71,7 @@ def _pretrain(course: Course, request: Request, folder: AdaptationFolder) -> lis
         return [*settings, Setting("lora.rank", 64, why), Setting("train.learning_rate", _LORA_RATE)]
     rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if course.rows_tokens else _FULL_RATE, course)
     settings.append(Setting("train.learning_rate", rate, "higher rates forget more"))
+    settings.append(Setting("train.new_token_learning_rate", NEW_TOKEN_RATE if course.rows_tokens else None))
     if course.pretrain_tokens < _SHORT_RUN_TOKENS:
         why = "a short run meets few old words, and pushes the others down"
         settings.append(Setting("train.embedding_learning_rate", rate / 4, why))

@@ -17,7 +17,7 @@ from glotta.model.loading import Model, load_adapter, load_model, stored_type, u
 from glotta.model.lora import add_lora, rows_that_train
 from glotta.model.origin import Origin
 from glotta.model.quantization import quantize
-from glotta.model.rows import train_only_rows
+from glotta.model.rows import train_rows_apart
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Lora, Recipe
 from glotta.runs.models import ModelFiles
@@ -89,10 +89,11 @@ def _from_base(files: ModelFiles, recipe: Recipe, origin: Origin, tokenizer: Run
         )
     if recipe.lora:
         return _with_adapter(model, recipe.lora, origin, tokenizer)
-    if recipe.model.train_only:
-        rows = origin.new_ids | never_trained(model, tokenizer.markup_ids)
-        log.info("Only the rows of these tokens train: %s", _spelled(rows, tokenizer))
-        train_only_rows(model, rows)
+    if recipe.trains_rows_apart:
+        rows, alone = origin.new_ids | never_trained(model, tokenizer.markup_ids), bool(recipe.model.train_only)
+        manner = "alone" if alone else "at their own rate"
+        log.info("The rows of these tokens train %s: %s", manner, _spelled(rows, tokenizer))
+        train_rows_apart(model, rows, alone=alone)
     return model
 
 

@@ -1,44 +1,77 @@
-"""Training some rows of the embedding and the head, and nothing else."""
+"""Training the rows of new tokens apart from the rest of the embedding and the head.
 
-from collections.abc import Collection
+Hidden states lie mostly along a few directions. Adam moves every coordinate about equally far, so at a rate that teaches a
+rare token anything, its logit swings wildly along those. A row therefore learns a change in which they are damped.
+
+Shapes: T positions, D hidden size, N rows, K damped directions.
+"""
+
+from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
+CHANGE = "row_changes"  # in the name of each parameter that holds them
+
+_DAMPED_SHARE = 1 / 16  # of all directions
+_ROWS_FOR_THE_UNIT = 4096
+
 
 class _Rows(nn.Module):
-    """Lies over a frozen table, so that gradients are kept, reduced and stepped for these rows alone."""
+    """Lies over a table, so that gradients are kept, reduced and stepped for these rows alone."""
 
     ids: Tensor
+    unit: Tensor
+    damping_KD: Tensor
 
     def __init__(self, table: Tensor, ids: Collection[int]) -> None:
         super().__init__()
+        self.row_changes = nn.Parameter(torch.zeros(len(ids), table.shape[1], device=table.device))
+        # Changes count in the size of a typical weight, so that one rate suits every model.
+        unit = table.detach()[:_ROWS_FOR_THE_UNIT].float().square().mean().sqrt()
+        self.register_buffer("unit", unit, persistent=False)
         self.register_buffer("ids", torch.tensor(sorted(ids), device=table.device), persistent=False)
-        self.trainable_tokens = nn.Parameter(table.detach()[self.ids].float())
+        self.register_buffer("damping_KD", torch.zeros(0, table.shape[1], device=table.device), persistent=False)
 
     def forward(self, table: Tensor) -> Tensor:
-        return table.index_copy(0, self.ids, self.trainable_tokens.to(table.dtype))
+        return self.changed(table, self.row_changes)
+
+    def changed(self, table: Tensor, changes_ND: Tensor) -> Tensor:
+        ids, unit, damping_KD = (buffer.to(table.device) for buffer in (self.ids, self.unit, self.damping_KD))
+        damped_ND = changes_ND - changes_ND @ damping_KD.T @ damping_KD
+        return table.index_add(0, ids, (unit * damped_ND).to(table.dtype))
 
 
-def train_only_rows(model: PreTrainedModel, ids: Collection[int]) -> None:
-    model.requires_grad_(False)
+def train_rows_apart(model: PreTrainedModel, ids: Collection[int], *, alone: bool) -> None:
+    if alone:
+        model.requires_grad_(False)
     modules = (model.get_input_embeddings(), model.get_output_embeddings())
     rows = {table: _Rows(table, ids) for table in {module.weight: None for module in modules}}  # one for a tied pair
     for module in modules:
         parametrize.register_parametrization(module, "weight", rows[module.weight], unsafe=True)
 
 
+def fit_damping(model: PreTrainedModel, read_text: Callable[[], object]) -> None:
+    """`read_text` runs the model. The directions in which the head's input varies most are brought down to the rest."""
+    head, seen = model.get_output_embeddings(), []
+    with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach().cpu()), prepend=True):
+        read_text()
+    hidden_TD = torch.cat([states.flatten(0, -2) for states in seen]).double()
+    _, spreads, directions = torch.linalg.svd(hidden_TD, full_matrices=False)
+    count = int(_DAMPED_SHARE * len(spreads))
+    damping_KD = (1 - spreads[count] / spreads[:count]).sqrt()[:, None] * directions[:count]
+    for rows in (module for module in head.modules() if isinstance(module, _Rows)):
+        rows.damping_KD = damping_KD.to(rows.damping_KD)
+
+
 def with_rows_in_place(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The model's whole `weights`, under the names that it has without `train_only_rows`."""
+    """The model's whole `weights`, under the names that it has without `train_rows_apart`."""
     weights, tables = dict(weights), dict[_Rows, Tensor]()
     for name, rows in model.named_modules(remove_duplicate=False):
         if isinstance(rows, _Rows):
             owner = name.removesuffix(".parametrizations.weight.0")
-            table, trained = (
-                weights.pop(f"{owner}.parametrizations.weight.original"),
-                weights.pop(f"{name}.trainable_tokens"),
-            )
-            weights[f"{owner}.weight"] = tables.setdefault(rows, table.index_copy(0, rows.ids.cpu(), trained))
+            table, changes = weights.pop(f"{owner}.parametrizations.weight.original"), weights.pop(f"{name}.{CHANGE}")
+            weights[f"{owner}.weight"] = tables.setdefault(rows, rows.changed(table, changes))
     return weights

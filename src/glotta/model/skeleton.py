@@ -12,7 +12,7 @@ from glotta.model.freezing import freeze
 from glotta.model.loading import Model
 from glotta.model.lora import add_lora
 from glotta.model.origin import Origin
-from glotta.model.rows import train_only_rows
+from glotta.model.rows import train_rows_apart
 from glotta.recipe import Lora, Recipe
 from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.prepare import RunTokenizer
@@ -34,8 +34,8 @@ def skeleton(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: tor
             model = get_peft_model(model, replace(stored, inference_mode=False, base_model_name_or_path=None))
         elif recipe.lora:
             model = add_lora(model, recipe.lora, origin.changed_ids, causal=origin.task == "causal")
-        elif recipe.model.train_only:
-            train_only_rows(model, _require_new_ids(recipe, origin))
+        elif recipe.trains_rows_apart:
+            train_rows_apart(model, _require_new_ids(recipe, origin), alone=bool(recipe.model.train_only))
     freeze(model, recipe.model.freeze)
     convert(model, list(model.modules()), dtype, torch.device("meta"))
     _require_trained_rows(model, recipe, origin, tokenizer)
@@ -44,8 +44,9 @@ def skeleton(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: tor
 
 def _require_new_ids(recipe: Recipe, origin: Origin) -> frozenset[int]:
     if not origin.new_ids:
+        key = "model.train_only=new_tokens" if recipe.model.train_only else "train.new_token_learning_rate"
         raise UserError(
-            f"model.train_only=new_tokens has nothing to train: no token is new to {recipe.model.base}.\n"
+            f"{key} has nothing to train: no token is new to {recipe.model.base}.\n"
             "Give model.base a folder from `glotta tokenizer extend`, or set model.tokenizer."
         )
     return origin.new_ids

@@ -191,6 +191,7 @@ class Train(Section):
     learning_rate: PositiveAmount | Auto = "auto"
     min_learning_rate: Amount = 0.0
     embedding_learning_rate: PositiveAmount | None = None
+    new_token_learning_rate: PositiveAmount | None = None
     schedule: Literal["auto", "cosine", "cosine_restarts", "linear", "inverse_sqrt", "wsd", "constant"] = "auto"
     cycles: PositiveCount | None = None
     warmup_steps: Count | Auto = "auto"
@@ -264,6 +265,11 @@ class Recipe(Section):
             raise ValueError("lora adapts trained weights, and a model from scratch has none. Remove lora")
         if self.model.train_only and self.lora:
             raise ValueError("lora trains the new rows beside its adapter, and model.train_only those alone. Keep one")
+        if self.train.new_token_learning_rate and (self.lora or self.model.train_only or not self.model.base):
+            raise ValueError(
+                "train.new_token_learning_rate is for a base whose other weights train too. Under lora use "
+                "embedding_learning_rate, and otherwise learning_rate"
+            )
         if self.model.quantize and not self.lora:
             raise ValueError("model.quantize needs lora, since quantized weights cannot train. Add lora")
         if self.train.objective == "dpo" and self.data.loss_on == "all":
@@ -271,6 +277,10 @@ class Recipe(Section):
         if self.checkpoint.keep_best and self.data.validation == 0:
             raise ValueError("checkpoint.keep_best needs validation data. Set data.validation")
         return self
+
+    @property
+    def trains_rows_apart(self) -> bool:
+        return bool(self.model.train_only or self.train.new_token_learning_rate)
 
     def flat(self) -> dict[str, Any]:
         """Each value under its dotted key."""

@@ -10,6 +10,8 @@ from glotta.model.origin import Origin
 from glotta.recipe import Recipe
 from glotta.runs.identity import open_choices
 
+NEW_TOKEN_RATE = 0.04  # in the size of a typical weight of the embedding
+
 _MAX_LENGTH = 1024
 _MOST_WARMUP_STEPS = 2000
 
@@ -59,6 +61,8 @@ def warmup_steps(recipe: Recipe, steps: int) -> int:
 
 
 def _rate_for_tuning(recipe: Recipe, *, has_chats: bool) -> float:
+    if recipe.model.train_only:
+        return NEW_TOKEN_RATE
     if recipe.train.objective == "dpo":
         return 2e-5 if recipe.lora else 1e-6
     return 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4

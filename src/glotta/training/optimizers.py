@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from glotta.console import log
+from glotta.model.rows import CHANGE
 from glotta.recipe import Train, decided
 
 _BIAS_OR_NORM = re.compile(r"(bias|norm\.weight)$")  # those of experts and of heads have two dimensions
@@ -38,6 +39,8 @@ def _groups(train: Train, model: nn.Module) -> list[dict[str, Any]]:
         if weight.requires_grad:
             is_embedding = id(weight) in inputs or "trainable_tokens" in name or "lora_embedding" in name
             own_rate = train.embedding_learning_rate if is_embedding or id(weight) in head else None
+            if CHANGE in name:
+                is_embedding, own_rate = True, train.new_token_learning_rate or own_rate
             is_bias_or_norm = len(getattr(weight, "ds_shape", weight.shape)) < 2 or _BIAS_OR_NORM.search(name)
             settings = {
                 "weight_decay": 0.0 if is_embedding or is_bias_or_norm else train.weight_decay,

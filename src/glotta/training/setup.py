@@ -1,12 +1,15 @@
 """From a plan to a model that is ready to train, on the fastest path that it can take."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import torch
 
 from glotta.console import counted, log
+from glotta.data.example import Segment, labelled
 from glotta.model.assembly import Placement, assemble
 from glotta.model.probe import choose_path
+from glotta.model.rows import fit_damping
 from glotta.model.scorer import Scorer
 from glotta.model.scratch import Blueprint
 from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
@@ -18,6 +21,7 @@ from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan
 
 _PROBE_VOCABULARY = 4096
+_DAMPING_TEXTS, _DAMPING_LENGTH = 12, 192
 
 
 def build_strategy(plan: Plan) -> Strategy:
@@ -42,6 +46,8 @@ def build_strategy(plan: Plan) -> Strategy:
         may_fuse_lora=strategy.can_fuse_lora,
     )
     scorer.take(plan.world.from_main(lambda: scorer.path))  # the layout decides how a batch is divided
+    if recipe.trains_rows_apart:
+        fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(plan)])
     strategy.finish_setup()
     return strategy
 
@@ -66,6 +72,15 @@ def announce(plan: Plan, strategy: Strategy) -> None:
     if train.activation_checkpointing:
         log.info("Activation checkpointing is on: it saves memory, for about a third more time.")
     log.info("Plan: %s of %s, at a rate of %g.", counted(plan.steps, "step"), train.batch_size, train.learning_rate)
+
+
+def _some_text(plan: Plan) -> Iterator[Segment]:
+    """The same on every process and at every resume, since a checkpoint does not hold what is fitted to it."""
+    for source in plan.corpus.train:
+        count = min(len(source), max(1, _DAMPING_TEXTS // len(plan.corpus.train)))
+        for number in range(count):
+            tokens = max(source[number * len(source) // count].segments, key=len).tokens
+            yield labelled(tokens[:_DAMPING_LENGTH])
 
 
 def _objective(plan: Plan, scorer: Scorer) -> Objective:
