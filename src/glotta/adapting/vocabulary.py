@@ -1,6 +1,6 @@
 """How many tokens to add. docs/adapting.md has the measurements behind these figures."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,8 @@ _LEAST_USES = 1000  # of a new token in training, for the model to learn it at l
 _LEAST_SAVING = 0.1
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
     count: int
     saving: float  # as a share of the text's tokens
     reason: str

@@ -1,7 +1,7 @@
 """Fitting the rows of new tokens to a corpus, without training.
 
-A row made from a token's pieces says how it is spelled. Two things are added: a code of the tokens that it stands beside,
-and how common it is.
+A row made from a token's pieces says how it is spelled. Two things are added: a code of the tokens that it stands
+beside, and how common it is.
 
 Shapes: T positions, D hidden size, N new tokens.
 """
@@ -32,7 +32,7 @@ def calibrate_rows(model: PreTrainedModel, ids: list[int], corpus: np.ndarray, t
 
 
 def _add_codes(model: PreTrainedModel, ids: list[int], corpus: np.ndarray, texts: Sequence[list[int]]) -> None:
-    """They go where hidden states hardly vary, in the new language or the old: harmless now, and there to be learned."""
+    """They go where hidden states hardly vary, in either language: harmless now, and there to be learned."""
     draws = np.random.default_rng(0)
     old_words = [draws.integers(min(ids), size=len(text)).tolist() for text in texts]
     hidden_TD = torch.cat([_read(model, text, ids)[0] for text in (*texts, *old_words)]).double()

@@ -1,7 +1,7 @@
 """Each new token described by the company that it keeps in a corpus.
 
-Rows blended from a few dozen letters are nearly alike, and a short training meets a rare token too seldom to set it apart.
-Counting pairs sees the whole corpus in a second.
+Rows blended from a few dozen letters are nearly alike, and a short training meets a rare token too seldom to set it
+apart. Counting pairs sees the whole corpus in a second.
 
 Shapes: V tokens that occur, N new tokens, R length of a code.
 """

@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
 from transformers import PreTrainedModel
 
 from glotta.data.shuffle import random_words
@@ -16,8 +17,9 @@ class NotInitializable(Exception):
 def layers_of(module: nn.Module) -> list[nn.Module]:
     """The entries of the outermost module lists."""
     found: list[nn.Module] = []
+    is_list = isinstance(module, nn.ModuleList) and not isinstance(module, ParametrizationList)
     for child in module.children():
-        is_layer = isinstance(module, nn.ModuleList) and not isinstance(child, nn.ModuleList | nn.Embedding)
+        is_layer = is_list and not isinstance(child, nn.ModuleList | nn.Embedding)
         found += [child] if is_layer else layers_of(child)
     return found
 

@@ -1,7 +1,7 @@
 """Training the rows of new tokens apart from the rest of the embedding and the head.
 
-Hidden states lie mostly along a few directions. Adam moves every coordinate about equally far, so at a rate that teaches a
-rare token anything, its logit swings wildly along those. A row therefore learns a change in which they are damped.
+Hidden states lie mostly along a few directions. Adam moves every coordinate about equally far, so at a rate that
+teaches a rare token anything, its logit swings wildly along those. So a row learns a change in which they are damped.
 
 Shapes: T positions, D hidden size, N rows, K damped directions.
 """
