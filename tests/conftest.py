@@ -1,12 +1,20 @@
 import os
 import sys
 from functools import cache
+from unittest import mock
 
 import pytest
 import yaml
 
 # Tests run side by side, on models too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    """DeepSpeed and the peers leave variables behind, by which a later test would take itself for a launched rank."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(autouse=True)
