@@ -44,8 +44,8 @@ def choose_count(
             reason = f"The text is too small for {counted(asked, 'new token')}. {_gain(len(tokens), savings[-1])}."
         if learnable < len(tokens):
             reason += (
-                f" Training meets {learnable or 'none'} of them {_LEAST_USES:,} times or more, so expect them to buy speed"
-                " and to cost quality."
+                f" Training meets {learnable or 'none'} of them {_LEAST_USES:,} times or more, so expect them to"
+                " buy speed and to cost quality."
             )
         return Choice(len(tokens), savings[-1], reason)
     if not tokens or savings[-1] < _LEAST_SAVING:
