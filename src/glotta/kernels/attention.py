@@ -1,16 +1,19 @@
 """Attention inside each of several sequences that lie end to end in one row.
 
-Shapes: H heads, G key-value heads, T tokens in the row, D head size.
+A sequence may have more keys than queries. Its queries are then its last positions, after a prefix that was computed
+with another sequence.
+
+Shapes: H heads, G key-value heads, T tokens in the row, K keys, D head size.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
 
-# Given a sequence's start and length: who may attend to whom in it, or None if nothing limits that but causality.
+# Given a sequence's first query and its length: who may attend to whom, or None if nothing limits that but causality.
 Pattern = Callable[[int, int], Tensor | None]
 
 
@@ -19,6 +22,7 @@ def packed_attention(
     key_1GTD: Tensor,
     value_1GTD: Tensor,
     lengths: Sequence[int],
+    key_lengths: Sequence[int] | None = None,
     *,
     causal: bool,
     scale: float | None = None,
@@ -31,10 +35,15 @@ def packed_attention(
         groups = query_1HTD.shape[1] // key_1GTD.shape[1]
         key_1GTD, value_1GTD = key_1GTD.repeat_interleave(groups, dim=1), value_1GTD.repeat_interleave(groups, dim=1)
     # `split` has one backward for all its parts, where each slice would fill a gradient the size of the row.
-    parts = (tensor.split(list(lengths), dim=2) for tensor in (query_1HTD, key_1GTD, value_1GTD))
+    queries = query_1HTD.split(list(lengths), dim=2)
+    keys, values = (tensor.split(list(key_lengths or lengths), dim=2) for tensor in (key_1GTD, value_1GTD))
     outputs = []
-    for start, length, query, key, value in zip(accumulate(lengths, initial=0), lengths, *parts, strict=False):
+    for query, key, value in zip(queries, keys, values, strict=True):
+        length = key.shape[2]
+        start = length - query.shape[2]
         allowed = pattern(start, length) if pattern else None
+        if allowed is None and causal and (start or softcap is not None):
+            allowed = torch.ones(length - start, length, dtype=torch.bool, device=query.device).tril(start)
         if softcap is None:
             output = F.scaled_dot_product_attention(
                 query,
@@ -47,11 +56,26 @@ def packed_attention(
                 enable_gqa=query.shape[1] != key.shape[1],
             )
         else:
-            if allowed is None and causal:
-                allowed = torch.ones(length, length, dtype=torch.bool, device=query.device).tril()
             output = plain_attention(query, key, value, allowed, scale=scale, dropout=dropout, softcap=softcap)
         outputs.append(output.transpose(1, 2))
     return torch.cat(outputs, dim=1)
+
+
+def flash_attention(
+    query_1HTD: Tensor,
+    key_1GKD: Tensor,
+    value_1GKD: Tensor,
+    bounds: Sequence[Tensor],
+    longest: Sequence[int],
+    *,
+    causal: bool,
+    scale: float | None = None,
+) -> Tensor:
+    """The whole row in one CUDA kernel, in half precision. `bounds` (int32) and `longest` are of queries, then keys."""
+    query, key, value = (tensor[0].transpose(0, 1).contiguous() for tensor in (query_1HTD, key_1GKD, value_1GKD))
+    window = (-1, 0 if causal else -1)  # it aligns a sequence's last query with its last key
+    output = varlen_attn(query, key, value, *bounds, *longest, scale=scale, window_size=window, enable_gqa=True)  # type: ignore[arg-type]
+    return output[None]  # type: ignore[call-overload]
 
 
 def plain_attention(

@@ -10,8 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CHUNK_LOGITS = {"cpu": 1 << 23, "other": 1 << 27}
+from glotta.kernels.matmul import Multiply
+
+_CHUNK_LOGITS = {"cpu": 1 << 22, "other": 1 << 27}
 _LEAST_CHUNK_ROWS = 256  # with fewer, reading the weights again for each chunk takes longer than multiplying
+_CACHED_LOGITS = 1 << 18  # a CPU takes a chunk through the softmax in parts that stay in its cache
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,16 @@ def chunked_head_losses(
     *,
     summed: bool,
     chunk_rows: int | None = None,
+    multiply: Multiply = torch.mm,
 ) -> Tensor:
     """The loss of each row, or with `summed` their sum."""
     device = hidden_TD.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight_VD.dtype
     rows = chunk_rows or chunk_size(len(weight_VD), device)
     wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in (hidden_TD, weight_VD, bias_V)]
+    job = _Job(labels_T, transform, dtype, rows, wanted, multiply)
     with torch.autocast(device, enabled=False):
-        return _HeadLoss.apply(hidden_TD, weight_VD, bias_V, _Job(labels_T, transform, dtype, rows, wanted), summed)
+        return _HeadLoss.apply(hidden_TD, weight_VD, bias_V, job, summed)
 
 
 def chunk_size(vocabulary: int, device: str) -> int:
@@ -62,6 +67,7 @@ class _Job:
     dtype: torch.dtype
     chunk_rows: int
     wanted: list[bool]  # the gradients of hidden, weight and bias
+    multiply: Multiply
 
     def sweep(
         self, hidden: Tensor, weight: Tensor, bias: Tensor | None, *, gradients: bool, row_weights: Tensor | None = None
@@ -73,29 +79,31 @@ class _Job:
             for tensor, wanted in zip((hidden, weight, bias), self.wanted, strict=True)
         )
         hidden, weight = hidden.to(self.dtype), weight.to(self.dtype)
-        bias = None if bias is None else bias.to(self.dtype)
         chunks = max(1, -(-len(hidden) // self.chunk_rows))
         for chunk in range(chunks):
             rows = slice(len(hidden) * chunk // chunks, len(hidden) * (chunk + 1) // chunks)
-            logits = F.linear(hidden[rows], weight, bias).float()
-            losses[rows], grad_logits = self._cross_entropy(logits, self.labels[rows, None], gradients=gradients)
-            if grad_logits is None:
+            logits = self.multiply(hidden[rows], weight.T)
+            size = max(torch.get_num_threads(), _CACHED_LOGITS // len(weight)) if logits.is_cpu else len(losses) + 1
+            for part, labels, out in zip(
+                *(t.split(size) for t in (logits, self.labels[rows], losses[rows])), strict=True
+            ):
+                out.copy_(self._cross_entropy(part, bias, labels[:, None], gradients=gradients))
+            if not gradients:
                 continue
-            if row_weights is not None:
-                grad_logits *= row_weights[rows, None]
+            grad_logits = logits if row_weights is None else logits.mul_(row_weights[rows, None])
             if grad_bias is not None:
-                grad_bias += grad_logits.sum(0)
-            grad_logits = grad_logits.to(self.dtype)
+                grad_bias += grad_logits.sum(0, dtype=torch.float32)
             if grad_hidden is not None:
-                grad_hidden[rows] = grad_logits @ weight
-            if grad_weight is not None and self.dtype == torch.float32:
+                grad_hidden[rows] = self.multiply(grad_logits, weight)
+            if grad_weight is not None and self.dtype == torch.float32 and self.multiply is torch.mm:
                 grad_weight.addmm_(grad_logits.T, hidden[rows])
             elif grad_weight is not None:
-                grad_weight += grad_logits.T @ hidden[rows]
+                grad_weight += self.multiply(grad_logits.T, hidden[rows])
         return losses, [grad_hidden, grad_weight, grad_bias]
 
-    def _cross_entropy(self, logits: Tensor, labels: Tensor, *, gradients: bool) -> tuple[Tensor, Tensor | None]:
-        """The losses, and their gradient with respect to `logits`, which it overwrites."""
+    def _cross_entropy(self, products: Tensor, bias: Tensor | None, labels: Tensor, *, gradients: bool) -> Tensor:
+        """The losses, in fp32. With `gradients`, it overwrites `products` with their gradient."""
+        logits = products.float() if bias is None else products.float().add_(bias)
         scale, cap = self.transform.scale, self.transform.cap
         slope: Tensor | float = scale
         if cap is not None:
@@ -103,12 +111,14 @@ class _Job:
             logits *= cap
         elif scale != 1:
             logits *= scale
-        log_probs = torch.log_softmax(logits, dim=1, out=logits)
-        losses = -log_probs.gather(1, labels)
-        if not gradients:
-            return losses[:, 0], None
-        grad = log_probs.exp_().scatter_(1, labels, torch.expm1(-losses))
-        return losses[:, 0], grad if cap is None and scale == 1 else grad.mul_(slope)
+        # By way of the likeliest token, since the label's own probability may underflow.
+        behind = logits.amax(1, keepdim=True) - logits.gather(1, labels)
+        probabilities = torch.softmax(logits, dim=1, out=logits)
+        losses = behind - probabilities.amax(1, keepdim=True).log()
+        if gradients:
+            grad = probabilities.scatter_(1, labels, torch.expm1(-losses))
+            products.copy_(grad if cap is None and scale == 1 else grad.mul_(slope))
+        return losses[:, 0]
 
 
 class _HeadLoss(torch.autograd.Function):

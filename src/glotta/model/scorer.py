@@ -12,9 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotta.data.example import NO_LOSS, Segment
+from glotta.data.prefixes import lay_out
 from glotta.kernels.head import LogitTransform, chunked_head_losses
-from glotta.model.fusing import set_fused
+from glotta.kernels.matmul import BACKENDS
+from glotta.model.fusing import set_backend, set_fused, set_fused_norms
+from glotta.model.last_layer import AtTargets, set_at_targets
 from glotta.model.loading import Model, unwrapped
+from glotta.model.packing import Kernel, Packing
 from glotta.tokenizer.loading import quiet_transformers
 
 # Shown to the model as its head's output. The ends are far out, because a soft cap leaves small logits as they are.
@@ -27,6 +31,12 @@ class ComputePath:
     attention: str  # an implementation that transformers knows by this name
     head: Literal["chunked", "plain"]
     fused_lora: bool = False
+    fused_norms: bool = False
+    matmul: str = "default"
+    # The rest are for the packed layout.
+    kernel: Kernel = "sdpa"
+    shares_prefixes: bool = False
+    trims_last_layer: bool = False
 
     def __str__(self) -> str:
         layout = {
@@ -35,7 +45,15 @@ class ComputePath:
             "alone": "one example at a time",
         }[self.layout]
         head = "the output head at targets only, in chunks" if self.head == "chunked" else "the plain output head"
-        return f"{layout}; {head}" + "; fused LoRA" * self.fused_lora
+        extras = {
+            "fused LoRA": self.fused_lora,
+            "fused norms": self.fused_norms,
+            "products by oneDNN": self.matmul == "onednn",
+            f"{self.kernel} attention": self.kernel != "sdpa",
+            "shared prefixes once": self.shares_prefixes,
+            "the last feed-forward at targets only": self.trims_last_layer,
+        }
+        return "; ".join([layout, head, *(name for name, is_on in extras.items() if is_on)])
 
 
 class Scorer(nn.Module):
@@ -50,6 +68,8 @@ class Scorer(nn.Module):
         self._device = device
         self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
         self._transform: LogitTransform | None = None
+        self._at_targets: list[AtTargets] = []  # in a list, which keeps it from becoming a child of this module too
+        self.has_router_loss = False  # known after the first pass
 
     def balance_experts(self) -> None:
         """Asks for the router's loss, whatever the config says. In the config, it would reach inference too."""
@@ -62,6 +82,9 @@ class Scorer(nn.Module):
             with quiet_transformers():
                 base.set_attn_implementation(path.attention)
         set_fused(self.model, path.fused_lora)
+        set_fused_norms(self.model, path.fused_norms)
+        set_backend(self.model, path.matmul)
+        self._at_targets = set_at_targets(self.model, path.trims_last_layer)
         self.path = path
         return base.config._attn_implementation == path.attention
 
@@ -71,9 +94,12 @@ class Scorer(nn.Module):
             parts = [self.forward([segment], summed=summed) for segment in segments]
             return torch.stack(parts).sum() if summed else torch.cat(parts)
 
-        inputs, labels = self._packed(segments) if self.path.layout == "packed" else self._padded(segments)
-        positions = np.flatnonzero(labels != NO_LOSS)
-        targets, labels_T = self._tensor(positions), self._tensor(labels.ravel()[positions])
+        inputs, places = self._packed(segments) if self.path.layout == "packed" else self._padded(segments)
+        labels = np.concatenate([segment.labels for segment in segments])
+        positions = places[labels != NO_LOSS]
+        targets, labels_T = self.tensor(positions), self.tensor(labels[labels != NO_LOSS])
+        for feed_forward in self._at_targets:
+            feed_forward.rows = self.tensor(np.unique(positions))
         with torch.autocast(self._device.type, self._autocast, enabled=self._autocast is not None):
             if self.path.head == "chunked":
                 output, losses = self._through_chunked_head(inputs, targets, labels_T, summed=summed)
@@ -81,27 +107,42 @@ class Scorer(nn.Module):
                 output = self.model(**inputs, **self._options)
                 logits = output.logits.flatten(0, 1)[targets.to(output.logits.device)].float()
                 losses = F.cross_entropy(logits, labels_T.to(logits.device), reduction="sum" if summed else "none")
-        if summed and self.training and (router_loss := getattr(output, "aux_loss", None)) is not None:
+        self.has_router_loss = getattr(output, "aux_loss", None) is not None
+        if summed and self.training and self.has_router_loss:
             config = self.model.config.get_text_config()
             coefficient = getattr(config, "router_aux_loss_coef", getattr(config, "aux_loss_coef", 0.0))
-            losses = losses + coefficient * router_loss * len(positions)
+            losses = losses + coefficient * output.aux_loss * len(positions)
         return losses.to(self._device)
 
+    def tensor(self, array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
+        """On the device. From pinned memory, the copy does not wait for the work that a GPU has queued."""
+        tensor = torch.from_numpy(array).to(dtype)
+        if self._device.type == "cuda":
+            return tensor.pin_memory().to(self._device, non_blocking=True)
+        return tensor.to(self._device)
+
     def _packed(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:
+        """The model's inputs, and where among them each token of the segments lies."""
+        row, kernel = lay_out(segments, share=self.path.shares_prefixes), self.path.kernel
+        keys = [row.places[index] for index in row.order]
+        lengths = row.own_lengths, tuple(map(len, keys))
+        key_places = self.tensor(np.concatenate(keys)) if lengths[0] != lengths[1] else None
+        bounds = tuple(self.tensor(np.cumsum([0, *each]), torch.int32) for each in lengths if kernel == "flash")
         inputs = {
-            "input_ids": self._tensor(np.concatenate([segment.tokens for segment in segments]))[None],
-            "position_ids": self._tensor(np.concatenate([np.arange(len(segment)) for segment in segments]))[None],
-            "packed_lengths": tuple(map(len, segments)),
+            "input_ids": self.tensor(row.tokens)[None],
+            "position_ids": self.tensor(row.positions)[None],
+            # Without one, transformers looks for the sequences in the positions, and waits for a GPU to answer.
+            "attention_mask": torch.ones(1, len(row.tokens), dtype=torch.int64, device=self._device),
+            "packing": Packing(*lengths, key_places, kernel, bounds),
         }
-        return inputs, np.concatenate([segment.labels for segment in segments])
+        return inputs, np.concatenate(row.places)
 
     def _padded(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:
         lengths = np.array([len(segment) for segment in segments])
         is_real = np.arange(lengths.max()) < lengths[:, None]
-        tokens, labels = np.full(is_real.shape, self._pad_id), np.full(is_real.shape, NO_LOSS)
+        tokens = np.full(is_real.shape, self._pad_id)
         tokens[is_real] = np.concatenate([segment.tokens for segment in segments])
-        labels[is_real] = np.concatenate([segment.labels for segment in segments])
-        return {"input_ids": self._tensor(tokens), "attention_mask": self._tensor(is_real)}, labels
+        return {"input_ids": self.tensor(tokens), "attention_mask": self.tensor(is_real)}, np.flatnonzero(is_real)
 
     def _through_chunked_head(
         self, inputs: dict[str, Any], targets: Tensor, labels: Tensor, *, summed: bool
@@ -121,10 +162,8 @@ class Scorer(nn.Module):
         self._transform = self._transform or _fit_transform(output.logits)
         (rows,), bias = hidden, getattr(head, "bias", None)
         rows, labels = rows.index_select(0, targets.to(rows.device)), labels.to(rows.device)
-        return output, chunked_head_losses(rows, head.weight, bias, labels, self._transform, summed=summed)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device, torch.int64, non_blocking=self._device.type == "cuda")
+        transform, multiply = self._transform, BACKENDS[self.path.matmul]
+        return output, chunked_head_losses(rows, head.weight, bias, labels, transform, summed=summed, multiply=multiply)
 
 
 def _fit_transform(response: Tensor) -> LogitTransform:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 import xxhash
@@ -33,7 +34,8 @@ class Dpo(Objective):
     def loss(self, units: MicroBatch) -> Tensor:
         answers = [answer for pair in units for answer in pair]
         log_probs = log_probs_of(answers, self.scorer(answers, summed=False))
-        rewards = self._beta * (log_probs - log_probs.new_tensor([self.reference[key_of(each)] for each in answers]))
+        reference = np.array([self.reference[key_of(answer)] for answer in answers])
+        rewards = self._beta * (log_probs - self.scorer.tensor(reference, log_probs.dtype))
         chosen, rejected = rewards.view(-1, 2).unbind(1)
         return -F.logsigmoid(chosen - rejected).sum()
 

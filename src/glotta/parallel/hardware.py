@@ -3,12 +3,14 @@
 import gc
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import torch
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _FEW_CORES = 4
 
@@ -26,6 +28,20 @@ def best_precision(device: torch.device) -> str:
     if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
         return "bf16"
     return "fp32"  # on MPS too: only the later Apple chips have bf16, and they gain little by it
+
+
+@contextmanager
+def allowing_tf32(allowed: bool) -> Iterator[None]:
+    """TF32 rounds what it multiplies to 10 bits, so it is a precision to ask for, and fp32 stays exact."""
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision
+    if allowed:
+        matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        if allowed:
+            matmul.fp32_precision = before
 
 
 def describe(device: torch.device) -> str:

@@ -59,10 +59,11 @@ class Strategy:
 
     def micro_batches(self, units: list[Unit]) -> list[MicroBatch]:
         """This process's part of `units`, which are the same on every process."""
-        layout = self.objective.scorer.path.layout
+        path, world = self.objective.scorer.path, self.world
         # Where each segment is a pass of its own, equally many micro-batches must mean equally many passes.
-        budget = 1 if layout == "alone" else decided(self.train.micro_batch_tokens)
-        return divide(units, budget, self.world.size, padded=layout != "packed")[self.world.rank]
+        budget = 1 if path.layout == "alone" else decided(self.train.micro_batch_tokens)
+        shares = divide(units, budget, world.size, padded=path.layout != "packed", shared=path.shares_prefixes)
+        return shares[world.rank]
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         """Adds the gradient of `scale` times the summed loss, and returns that sum unscaled."""

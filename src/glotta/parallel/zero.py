@@ -27,7 +27,6 @@ from glotta.parallel.strategy import MakeOptimizer, Rescaling, Strategy
 from glotta.parallel.world import World, start_process_group
 from glotta.recipe import Train, decided
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 _BUCKET = 50_000_000  # elements; DeepSpeed's own default reserves 2 GB for each bucket
 
 
@@ -53,6 +52,7 @@ class Zero(Strategy):
         if self.shards_weights:  # the chunked head uses these after the head's own call has returned
             for weight in objective.scorer.model.get_output_embeddings().parameters():
                 self._deepspeed.zero.register_external_parameter(objective.scorer, weight)
+        self._moments = {weight: _moments(group) for group in self.optimizer.param_groups for weight in group["params"]}
         self.optimizer.register_step_pre_hook(self._rescale)
         with redirect_stdout(sys.stderr):
             self._engine, *_ = self._deepspeed.initialize(
@@ -60,9 +60,11 @@ class Zero(Strategy):
             )
         self.module = self._engine
         # Stages 1 and 2 look for every group's moments when the first group has stepped, and never again.
-        for partition in (each for group in self.optimizer.param_groups for each in group["params"]):
-            step = torch.zeros((), device=partition.device if self.optimizer.defaults.get("fused") else "cpu")
-            self.optimizer.state[partition] = {"step": step} | {key: torch.zeros_like(partition) for key in _MOMENTS}
+        for group in self.optimizer.param_groups:
+            for partition in group["params"]:
+                step = torch.zeros((), device=partition.device if self.optimizer.defaults.get("fused") else "cpu")
+                moments = {key: torch.zeros_like(partition) for key in _moments(group)}
+                self.optimizer.state[partition] = {"step": step} | moments
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         self._engine.set_gradient_accumulation_boundary(is_last)
@@ -89,7 +91,8 @@ class Zero(Strategy):
         for index, (name, weight) in enumerate(self.trained.items()):
             tensors = {f"weights/{name}": utils.safe_get_full_fp32_param(weight)}
             if steps:
-                tensors |= {f"optimizer/{name}/{k}": utils.safe_get_full_optimizer_state(weight, k) for k in _MOMENTS}
+                for key in self._moments[weight]:
+                    tensors[f"optimizer/{name}/{key}"] = utils.safe_get_full_optimizer_state(weight, key)
                 tensors[f"optimizer/{name}/step"] = torch.as_tensor(steps[0])
             if index % self.world.size == self.world.rank:
                 yield from (Piece(key, tensor.detach().clone()) for key, tensor in tensors.items())
@@ -100,7 +103,7 @@ class Zero(Strategy):
         for name, weight in self.trained.items():
             if saved.names_under(f"optimizer/{name}"):
                 step = float(saved.read(f"optimizer/{name}/step"))
-                for key in _MOMENTS:
+                for key in self._moments[weight]:
                     self._setter("optimizer_state")(weight, self._read(saved, f"optimizer/{name}/{key}", weight), key)
         for state in self.optimizer.state.values():
             if "step" in state:
@@ -153,6 +156,10 @@ class Zero(Strategy):
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,
         }
+
+
+def _moments(group: dict[str, Any]) -> tuple[str, ...]:
+    return ("exp_avg",) if group.get("matrix") else ("exp_avg", "exp_avg_sq")  # Muon keeps one
 
 
 def _import_deepspeed(world: World) -> Any:

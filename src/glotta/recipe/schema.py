@@ -187,7 +187,7 @@ class Train(Section):
     tokens: PositiveCount | None = None
     batch_size: PositiveCount = 8
     micro_batch_tokens: PositiveCount | Auto = "auto"
-    optimizer: Literal["auto", "adamw", "adamw_8bit", "paged_adamw_8bit", "radam"] = "auto"
+    optimizer: Literal["auto", "adamw", "adamw_8bit", "paged_adamw_8bit", "radam", "muon"] = "auto"
     learning_rate: PositiveAmount | Auto = "auto"
     min_learning_rate: Amount = 0.0
     embedding_learning_rate: PositiveAmount | None = None
@@ -198,10 +198,12 @@ class Train(Section):
     betas: tuple[Fraction, Fraction] | Auto = "auto"
     weight_decay: Amount = 0.0
     clip_norm: Amount = 1.0
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     strategy: Literal["auto", "ddp", "fsdp", "deepspeed"] = "auto"
     deepspeed: DeepSpeed | None = None
     activation_checkpointing: bool | Auto = "auto"
+    compile: bool | Auto = "auto"
+    matmul: Literal["auto", "default", "onednn"] = "auto"
     eval_every: Count = 100
     dpo_beta: PositiveAmount | None = None
     mask_rate: Annotated[Fraction, Field(gt=0)] | None = None

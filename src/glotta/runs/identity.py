@@ -16,13 +16,18 @@ _FREE = (
     "train.deepspeed",
     "train.micro_batch_tokens",
     "train.activation_checkpointing",
+    "train.compile",
+    "train.matmul",
     "train.eval_every",
     "checkpoint.",
     "log.",
 )
 # These name files, which are compared by fingerprint.
 _BY_FINGERPRINT = ("model.base", "model.tokenizer", "data.template", "data.train")
-_SUIT_THE_HARDWARE = ("train.precision", "train.micro_batch_tokens", "train.activation_checkpointing", "train.strategy")
+_SUIT_THE_HARDWARE = tuple(
+    f"train.{key}"
+    for key in ("precision", "micro_batch_tokens", "activation_checkpointing", "strategy", "compile", "matmul")
+)
 _DURATIONS = tuple(f"train.{key}" for key in DURATIONS)
 
 

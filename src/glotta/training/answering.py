@@ -45,7 +45,8 @@ def answer(plan: Plan, scorer: Scorer, prompts: list[Prompt]) -> list[Answer]:
 def _generating(plan: Plan, scorer: Scorer) -> Iterator[None]:
     path, was_training, dtype = scorer.path, scorer.training, DTYPES[plan.recipe.train.precision]
     try:
-        scorer.take(replace(path, attention=scorer.own_attention))  # packed attention keeps no cache
+        # Packed attention keeps no cache, and there are no targets.
+        scorer.take(replace(path, attention=scorer.own_attention, trims_last_layer=False))
         scorer.eval()
         with quiet_transformers(), torch.autocast(plan.world.device.type, dtype, enabled=dtype != torch.float32):
             yield

@@ -48,7 +48,7 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
     choices = {
         "lora.alpha": 2 * recipe.lora.rank if recipe.lora else None,
         "data.max_length": min(_MAX_LENGTH, origin.context or _MAX_LENGTH),
-        "train.optimizer": "adamw",
+        "train.optimizer": "muon" if _suits_muon(recipe) else "adamw",
         "train.learning_rate": rate,
         "train.schedule": "cosine_restarts" if train.cycles else "wsd" if from_scratch else "cosine",
         "train.betas": (0.9, 0.95) if from_scratch else (0.9, 0.999),
@@ -58,6 +58,11 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
 
 def warmup_steps(recipe: Recipe, steps: int) -> int:
     return min(int((0.05 if recipe.model.base else 0.1) * steps), _MOST_WARMUP_STEPS)
+
+
+def _suits_muon(recipe: Recipe) -> bool:
+    """Where it is measured to win. A recipe that names a rate and no optimizer has a rate that was found for AdamW."""
+    return recipe.model.base is None and recipe.train.objective == "causal" and recipe.train.learning_rate == "auto"
 
 
 def _rate_for_tuning(recipe: Recipe, *, has_chats: bool) -> float:

@@ -1,24 +1,24 @@
 """Roughly how long a run takes: the floating-point operations of its plan, over the rate that the device shows."""
 
-import time
+from typing import TYPE_CHECKING
 
 import torch
-import torch.nn.functional as F
 
+from glotta.parallel.peak import rates
 from glotta.training.anatomy import Anatomy, Layer
-from glotta.training.plan import Plan
 from glotta.training.workload import Load, Workload
 
-# Norms, activation functions and the optimizer multiply no matrices, and take the rest of a step's time.
-_MATRIX_SHARE = {"cpu": 0.7, "other": 0.5}
-_TIMED_SECONDS = 0.2
+if TYPE_CHECKING:
+    from glotta.training.plan import Plan
+
+_UTILIZATION = {"cpu": 0.55, "other": 0.45}
 _TIMED_SIDE = {"cpu": 512, "other": 4096}  # at most
 
 
-def operations(plan: Plan, anatomy: Anatomy, workload: Workload) -> float:
+def operations(plan: "Plan", anatomy: Anatomy, workload: Workload) -> float:
     train = plan.recipe.train
     validations = 1 + _validations(plan)
-    step = _forward(anatomy, workload.step) + _backward(anatomy, workload.step)
+    step = step_operations(anatomy, workload.step)
     if train.activation_checkpointing:
         step += _through(anatomy.backward_layers, anatomy, workload.step)
     total = plan.steps * step + validations * _forward(anatomy, workload.validation)
@@ -28,25 +28,18 @@ def operations(plan: Plan, anatomy: Anatomy, workload: Workload) -> float:
     return total
 
 
+def step_operations(anatomy: Anatomy, load: Load) -> float:
+    return _forward(anatomy, load) + _backward(anatomy, load)
+
+
 def operations_per_second(device: torch.device, dtype: torch.dtype, hidden: int) -> float:
-    """What training can expect, from a few products as wide as the model, under the machine's present load."""
+    """What training can expect, from a few products as wide as the model."""
     kind = "cpu" if device.type == "cpu" else "other"
     side = min(hidden, _TIMED_SIDE[kind])
-    rows, weight = (torch.full((count, side), 0.01, dtype=dtype, device=device) for count in (_TIMED_SIDE[kind], side))
-
-    def timed() -> float:
-        started = time.perf_counter()
-        F.linear(rows, weight)[0, 0].item()  # reading waits for a GPU
-        return time.perf_counter() - started
-
-    timed()  # the first also loads the kernel
-    products, seconds = 0, 0.0
-    while seconds < _TIMED_SECONDS:
-        products, seconds = products + 1, seconds + timed()
-    return _MATRIX_SHARE[kind] * 2 * rows.numel() * side * products / seconds
+    return _UTILIZATION[kind] * max(rates(device, dtype, (_TIMED_SIDE[kind], side, side)).values())
 
 
-def _validations(plan: Plan) -> float:
+def _validations(plan: "Plan") -> float:
     """After step 0. Those that fall on one step count twice, which spares going through every step."""
     train = plan.recipe.train
     regular = (plan.steps - 1) // train.eval_every if train.eval_every else 0

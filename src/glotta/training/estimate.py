@@ -8,7 +8,7 @@ from glotta.parallel.hardware import DTYPES, use_every_core
 from glotta.training.duration import operations, operations_per_second
 from glotta.training.memory import Footprint
 from glotta.training.plan import Plan
-from glotta.training.workload import sample_workload
+from glotta.training.workload import workload_of
 
 # The kernels' code and the work space of the matrix library, which a process that has only planned has not touched.
 _RUNTIME_BYTES = 100 * 10**6
@@ -22,9 +22,9 @@ class Estimate:
 
 
 def estimate(plan: Plan) -> Estimate:
-    world, train, corpus = plan.world, plan.recipe.train, plan.corpus
-    workload = sample_workload(train, plan.order, plan.steps, corpus.train, corpus.validation, world.size)
+    world, train = plan.world, plan.recipe.train
     footprint = Footprint.of(plan.recipe, plan.origin, plan.skeleton, world)
+    workload = workload_of(plan, footprint.anatomy)
     needed = max(
         footprint.needed(load, accumulates=workload.accumulates, has_stepped=plan.steps > 1)
         for load in workload.micro_batches

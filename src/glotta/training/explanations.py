@@ -44,7 +44,7 @@ def _ways_to_save_memory(plan: Plan) -> str:
     same_run = {
         f"train.micro_batch_tokens={max(largest // 4, longest)}": largest > longest,
         "train.activation_checkpointing=true": not train.activation_checkpointing,
-        "train.precision=bf16": train.precision == "fp32",
+        "train.precision=bf16": train.precision in ("fp32", "tf32"),
         "train.strategy=fsdp": plan.world.size > 1 and train.strategy == "ddp",
         "more devices, with train.strategy=fsdp": plan.world.size == 1 or train.strategy != "ddp",
     }

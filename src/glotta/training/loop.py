@@ -1,8 +1,11 @@
 """The loop. Whatever depends on the objective, the device or the strategy lives behind the names that it calls."""
 
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from glotta.data.example import Example
+from glotta.data.order import Order
 from glotta.evaluation.loss import score_sources
 from glotta.parallel.failures import Stopped
 from glotta.runs.checkpoints import Position
@@ -24,13 +27,16 @@ def run_steps(
 
     if position.step == 0:
         validate()
-    for step in range(position.step + 1, plan.steps + 1):
+    steps = range(position.step + 1, plan.steps + 1)
+    batches = _read_ahead(plan.order, steps)
+    for step in steps:
         started = time.perf_counter()
-        batch = plan.order.batch_at(step)
+        batch = next(batches)
         loss = stepper.accumulate_gradients(batch, step)
         update = stepper.update(step, loss, learning_rate(plan.recipe.train, step, plan.steps))
-        _advance(position, batch, time.perf_counter() - started, stepper)
+        _advance(position, batch, seconds := time.perf_counter() - started, stepper)
 
+        monitor.utilization.note_step(batch, seconds)
         monitor.step(position, update)
         if validates := plan.validates_at(step):
             validate()
@@ -40,6 +46,17 @@ def run_steps(
             checkpointer.save(position)
         if any(signals) and step < plan.steps:
             raise Stopped(f"Stopped after step {step:,}, which is saved. Run the same command to resume.", max(signals))
+
+
+def _read_ahead(order: Order, steps: range) -> Iterator[list[Example]]:
+    """Each batch is read while the one before it trains."""
+    with ThreadPoolExecutor(1, "glotta-reader") as reader:
+        coming = reader.submit(order.batch_at, steps[0])
+        for step in steps[1:]:
+            batch, coming = coming.result(), reader.submit(order.batch_at, step)
+            yield batch
+        last = coming.result()
+    yield last
 
 
 def _advance(position: Position, batch: list[Example], seconds: float, stepper: Stepper) -> None:

@@ -1,7 +1,7 @@
 """Everything about a run that is settled before any weights are loaded."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from glotta.console import log
@@ -25,6 +25,7 @@ from glotta.tokenizer.loading import load_tokenizer
 from glotta.tokenizer.prepare import RunTokenizer, prepare_tokenizer
 from glotta.training import defaults
 from glotta.training.fitting import fitted_to_memory
+from glotta.training.tuning import tuned
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Plan:
     steps: int
     started: datetime
     world: World
+
+    @property
+    def has_prompts(self) -> bool:
+        return any(source.store.manifest.kind != "text" for source in self.corpus.train)
 
     def ends_epoch(self, step: int) -> bool:
         return math.floor(step / self.order.steps_per_epoch) > math.floor((step - 1) / self.order.steps_per_epoch)
@@ -91,10 +96,12 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     recipe = fitted_to_memory(defaults.fill(recipe, choices), origin, model, corpus, world)
     if decided(recipe.train.warmup_steps) > steps:
         log.warning("The warm-up is longer than the run's %d steps, so the full rate is never reached.", steps)
+    plan = Plan(recipe, (), origin, model, tokenizer, corpus, order, steps, started, world)
+    recipe = tuned(plan)
     if earlier:  # a choice stays a choice when the resolved recipe.yaml is what is run
         before, now = earlier.recipe.flat(), recipe.flat()
         chosen += [key for key in earlier.chosen if key not in chosen and before[key] == now.get(key)]
-    return Plan(recipe, tuple(chosen), origin, model, tokenizer, corpus, order, steps, started, world)
+    return replace(plan, recipe=recipe, chosen=tuple(chosen))
 
 
 def _hardware(world: World) -> str:

@@ -10,8 +10,9 @@ from pathlib import Path
 from glotta.console import Transcript, log, muted, transcript
 from glotta.errors import UserError
 from glotta.objectives import Dpo
+from glotta.parallel.allocator import keeping_freed_memory
 from glotta.parallel.failures import sharing_failure
-from glotta.parallel.hardware import use_every_core
+from glotta.parallel.hardware import allowing_tf32, use_every_core
 from glotta.parallel.launch import die_with_launcher, launch, processes_for
 from glotta.parallel.state import StateReader
 from glotta.parallel.world import World, is_launched, join
@@ -96,7 +97,7 @@ def _attempt(
             return
         start, identity, checkpoint = decision
         plan = plans[0] if world.is_main else _follow(identity, world)
-        with explaining_failure(plan, run):
+        with explaining_failure(plan, run), allowing_tf32(plan.recipe.train.precision == "tf32"):
             _train(plan, identity, start, checkpoint, lines)
         if world.is_main:
             on_finish(run)
@@ -143,9 +144,12 @@ def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckp
 
     witness = Witness(plan, strategy, run.path)
     world.from_main(lambda: witness.note_start(checkpoint))
-    checkpointer = Checkpointer(run, identity, strategy)
+    checkpointer, shares = Checkpointer(run, identity, strategy), objective.scorer.path.shares_prefixes
     with listening_for_stop() as stop:
-        with monitoring(plan, identity, run, position.step) as monitor:
+        with (
+            monitoring(plan, identity, run, position.step, shares_prefixes=shares) as monitor,
+            keeping_freed_memory(world.device),
+        ):
             run_steps(plan, position, Stepper(strategy, plan.recipe.seed, loss_scale), monitor, checkpointer, stop)
         monitor.summary(position)
         checkpointer.restore_best()

@@ -8,13 +8,16 @@ import torch
 from glotta.console import counted, log
 from glotta.data.example import Segment, labelled
 from glotta.model.assembly import Placement, assemble
-from glotta.model.probe import choose_path
+from glotta.model.compiling import compile_layers
+from glotta.model.packing import kernel_for
+from glotta.model.probe import Wishes, choose_path
 from glotta.model.rows import fit_damping
 from glotta.model.scorer import Scorer
 from glotta.model.scratch import Blueprint
 from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
 from glotta.parallel.choice import make_strategy
 from glotta.parallel.hardware import DTYPES, describe
+from glotta.parallel.peak import can_choose_backend
 from glotta.parallel.strategy import Strategy
 from glotta.recipe import decided
 from glotta.training.optimizers import make_optimizer
@@ -36,19 +39,22 @@ def build_strategy(plan: Plan) -> Strategy:
         log.info("The router's load-balancing loss is added. model.config.%s=false leaves it out.", switch)
         scorer.balance_experts()
     plan.world.barrier()  # loading may take one process far longer than a collective would wait
-    strategy.start(_objective(plan, scorer), partial(make_optimizer, recipe.train))
+    strategy.start(_objective(plan, scorer), partial(make_optimizer, recipe.train, world=plan.world))
     choose_path(
         scorer,
         lambda segments: strategy.score([(segment,) for segment in segments], each_token=True),
         [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added],
         decided(recipe.data.max_length),
-        exact=dtype == torch.float32 and recipe.model.quantize != "int8",
+        exact=recipe.train.precision == "fp32" and recipe.model.quantize != "int8",
         may_fuse_lora=strategy.can_fuse_lora,
+        wishes=_wishes(plan),
     )
     scorer.take(plan.world.from_main(lambda: scorer.path))  # the layout decides how a batch is divided
     if recipe.trains_rows_apart:
         fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(plan)])
     strategy.finish_setup()
+    if recipe.train.compile is True:
+        compile_layers(model)
     return strategy
 
 
@@ -71,7 +77,23 @@ def announce(plan: Plan, strategy: Strategy) -> None:
     log.info("Path: %s.", strategy.objective.scorer.path)
     if train.activation_checkpointing:
         log.info("Activation checkpointing is on: it saves memory, for about a third more time.")
-    log.info("Plan: %s of %s, at a rate of %g.", counted(plan.steps, "step"), train.batch_size, train.learning_rate)
+    if train.compile:
+        log.info("The layers are compiled, which makes the first step slow. train.compile=false leaves that out.")
+    if train.precision == "tf32" and world.device.type != "cuda":
+        log.info("Only CUDA devices have TF32, so this one computes in fp32.")
+    steps = counted(plan.steps, "step")
+    log.info("Plan: %s of %s, at a rate of %g, with %s.", steps, train.batch_size, train.learning_rate, train.optimizer)
+
+
+def _wishes(plan: Plan) -> Wishes:
+    train, device = plan.recipe.train, plan.world.device
+    return Wishes(
+        matmul=decided(train.matmul) if can_choose_backend(device, DTYPES[train.precision]) else "default",
+        kernel=kernel_for(device, DTYPES[train.precision]),
+        fused_norms=True,
+        shared_prefixes=plan.has_prompts,
+        trimmed_last_layer=plan.has_prompts and not train.compile,  # one odd layer would double the compiling
+    )
 
 
 def _some_text(plan: Plan) -> Iterator[Segment]:

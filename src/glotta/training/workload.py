@@ -1,16 +1,22 @@
 """The micro-batches that a run will really meet, from a sample of its steps."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glotta.data.example import Example
 from glotta.data.microbatches import Unit, divide
 from glotta.data.order import Order
+from glotta.data.prefixes import shared_lengths, sort_key
 from glotta.data.views import Examples
 from glotta.objectives.causal import shifted
 from glotta.recipe import Train, decided
+from glotta.training.anatomy import Anatomy
+
+if TYPE_CHECKING:
+    from glotta.training.plan import Plan
 
 _SAMPLED_EXAMPLES = 1024
 
@@ -33,15 +39,37 @@ class Workload:
     validation: Load
 
 
+def workload_of(plan: "Plan", anatomy: Anatomy) -> Workload:
+    """Expects that the probe will allow shared prefixes, unless the model's shape speaks against it."""
+    train, corpus = plan.recipe.train, plan.corpus
+    matrices = [matrix for layer in anatomy.layers for matrix in layer.matrices]
+    drops = train.objective != "dpo" and (anatomy.drops_attention or any(layer.dropouts for layer in anatomy.layers))
+    shared = plan.has_prompts and not (drops or anatomy.has_plain_attention or any(m.drops_input for m in matrices))
+    return sample_workload(
+        train, plan.order, plan.steps, corpus.train, corpus.validation, plan.world.size, shared=shared
+    )
+
+
+def load_of(batch: Iterable[Example], train: Train, *, shared: bool) -> Load:
+    return _load(_units(batch, train), train, shared=shared)
+
+
 def sample_workload(
-    train: Train, order: Order, steps: int, sources: Sequence[Examples], validation: Sequence[Examples], processes: int
+    train: Train,
+    order: Order,
+    steps: int,
+    sources: Sequence[Examples],
+    validation: Sequence[Examples],
+    processes: int,
+    *,
+    shared: bool = False,
 ) -> Workload:
     sampled = np.unique(np.linspace(1, steps, max(1, min(steps, _SAMPLED_EXAMPLES // train.batch_size)), dtype=int))
-    batches = [_units(order.batch_at(int(step)), train) for step in sampled]
-    shares = [s for units in batches for s in divide(units, decided(train.micro_batch_tokens), processes, padded=False)]
-    micro_batches = [_load(micro_batch, train) for share in shares for micro_batch in share]
-    step = _load([unit for units in batches for unit in units], train).times(1 / len(batches))
-    tokens = max(1, step.tokens)
+    batches, budget = [_units(order.batch_at(int(step)), train) for step in sampled], decided(train.micro_batch_tokens)
+    shares = [share for units in batches for share in divide(units, budget, processes, padded=False, shared=shared)]
+    micro_batches = [_load(micro_batch, train, shared=shared) for share in shares for micro_batch in share]
+    step = Load(*np.sum([astuple(load) for load in micro_batches], axis=0).tolist()).times(1 / len(batches))
+    tokens = max(1, sum(len(segment) for units in batches for unit in units for segment in unit) / len(batches))
     if len(sampled) < steps:  # the longest example is likely to be in a step that was not sampled
         longest = max(source.longest for source in sources)
         sides = 2 if train.objective == "dpo" else 1
@@ -58,7 +86,11 @@ def _units(batch: Iterable[Example], train: Train) -> list[Unit]:
     return [(segment if train.objective == "masked" else shifted(segment),) for segment in segments]
 
 
-def _load(units: Iterable[Unit], train: Train) -> Load:
+def _load(units: Iterable[Unit], train: Train, *, shared: bool) -> Load:
     segments = [segment for unit in units for segment in unit]
+    if shared:
+        segments.sort(key=sort_key)
+    lengths = np.array([len(segment) for segment in segments])
+    own = lengths - shared_lengths(segments) if shared else lengths
     targets = sum(segment.targets for segment in segments) * (train.mask_rate or 1)
-    return Load(sum(map(len, segments)), targets, sum(len(segment) ** 2 for segment in segments))
+    return Load(int(own.sum()), targets, int(own @ lengths))

@@ -21,12 +21,14 @@ _DEFAULT_INTERVAL = 500
 
 def trainer_settings(config: Config, *, activation_checkpointing: bool) -> Iterator[Setting]:
     """The sections train, checkpoint and log."""
-    config.agree({"trainer.torch_compile": False, "trainer.adam_epsilon": 1e-8, "trainer.do_train": True})
+    config.agree({"trainer.adam_epsilon": 1e-8, "trainer.do_train": True})
     yield from _amount(config)
     yield from _optimizer(config)
     yield from _schedule(config)
     yield Setting("train.precision", _precision(config))
     yield Setting("train.activation_checkpointing", activation_checkpointing)
+    if config.take("trainer.torch_compile", bool):
+        yield Setting("train.compile", True)
     yield from _deepspeed(config)
     yield from _intervals(config)
     yield from _trackers(config)

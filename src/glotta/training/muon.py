@@ -1,0 +1,109 @@
+"""Muon for the matrices inside the layers, and AdamW for all else.
+
+An update is scaled to the size of AdamW's (Liu et al., 2025), so that one rate and one weight decay serve both.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.optim.adamw import adamw
+
+from glotta.kernels.orthogonal import orthogonalized
+from glotta.parallel.world import World
+
+_MOMENTUM = 0.95
+_ADAMW_RMS = 0.2
+_STACKED_WEIGHTS = 1 << 24  # for each process. Small matrices are quicker together, and large ones must fit.
+
+
+class Muon(torch.optim.Optimizer):
+    """A group with a `matrix` shape holds one weight, in whatever form the strategy keeps it. The rest get AdamW.
+
+    `torch.optim.Muon` takes only whole two-dimensional weights, and computes in bf16 even where that is emulated.
+    """
+
+    def __init__(
+        self, groups: list[dict[str, Any]], lr: float, betas: tuple[float, float], world: World, dtype: torch.dtype
+    ) -> None:
+        super().__init__(groups, {"lr": lr, "betas": betas, "matrix": None, "fused": True})
+        self._world, self._dtype = world, dtype
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            if group["matrix"] is None:
+                self._adamw(group)
+        for groups in self._stacks():
+            directions = torch.cat([self._direction(group) for group in groups])
+            for group, update in zip(groups, self._orthogonalized(directions).chunk(len(groups)), strict=True):
+                (weight,), shape = group["params"], group["matrix"]
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                size = _ADAMW_RMS * max(shape[-2:]) ** 0.5
+                weight.add_(self._part_of(update.reshape(shape), weight), alpha=-group["lr"] * size)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for weight, state in self.state.items():
+            state["step"] = state["step"].to(weight.device)
+
+    def _adamw(self, group: dict[str, Any]) -> None:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        states = [self._state_of(weight, "exp_avg", "exp_avg_sq") for weight in weights]
+        first, second, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        settings = {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": 1e-8}
+        settings |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "amsgrad": False, "maximize": False}
+        adamw(weights, [weight.grad for weight in weights], first, second, [], steps, fused=True, **settings)
+
+    def _stacks(self) -> Iterator[list[dict[str, Any]]]:
+        alike = defaultdict(list)
+        for group in self.param_groups:
+            if group["matrix"] is not None and any(weight.grad is not None for weight in group["params"]):
+                alike[group["matrix"]].append(group)
+        for shape, groups in alike.items():
+            count = self._world.size * max(1, _STACKED_WEIGHTS // shape.numel())
+            yield from (groups[first : first + count] for first in range(0, len(groups), count))
+
+    def _direction(self, group: dict[str, Any]) -> Tensor:
+        """Nesterov's momentum, whole, as a stack of matrices: of several for a layer's experts."""
+        (weight,), shape = group["params"], group["matrix"]
+        state = self._state_of(weight, "exp_avg")
+        state["step"] += 1
+        part = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
+        if isinstance(part, DTensor):
+            part = part.full_tensor()
+        elif part.shape != shape:  # DeepSpeed flattens a group, pads it, and gives each process an equal part
+            part = self._gathered(part.to(self._world.device))[: shape.numel()]
+        return part.reshape(-1, *shape[-2:])
+
+    def _orthogonalized(self, matrices: Tensor) -> Tensor:
+        """Every process holds them all, so each does its share."""
+        world = self._world
+        if len(matrices) < world.size or world.size == 1:
+            return orthogonalized(matrices, self._dtype)
+        shares = F.pad(matrices, (0, 0, 0, 0, 0, -len(matrices) % world.size)).chunk(world.size)
+        return self._gathered(orthogonalized(shares[world.rank], self._dtype))[: len(matrices)]
+
+    def _part_of(self, whole: Tensor, like: Tensor) -> Tensor:
+        if isinstance(like, DTensor):
+            return distribute_tensor(whole.to(like.dtype), like.device_mesh, like.placements, src_data_rank=None)
+        if like.shape == whole.shape:
+            return whole
+        padded = F.pad(whole.flatten(), (0, len(like) * self._world.size - whole.numel()))
+        return padded.chunk(self._world.size)[self._world.rank].to(like.device)
+
+    def _gathered(self, part: Tensor) -> Tensor:
+        parts = part.new_empty(self._world.size, *part.shape)
+        dist.all_gather(list(parts), part.contiguous())
+        return parts.flatten(0, 1)
+
+    def _state_of(self, weight: Tensor, *moments: str) -> dict[str, Tensor]:
+        if not self.state[weight]:
+            self.state[weight] = {key: torch.zeros_like(weight) for key in moments}
+            self.state[weight]["step"] = torch.zeros((), device=weight.device)
+        return self.state[weight]

@@ -1,0 +1,32 @@
+"""Model FLOP utilization: the share of the devices' matrix-multiply peak that goes into the loss and its gradient."""
+
+from typing import NamedTuple
+
+from glotta.data.example import Example
+from glotta.parallel.hardware import DTYPES
+from glotta.parallel.peak import peak_flops
+from glotta.training.anatomy import anatomy_of
+from glotta.training.duration import step_operations
+from glotta.training.plan import Plan
+from glotta.training.workload import load_of
+
+
+class Work(NamedTuple):
+    operations: float
+    seconds: float
+
+
+class Utilization:
+    """A shared prefix counts once, and what activation checkpointing computes again does not count."""
+
+    def __init__(self, plan: Plan, *, shares_prefixes: bool) -> None:
+        self._train, self._anatomy, self._shared = plan.recipe.train, anatomy_of(plan.skeleton), shares_prefixes
+        (self.peak,) = plan.world.total(peak_flops(plan.world.device, DTYPES[self._train.precision]))
+        self.last = self.total = Work(0.0, 0.0)
+
+    def note_step(self, batch: list[Example], seconds: float) -> None:
+        self.last = Work(step_operations(self._anatomy, load_of(batch, self._train, shared=self._shared)), seconds)
+        self.total = Work(self.total.operations + self.last.operations, self.total.seconds + seconds)
+
+    def of(self, work: Work) -> float:
+        return work.operations / work.seconds / self.peak
