@@ -1,7 +1,7 @@
 """Causal attention as plain matrix products, a block of queries at a time.
 
-On a CPU without AMX, PyTorch's fused kernel is slower in bf16 than in fp32, while bf16 products are twice as fast.
-Scores are rounded to bf16, as in transformers' eager attention. The backward pass computes them again.
+It skips more of the future than PyTorch's fused CPU kernel. Without AMX, that one is also slower in bf16 than in fp32.
+Scores have the inputs' type, as in transformers' eager attention. The backward pass computes them again.
 
 Shapes: G key-value heads, R query heads for each, T queries, K keys, D head size.
 """

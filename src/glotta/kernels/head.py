@@ -12,9 +12,11 @@ from torch import Tensor
 
 from glotta.kernels.matmul import Multiply
 
-_CHUNK_LOGITS = {"cpu": 1 << 22, "other": 1 << 27}
+_CHUNK_LOGITS = {"cpu": 1 << 23, "other": 1 << 27}
 _LEAST_CHUNK_ROWS = 256  # with fewer, reading the weights again for each chunk takes longer than multiplying
 _CACHED_LOGITS = 1 << 18  # a CPU takes a chunk through the softmax in parts that stay in its cache
+_WORDS_AT_ONCE = 1024  # MKL is a third slower on a whole vocabulary
+_ROW_GAP = 16  # rows of logits that lie a power of two apart evict each other from the cache
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,11 @@ class _Job:
         )
         hidden, weight = hidden.to(self.dtype), weight.to(self.dtype)
         chunks = max(1, -(-len(hidden) // self.chunk_rows))
+        is_mkl = hidden.is_cpu and self.dtype == torch.float32 and self.multiply is torch.mm
+        buffer = hidden.new_empty(-(-len(hidden) // chunks), len(weight) + _ROW_GAP) if is_mkl else None
         for chunk in range(chunks):
             rows = slice(len(hidden) * chunk // chunks, len(hidden) * (chunk + 1) // chunks)
-            logits = self.multiply(hidden[rows], weight.T)
+            logits = self.multiply(hidden[rows], weight.T) if buffer is None else _into(buffer, hidden[rows], weight)
             size = max(torch.get_num_threads(), _CACHED_LOGITS // len(weight)) if logits.is_cpu else len(losses) + 1
             for part, labels, out in zip(
                 *(t.split(size) for t in (logits, self.labels[rows], losses[rows])), strict=True
@@ -103,7 +107,9 @@ class _Job:
 
     def _cross_entropy(self, products: Tensor, bias: Tensor | None, labels: Tensor, *, gradients: bool) -> Tensor:
         """The losses, in fp32. With `gradients`, it overwrites `products` with their gradient."""
-        logits = products.float() if bias is None else products.float().add_(bias)
+        logits = products.float().contiguous()
+        if bias is not None:
+            logits += bias
         scale, cap = self.transform.scale, self.transform.cap
         slope: Tensor | float = scale
         if cap is not None:
@@ -119,6 +125,13 @@ class _Job:
             grad = probabilities.scatter_(1, labels, torch.expm1(-losses))
             products.copy_(grad if cap is None and scale == 1 else grad.mul_(slope))
         return losses[:, 0]
+
+
+def _into(buffer: Tensor, hidden_TD: Tensor, weight_VD: Tensor) -> Tensor:
+    logits = buffer[: len(hidden_TD), : len(weight_VD)]
+    for words, out in zip(weight_VD.split(_WORDS_AT_ONCE), logits.split(_WORDS_AT_ONCE, dim=1), strict=True):
+        torch.mm(hidden_TD, words.T, out=out)
+    return logits
 
 
 class _HeadLoss(torch.autograd.Function):

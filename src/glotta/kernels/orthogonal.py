@@ -18,11 +18,28 @@ def orthogonalized(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Of a stack of them, computed and returned in `dtype`."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalized(matrices.mT, dtype).mT
-    x = _normalized(matrices).to(dtype, memory_format=torch.contiguous_format)
+    x = _normalized(matrices).to(dtype)
+    if dtype == torch.float32 and x.shape[2] >= 2 * x.shape[1]:
+        return _factor(x @ x.mT) @ x
     for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+        x = _polynomial(x @ x.mT) @ x
     return x
+
+
+def _factor(gram: Tensor) -> Tensor:
+    """The product of every iteration's factor, found without the long side. In half precision, this would diverge."""
+    factor = step = _polynomial(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = step @ gram @ step
+        step = _polynomial(gram)
+        factor = step @ factor
+    return factor
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
+    result.diagonal(dim1=1, dim2=2).add_(_A)
+    return result
 
 
 def _normalized(matrices: Tensor) -> Tensor:

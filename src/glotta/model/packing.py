@@ -17,6 +17,8 @@ PACKED = "glotta_packed"
 
 # Tensors that a model passes to its attention function and that do not bear on the result.
 _HARMLESS = {"position_ids", "cache_position"}
+# Lengths at which there is much to skip, and the fused CPU kernel, which takes 512 keys at a time, skips little.
+_BLOCKED_IN_FP32 = range(384, 2049)
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,12 @@ class Packing:
     bounds: tuple[Tensor, ...]  # for flash attention: the running sums of both lengths
 
 
-def kernel_for(device: torch.device, dtype: torch.dtype | None) -> Kernel:
-    if device.type == "cuda" and dtype in (torch.bfloat16, torch.float16):
-        return "flash"
-    is_slow = device.type == "cpu" and dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
-    return "blocked" if is_slow else "sdpa"
+def kernel_for(device: torch.device, dtype: torch.dtype, longest: int) -> Kernel:
+    if device.type != "cpu":
+        return "flash" if device.type == "cuda" and dtype in (torch.bfloat16, torch.float16) else "sdpa"
+    if dtype == torch.bfloat16:
+        return "sdpa" if torch.cpu._is_amx_tile_supported() else "blocked"
+    return "blocked" if dtype == torch.float32 and longest in _BLOCKED_IN_FP32 else "sdpa"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ NEW_TOKEN_RATE = 0.04  # in the size of a typical weight of the embedding
 
 _MAX_LENGTH = 1024
 _MOST_WARMUP_STEPS = 2000
+_MUON_OVER_ADAMW = 3  # their best rates from scratch
 
 
 def fill(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
@@ -42,13 +43,13 @@ def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Rec
         recipe = recipe.with_values({"train.strategy": "deepspeed", "train.deepspeed": dict(train.deepspeed or {})})
     if train.objective == "dpo" and train.dpo_beta is None:
         recipe = recipe.with_values({"train.dpo_beta": 0.1})
-    rate = _rate_from_scratch(origin) if from_scratch else _rate_for_tuning(recipe, has_chats=has_chats)
+    recipe = fill(recipe, {"train.optimizer": "muon" if _suits_muon(recipe) else "adamw"})
+    rate = _rate_from_scratch(recipe, origin) if from_scratch else _rate_for_tuning(recipe, has_chats=has_chats)
     if train.learning_rate == "auto" and train.min_learning_rate > rate:
         raise UserError(f"train.min_learning_rate is above the default rate of {rate:g}.\nSet train.learning_rate too.")
     choices = {
         "lora.alpha": 2 * recipe.lora.rank if recipe.lora else None,
         "data.max_length": min(_MAX_LENGTH, origin.context or _MAX_LENGTH),
-        "train.optimizer": "muon" if _suits_muon(recipe) else "adamw",
         "train.learning_rate": rate,
         "train.schedule": "cosine_restarts" if train.cycles else "wsd" if from_scratch else "cosine",
         "train.betas": (0.9, 0.95) if from_scratch else (0.9, 0.999),
@@ -73,7 +74,8 @@ def _rate_for_tuning(recipe: Recipe, *, has_chats: bool) -> float:
     return 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4
 
 
-def _rate_from_scratch(origin: Origin) -> float:
+def _rate_from_scratch(recipe: Recipe, origin: Origin) -> float:
     """Wider models need lower rates, and encoders, with their norms after each block, diverge sooner."""
-    rate = 2e-3 * (256 / origin.config.get_text_config().hidden_size) ** 0.75
-    return float(f"{min(rate, 3e-3) / (4 if origin.task == 'masked' else 1):.1g}")
+    rate = min(2e-3 * (256 / origin.config.get_text_config().hidden_size) ** 0.75, 3e-3)
+    rate *= _MUON_OVER_ADAMW if recipe.train.optimizer == "muon" else 1
+    return float(f"{rate / (4 if origin.task == 'masked' else 1):.1g}")

@@ -11,7 +11,7 @@ from glotta.training.workload import Load, Workload
 if TYPE_CHECKING:
     from glotta.training.plan import Plan
 
-_UTILIZATION = {"cpu": 0.55, "other": 0.45}
+_UTILIZATION = {"cpu": 0.65, "other": 0.45}
 _TIMED_SIDE = {"cpu": 512, "other": 4096}  # at most
 
 

@@ -1,8 +1,10 @@
 """Choosing the strategy, activation checkpointing and the micro-batch, so that a job fits and runs fastest."""
 
 from dataclasses import replace
+from statistics import median_low
 
 from glotta.data.corpus import Corpus
+from glotta.data.prefixes import shared_lengths, sort_key
 from glotta.model.loading import Model, unwrapped
 from glotta.model.origin import Origin
 from glotta.parallel.choice import obstacle
@@ -13,7 +15,9 @@ from glotta.training.memory import Footprint
 from glotta.training.workload import Load
 
 _USABLE_SHARE = 0.8  # the rest is for the process itself, a GPU's allocator and the estimate's error
-_CPU_MICRO_BATCH_TOKENS = 1024  # beyond this a CPU gains no speed
+_CPU_MICRO_BATCH_TOKENS = 1024  # beyond this a CPU gains no speed, except as `_enough_for_a_cpu` says
+_NARROW_MODEL = 256
+_PREFIXES_IN_A_MICRO_BATCH, _SAMPLED_EXAMPLES = 6, 16
 _MOST_MICRO_BATCH_TOKENS = 16384
 _MICRO_BATCH_STEP = 256
 
@@ -34,6 +38,19 @@ def fitted_to_memory(recipe: Recipe, origin: Origin, skeleton: Model, corpus: Co
     recomputes = not fits(recipe, smallest) and unwrapped(skeleton).supports_gradient_checkpointing
     recipe = fill(recipe, {"train.activation_checkpointing": recomputes})
 
-    most = _CPU_MICRO_BATCH_TOKENS if world.device.type == "cpu" else _MOST_MICRO_BATCH_TOKENS
+    most = _enough_for_a_cpu(footprint, corpus) if world.device.type == "cpu" else _MOST_MICRO_BATCH_TOKENS
     fitting = (tokens for tokens in range(most, 0, -_MICRO_BATCH_STEP) if fits(recipe, tokens))
     return fill(recipe, {"train.micro_batch_tokens": next(fitting, _MICRO_BATCH_STEP)})
+
+
+def _enough_for_a_cpu(footprint: Footprint, corpus: Corpus) -> int:
+    """A narrow model needs more tokens to outweigh its calls, and a long prefix is paid for once a micro-batch."""
+    least = _CPU_MICRO_BATCH_TOKENS * (2 if footprint.anatomy.hidden <= _NARROW_MODEL else 1)
+    sample = [
+        source[index].segments[0]
+        for source in corpus.train
+        for index in range(0, len(source), max(1, len(source) // _SAMPLED_EXAMPLES))
+    ]
+    prefix = median_low(shared_lengths(sorted(sample, key=sort_key)))
+    wanted = min(_PREFIXES_IN_A_MICRO_BATCH * prefix, _MOST_MICRO_BATCH_TOKENS)
+    return max(least, wanted - wanted % _MICRO_BATCH_STEP)

@@ -34,6 +34,7 @@ class Weights:
     converted: int  # what those weights take in the checkpoint that training holds in another form
     pins_checkpoint: bool  # some are used as they are stored, which keeps all of it mapped
     widened: int  # the fp32 copies that saving makes
+    trained_matrices: int = 0  # a count, of the weights inside the layers
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,9 @@ class Footprint:
         """One process's part of the weights, the gradients and the optimizer's state."""
         train, weights = self.recipe.train, self.weights
         narrow = weights.trained - weights.trained_embeddings if train.optimizer.endswith("8bit") else 0
+        with_one_moment = weights.trained_matrices if train.optimizer == "muon" else 0
         is_offloaded = bool(train.deepspeed and train.deepspeed.offload) and not self._is_cpu
-        moments = 0 if is_offloaded else 2 * narrow + 8 * (weights.trained - narrow)
+        moments = 0 if is_offloaded else 2 * narrow + 8 * (weights.trained - narrow) - 4 * with_one_moment
         sharers = [self.world.size if self._stage >= stage else 1 for stage in (3, 2, 1)]
         return weights.held / sharers[0], 4 * weights.trained / sharers[1], moments / sharers[2]
 
@@ -106,6 +108,8 @@ class Footprint:
     def _head(self, load: Load) -> float:
         head = self.anatomy.head
         rows = min(load.targets, chunk_size(head.outputs, self.world.device.type))
+        if self._is_cpu:  # it takes the softmax in small parts
+            return rows * head.outputs * 4 + self._embedding_gradient
         chunks = 1 if rows == load.targets else 2  # one is computed while the last is still held
         return rows * head.outputs * (4 * chunks + self._itemsize % 4) + self._embedding_gradient
 
@@ -168,4 +172,7 @@ def _weigh(recipe: Recipe, origin: Origin, skeleton: Model) -> Weights:
         converted=stored.itemsize * sum(weight.numel() for weight in converted),
         pins_checkpoint=len(converted) < len(loaded),
         widened=0 if recipe.lora else sum(4 * weight.numel() for weight in weights if weight.itemsize < 4),
+        trained_matrices=sum(
+            w.numel() for layer in layers for w in layer.parameters() if w.requires_grad and w.ndim > 1
+        ),
     )

@@ -17,9 +17,14 @@ from torch.optim.adamw import adamw
 from glotta.kernels.orthogonal import orthogonalized
 from glotta.parallel.world import World
 
-_MOMENTUM = 0.95
+_FIRST_MOMENTUM, _MOMENTUM, _MOMENTUM_WARMUP_STEPS = 0.7, 0.95, 300
 _ADAMW_RMS = 0.2
 _STACKED_WEIGHTS = 1 << 24  # for each process. Small matrices are quicker together, and large ones must fit.
+
+
+def momentum_at(step: float) -> float:
+    """Low at first, while gradients go stale within a few steps."""
+    return _FIRST_MOMENTUM + (_MOMENTUM - _FIRST_MOMENTUM) * min(1, step / _MOMENTUM_WARMUP_STEPS)
 
 
 class Muon(torch.optim.Optimizer):
@@ -36,11 +41,13 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        stacks = list(self._stacks())
+        momentum = momentum_at(self._steps_taken(stacks[0][0]) + 1 if stacks else 0)
         for group in self.param_groups:
             if group["matrix"] is None:
                 self._adamw(group)
-        for groups in self._stacks():
-            directions = torch.cat([self._direction(group) for group in groups])
+        for groups in stacks:
+            directions = torch.cat([self._direction(group, momentum) for group in groups])
             for group, update in zip(groups, self._orthogonalized(directions).chunk(len(groups)), strict=True):
                 (weight,), shape = group["params"], group["matrix"]
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
@@ -69,12 +76,16 @@ class Muon(torch.optim.Optimizer):
             count = self._world.size * max(1, _STACKED_WEIGHTS // shape.numel())
             yield from (groups[first : first + count] for first in range(0, len(groups), count))
 
-    def _direction(self, group: dict[str, Any]) -> Tensor:
+    def _steps_taken(self, group: dict[str, Any]) -> float:
+        """From the state, which a checkpoint holds. The device has just been waited for, for the gradient's norm."""
+        return float(self._state_of(group["params"][0], "exp_avg")["step"])
+
+    def _direction(self, group: dict[str, Any], momentum: float) -> Tensor:
         """Nesterov's momentum, whole, as a stack of matrices: of several for a layer's experts."""
         (weight,), shape = group["params"], group["matrix"]
         state = self._state_of(weight, "exp_avg")
         state["step"] += 1
-        part = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
+        part = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - momentum), momentum)
         if isinstance(part, DTensor):
             part = part.full_tensor()
         elif part.shape != shape:  # DeepSpeed flattens a group, pads it, and gives each process an equal part

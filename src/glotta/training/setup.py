@@ -89,7 +89,7 @@ def _wishes(plan: Plan) -> Wishes:
     train, device = plan.recipe.train, plan.world.device
     return Wishes(
         matmul=decided(train.matmul) if can_choose_backend(device, DTYPES[train.precision]) else "default",
-        kernel=kernel_for(device, DTYPES[train.precision]),
+        kernel=kernel_for(device, DTYPES[train.precision], max(source.longest for source in plan.corpus.train)),
         fused_norms=True,
         shared_prefixes=plan.has_prompts,
         trimmed_last_layer=plan.has_prompts and not train.compile,  # one odd layer would double the compiling

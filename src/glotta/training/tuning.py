@@ -19,7 +19,7 @@ _TRIAL_TOKENS, _TRIAL_WIDTH = 512, 1024
 _CLEAR_WIN = 1.15  # well above a trial's noise, so that a machine makes the same choice each time
 
 _COMPILING_SECONDS = 60
-_SAVED_BY_COMPILING = 0.1  # of a step's time
+_SAVED_BY_COMPILING = {"cpu": 0.03, "other": 0.1}  # of a step's time. Only the first is measured.
 _SHORT_ON_ANY_DEVICE = 1e13  # operations
 
 
@@ -54,4 +54,4 @@ def _repays_compiling(plan: "Plan", anatomy: Anatomy) -> bool:
     if work < _SHORT_ON_ANY_DEVICE:
         return False
     seconds = work / operations_per_second(world.device, DTYPES[plan.recipe.train.precision], anatomy.hidden)
-    return _SAVED_BY_COMPILING * seconds > _COMPILING_SECONDS
+    return _SAVED_BY_COMPILING["cpu" if world.device.type == "cpu" else "other"] * seconds > _COMPILING_SECONDS
