@@ -10,6 +10,11 @@ import yaml
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
 @pytest.fixture(autouse=True)
 def _own_environment():
     """DeepSpeed and the peers leave variables behind, by which a later test would take itself for a launched rank."""

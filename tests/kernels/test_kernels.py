@@ -1,9 +1,18 @@
+from functools import partial
+
 import pytest
 import torch
+import torch.nn.functional as F
 
 from glotta.kernels.attention import packed_attention, plain_attention
+from glotta.kernels.blocked_attention import blocked_attention
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
 from glotta.kernels.lora import fused_lora, plain_lora
+from glotta.kernels.matmul import linear, onednn_mm
+from glotta.kernels.norm import fused_rms_norm
+from glotta.kernels.orthogonal import orthogonalized, plain_orthogonalized
+
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
 
 
 def random_tensors(*shapes):
@@ -28,6 +37,20 @@ def test_packed_attention_equals_attention_under_a_block_diagonal_mask(causal, s
     assert_same_values_and_gradients(packed_attention(*inputs, lengths, causal=causal, softcap=softcap), plain, inputs)
 
 
+def after_prefixes(lengths, key_lengths):
+    """Who may attend to whom, where each sequence's queries are the last of its keys."""
+    return torch.block_diag(*(torch.ones(n, k).tril(k - n) for n, k in zip(lengths, key_lengths, strict=True))).bool()
+
+
+@pytest.mark.parametrize("kernel", [partial(packed_attention, causal=True), blocked_attention], ids=["sdpa", "blocked"])
+@pytest.mark.parametrize("key_lengths", [(300, 1, 129, 7), (300, 200, 140, 7)], ids=["alone", "after-prefixes"])
+def test_causal_kernels_equal_attention_under_a_mask(kernel, key_lengths):
+    lengths = (300, 1, 129, 7)
+    inputs = random_tensors((1, 6, sum(lengths), 8), *[(1, 2, sum(key_lengths), 8)] * 2)
+    plain = plain_attention(*inputs, after_prefixes(lengths, key_lengths), scale=0.4).transpose(1, 2)
+    assert_same_values_and_gradients(kernel(*inputs, lengths, key_lengths, scale=0.4), plain, inputs)
+
+
 @pytest.mark.parametrize("transform", [LogitTransform(), LogitTransform(0.25), LogitTransform(2.0, cap=3.0)])
 @pytest.mark.parametrize("summed", [True, False])
 @pytest.mark.parametrize("head_trains", [True, False])
@@ -46,3 +69,32 @@ def test_fused_lora_equals_the_layer_plus_its_update():
     x, weight, bias, a, b = random_tensors((2, 5, 8), (6, 8), (6,), (3, 8), (6, 3))
     arguments = (x, weight.detach(), bias.detach(), a, b, 1.5)
     assert_same_values_and_gradients(fused_lora(*arguments), plain_lora(*arguments), [x, a, b])
+
+
+def test_the_loss_of_a_label_whose_probability_underflows_is_exact():
+    hidden, weight, labels = torch.tensor([[300.0]]), torch.tensor([[1.0], [-1.0]]), torch.tensor([1])
+    assert chunked_head_losses(hidden, weight, None, labels, LogitTransform(), summed=True) == 600
+
+
+@needs_onednn
+@pytest.mark.parametrize(("tokens", "inputs", "outputs"), [(70, 64, 130), (70, 130, 64), (3, 64, 64), (0, 64, 64)])
+@pytest.mark.parametrize("transposed", [False, True], ids=["linear", "conv1d"])
+def test_a_linear_layer_by_onednn_equals_pytorchs_own(tokens, inputs, outputs, transposed):
+    x, stored, bias = random_tensors((1, tokens, inputs), (inputs, outputs)[:: 1 if transposed else -1], (outputs,))
+    weight = stored.T if transposed else stored
+    assert_same_values_and_gradients(linear(x, weight, bias, onednn_mm), F.linear(x, weight, bias), [x, stored, bias])
+
+
+def test_the_fused_norm_equals_pytorchs_own():
+    inputs = x, weight = random_tensors((2, 5, 16), (16,))
+    assert_same_values_and_gradients(fused_rms_norm(x, weight, 0.1), F.rms_norm(x, (16,), weight, 0.1), inputs)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 40), (3, 40, 8), (1, 16, 16)])
+@pytest.mark.parametrize("decay", [1, 0.1], ids=["even", "nearly-rank-1"])
+def test_the_iteration_changes_only_the_singular_values(shape, decay):
+    left, values, right = torch.linalg.svd(random_tensors(shape)[0].detach(), full_matrices=False)
+    matrices = left * (values * decay ** torch.arange(min(shape[1:])))[:, None] @ right
+    found = orthogonalized(matrices, torch.float32)
+    torch.testing.assert_close(found, plain_orthogonalized(matrices), rtol=0, atol=1e-4 if decay == 1 else 5e-3)
+    assert torch.linalg.svdvals(found).max() < 1.25

@@ -8,6 +8,7 @@ from peft import LoraConfig
 from transformers import AutoTokenizer
 
 import glotta
+from glotta.data.example import NO_LOSS
 from glotta.parallel.strategy import Strategy
 from tests import tiny
 from tests.training.plain import plain_model
@@ -73,7 +74,7 @@ def test_the_reference_is_scored_once_and_survives_a_resume(recipe_for, tmp_path
     recipe, scored, original = recipe_for(pairs(12), train=settings), [], Strategy.score
 
     def score(self, units, **options):
-        scored.extend(segment for (segment,) in units if segment.targets < len(segment))  # the probe's are all targets
+        scored.extend(segment for (segment,) in units if segment.labels[0] == NO_LOSS)  # the probe's have no prompt
         return original(self, units, **options)
 
     expected = glotta.train(recipe, [f"output={tmp_path / 'undisturbed'}"])

@@ -24,6 +24,8 @@ SAME_CURVE = [
     *[("lora", strategy, 3) for strategy in MAIN],
     *[(job, strategy, 2) for job in ("frozen", "masked", "dpo") for strategy in ("ddp", "fsdp", "zero2", "zero3")],
     *[(job, strategy, 2) for job in ("padded", "new-rows", "best", "only-rows", "own-rate") for strategy in SHARDED],
+    *[("muon", strategy, 3) for strategy in MAIN],
+    *[("muon", strategy, 2) for strategy in ("fsdp", "zero2-offload", "zero3")],
     ("full", "zero2-offload", 2),
     ("own-rate", "ddp", 2),
     ("nf4", "ddp", 2),
@@ -41,6 +43,7 @@ HANDOVERS = [
     ("zero3", "ddp", 3),
     ("zero3", "zero1", 1),
 ]
+HANDOVERS = [("full", *case) for case in HANDOVERS] + [("muon", "fsdp", "zero2", 3), ("muon", "zero3", "ddp", 1)]
 
 
 class Runs:
@@ -63,6 +66,7 @@ class Runs:
         self.jobs = {
             "full": {"model": {"base": llama}, "data": chats},
             "lora": lora,
+            "muon": {"model": {"base": tied}, "data": chats, "train": {"optimizer": "muon"}},
             "only-rows": {"model": {"base": extended, "train_only": "new_tokens"}, "data": foreign},
             "own-rate": {"model": {"base": extended}, "data": foreign, "train": {"new_token_learning_rate": 0.05}},
             "dropout": lora | {"lora": {"rank": 4, "dropout": 0.3}},
@@ -116,8 +120,8 @@ def runs(tmp_path_factory):
         for processes in (2, 1, 3):
             jobs = [runs.job(*case) for case in SAME_CURVE + ROUNDED if case[2] == processes]
             jobs += [
-                runs.job("full", second, count, "after", first, start=runs.path("full", first, 2))
-                for first, second, count in HANDOVERS
+                runs.job(job, second, count, "after", first, start=runs.path(job, first, 2))
+                for job, first, second, count in HANDOVERS
                 if count == processes
             ]
             for strategy in MAIN if processes == 3 else []:
@@ -147,9 +151,9 @@ def test_rounded_arithmetic_stays_near_one_plain_process(runs, job, strategy, pr
     assert_same_curve(runs.path(job, strategy, processes), runs.plain(job), tolerance=0.05)
 
 
-@pytest.mark.parametrize(("first", "second", "processes"), HANDOVERS)
-def test_a_run_continues_its_curve_on_other_devices_under_another_strategy(runs, first, second, processes):
-    assert_same_curve(runs.path("full", second, processes, "after", first), runs.plain("full"))
+@pytest.mark.parametrize(("job", "first", "second", "processes"), HANDOVERS)
+def test_a_run_continues_its_curve_on_other_devices_under_another_strategy(runs, job, first, second, processes):
+    assert_same_curve(runs.path(job, second, processes, "after", first), runs.plain(job))
 
 
 @pytest.mark.parametrize("strategy", MAIN)

@@ -135,7 +135,7 @@ def test_a_sample_rate_is_a_share_of_both_files(config_with):
 
 def test_what_has_no_counterpart_is_named_in_a_comment_and_on_standard_error(config_with, cli):
     config = config_with(
-        trainer={"optim": "adafactor", "warmup_ratio": 0.1, "torch_compile": True, "save_strategy": "epoch"},
+        trainer={"optim": "adafactor", "warmup_ratio": 0.1, "adam_epsilon": 1e-6, "save_strategy": "epoch"},
         lora={"r": 4, "bias": "all"},
         deepspeed={"zero_optimization": {"stage": 2, "overlap_comm": True}},
         use_flash_attention_2=True,
@@ -143,9 +143,13 @@ def test_what_has_no_counterpart_is_named_in_a_comment_and_on_standard_error(con
     status, output, error = cli("import", "rulm", config, "--train", "t.jsonl", "--val", "v.jsonl")
     comments = " ".join(re.findall("#.*", output))
     assert status == 0
-    for key in ("optim", "warmup_ratio", "torch_compile", "save_strategy", "lora.bias", "overlap_comm", "attention_2"):
+    for key in ("optim", "warmup_ratio", "adam_epsilon", "save_strategy", "lora.bias", "overlap_comm", "attention_2"):
         assert f"{key}=" in comments
         assert f"{key}=" in error
+
+
+def test_a_config_that_compiles_gives_a_recipe_that_does(config_with):
+    assert imported(config_with(trainer={"torch_compile": True}))["train.compile"] is True
 
 
 def test_a_null_does_not_become_a_default_in_silence(config_with, capsys):
