@@ -28,7 +28,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	$(BIN)/python -m benchmarks.chat_lora
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

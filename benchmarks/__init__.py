@@ -1,1 +1,1 @@
-"""Side-by-side benchmarks. Each job is a module: `python -m benchmarks.chat_lora`."""
+"""Side-by-side benchmarks. Each is a module: `python -m benchmarks.speed`."""

@@ -1,14 +1,16 @@
 """How to start each kind of trainer, and where it leaves its figures."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 import yaml
 
 from benchmarks.harness import Result
+
+Judge = Callable[[Path], float]  # the validation loss of a saved model
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Glotta:
     """`glotta train`, as a user runs it. The recipe's `output` and `log` are filled in here."""
 
     recipe: dict[str, Any]
+    judge: Judge | None = None
 
     def prepare(self, folder: Path) -> list[str]:
         path = folder / "recipe.yaml"
@@ -24,16 +27,16 @@ class Glotta:
 
     def read(self, folder: Path) -> Result:
         lines = map(json.loads, (folder / "run" / "metrics.jsonl").read_text().splitlines())
-        steps = [line for line in lines if "loss" in line]
-        return Result(steps[-1]["tokens"], steps[-1]["seconds"], mean(step["loss"] for step in steps))
+        return Result([line for line in lines if "loss" in line], self.judge and self.judge(folder / "run" / "model"))
 
 
 @dataclass(frozen=True)
 class Peer:
-    """A program in `benchmarks.peers`, which reads a spec and writes a `Result`, both as JSON."""
+    """A program in `benchmarks.peers`, which reads a spec and writes its steps, both as JSON."""
 
     program: str
     spec: dict[str, Any]
+    judge: Judge | None = None
 
     def prepare(self, folder: Path) -> list[str]:
         path = folder / "spec.json"
@@ -41,4 +44,5 @@ class Peer:
         return ["-m", f"benchmarks.peers.{self.program}", str(path), str(folder / "result.json")]
 
     def read(self, folder: Path) -> Result:
-        return Result(**json.loads((folder / "result.json").read_text()))
+        steps = json.loads((folder / "result.json").read_text())
+        return Result(steps, self.judge and self.judge(folder / "run" / "model"))

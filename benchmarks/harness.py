@@ -1,26 +1,39 @@
-"""Runs contenders side by side and compares the first, glotta, with each of the others."""
+"""Runs glotta and a peer side by side, each in several settings, and compares the best of each."""
 
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Protocol
 
 REPOSITORY = Path(__file__).parent.parent
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+MOST_MEMORY = 1.25  # times the peer's
 
 
 @dataclass(frozen=True)
 class Result:
     """What a trainer reports about its training steps alone."""
 
-    tokens: int  # never padding
-    seconds: float
-    loss: float
+    steps: list[dict[str, float]]  # `loss`, and running totals of `tokens` (never padding) and `seconds`
+    validation_loss: float | None
+
+    @property
+    def tokens(self) -> float:
+        return self.steps[-1]["tokens"]
+
+    @property
+    def seconds(self) -> float:
+        return self.steps[-1]["seconds"]
+
+    @property
+    def operations_per_token(self) -> float:
+        """What the job cannot do without. Only glotta reports it."""
+        return sum(step["flops"] for step in self.steps) / self.tokens
 
 
 class Contender(Protocol):
@@ -38,18 +51,88 @@ class Trial:
 
     @property
     def speed(self) -> float:
-        return self.result.tokens / self.result.seconds
+        """After the first step, which warms up and compiles, and would weigh on a short job as on no real one."""
+        first = self.result.steps[0]
+        return (self.result.tokens - first["tokens"]) / (self.result.seconds - first["seconds"])
 
 
-def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[Trial]]:
-    """Contenders take turns, so that a slow spell of the machine does not fall on one of them alone."""
-    trials: dict[str, list[Trial]] = {name: [] for name in contenders}
-    for number in range(1, rounds + 1):
-        for name, contender in contenders.items():
-            trial = run_trial(name, contender)
-            trials[name].append(trial)
-            print(f"round {number} of {rounds}, {name}: {trial.speed:,.0f} tokens/s", file=sys.stderr)
-    return trials
+@dataclass(frozen=True)
+class Verdict:
+    job: str
+    speed_up: float
+    target: float
+    memory: float  # as a multiple of the peer's
+    share_of_peak: float
+
+    @classmethod
+    def of(
+        cls, job: str, speed_up: float, target: float, ours: Sequence[Trial], theirs: Sequence[Trial], peak: float
+    ) -> "Verdict":
+        share = _speed(ours) * ours[0].result.operations_per_token / peak
+        return cls(job, speed_up, target, _memory(ours) / _memory(theirs), share)
+
+    def row(self) -> dict[str, str]:
+        return {
+            "job": self.job,
+            "speed-up": f"{self.speed_up:.2f}",
+            "target": f"{self.target:g}, {'met' if self.speed_up >= self.target else 'missed'}",
+            "memory": f"{self.memory:.2f}, {'within' if self.memory <= MOST_MEMORY else 'over'} {MOST_MEMORY}",
+            "glotta's share of peak": f"{self.share_of_peak:.0%}",
+        }
+
+
+@dataclass(frozen=True)
+class Race:
+    job: str
+    ours: dict[str, list[Trial]]
+    theirs: dict[str, list[Trial]]
+    peak: float
+
+    @property
+    def our_best(self) -> str:
+        return max(self.ours, key=lambda name: _speed(self.ours[name]))
+
+    @property
+    def their_best(self) -> str:
+        return max(self.theirs, key=lambda name: _speed(self.theirs[name]))
+
+    def verdict(self, target: float) -> Verdict:
+        ours, theirs = self.ours[self.our_best], self.theirs[self.their_best]
+        return Verdict.of(self.job, _speed(ours) / _speed(theirs), target, ours, theirs, self.peak)
+
+    def row(self, name: str) -> dict[str, str]:
+        trials, needed = (self.ours | self.theirs)[name], self.ours[self.our_best][0].result.operations_per_token
+        speeds, first = [trial.speed for trial in trials], trials[0].result
+        row = {
+            "trainer": name,
+            "tokens/s": f"{median(speeds):,.0f}",
+            "range": f"{min(speeds):,.0f}-{max(speeds):,.0f}" if len(trials) > 1 else "one run",
+            "share of peak": f"{median(speeds) * needed / self.peak:.0%}",
+            "tokens": f"{first.tokens:,.0f}",
+            "all steps": f"{median(trial.result.seconds for trial in trials):.0f} s",
+            "peak RAM": f"{_memory(trials) / 1e9:.2f} GB",
+            "mean loss": f"{mean(step['loss'] for step in first.steps):.3f}",
+        }
+        return row | ({"validation loss": f"{first.validation_loss:.3f}"} if first.validation_loss else {})
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    folder: Path  # for what a job prepares
+    precision: str
+    rounds: int
+    peak: float  # operations a second
+
+    def race(self, job: str, ours: Mapping[str, Contender], theirs: Mapping[str, Contender]) -> Race:
+        """Every setting runs once. Then each side's best take turns, so that a slow spell falls on both."""
+        race, contenders = Race(job, {n: [] for n in ours}, {n: [] for n in theirs}, self.peak), {**ours, **theirs}
+        for number in range(self.rounds):
+            for name in (race.our_best, race.their_best) if number else contenders:
+                (race.ours | race.theirs)[name].append(trial := run_trial(name, contenders[name]))
+                print(f"{job}, round {number + 1}, {name}: {trial.speed:,.0f} tokens/s", file=sys.stderr, flush=True)
+        print(f"\n## {job}\n\n{markdown([race.row(name) for name in contenders])}", flush=True)
+        return race
 
 
 def run_trial(name: str, contender: Contender) -> Trial:
@@ -71,28 +154,16 @@ def run_trial(name: str, contender: Contender) -> Trial:
         return Trial(contender.read(folder), usage.ru_maxrss * MAXRSS_UNIT)
 
 
-def format_table(trials: Mapping[str, Sequence[Trial]]) -> str:
-    """Medians over the rounds, as Markdown that can be pasted into the docs."""
-    ours = next(iter(trials))
-    rows = [["trainer", "tokens/s", "min-max", "tokens", "peak RAM", "loss", f"{ours}'s speed-up"]]
-
-    def middle(name: str, figure: Callable[[Trial], float]) -> float:
-        return median(map(figure, trials[name]))
-
-    our_speed = middle(ours, lambda trial: trial.speed)
-    for name in trials:
-        speeds = [trial.speed for trial in trials[name]]
-        rows.append(
-            [
-                name,
-                f"{median(speeds):,.0f}",
-                f"{min(speeds):,.0f}-{max(speeds):,.0f}",
-                f"{middle(name, lambda trial: trial.result.tokens):,.0f}",
-                f"{middle(name, lambda trial: trial.peak_bytes) / 1e9:.2f} GB",
-                f"{middle(name, lambda trial: trial.result.loss):.3f}",
-                "" if name == ours else f"{our_speed / median(speeds):.2f}x",
-            ]
-        )
+def markdown(records: Sequence[Mapping[str, str]]) -> str:
+    rows = [list(records[0]), *(list(record.values()) for record in records)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def _speed(trials: Sequence[Trial]) -> float:
+    return median(trial.speed for trial in trials)
+
+
+def _memory(trials: Sequence[Trial]) -> float:
+    return median(trial.peak_bytes for trial in trials)

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import torch
 
+from glotta.parallel.hardware import DTYPES
+from glotta.parallel.peak import rates
+
 LIBRARIES = ("glotta", "torch", "transformers", "peft", "trl")
 
 
@@ -20,6 +23,13 @@ def best_precision() -> str:
     else:
         native = not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_info("flags").split())
     return "bf16" if native else "fp32"
+
+
+def peak(precision: str) -> float:
+    """Operations a second in the fastest product of any back end, at the size that suits it best."""
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    sides = (512, 1024, 2048) if device.type == "cpu" else (4096, 8192)
+    return max(max(rates(device, DTYPES[precision], (side, side, side), seconds=3).values()) for side in sides)
 
 
 def describe(precision: str) -> str:

@@ -1,39 +1,45 @@
 """Measures any `transformers.Trainer`, TRL's included, the way glotta measures itself."""
 
 import time
-from statistics import mean
+from itertools import accumulate
 from typing import Any
 
 import torch
 from transformers import Trainer, TrainerCallback
 
+# Trainer refuses bf16 on a CPU without `use_cpu`.
+COMMON = {
+    "save_strategy": "no",
+    "report_to": "none",
+    "logging_steps": 1,
+    "use_cpu": not torch.accelerator.is_available(),
+}
+
 
 class StepClock(TrainerCallback):
-    """Sums the time inside optimizer steps. Trainer's own `train_runtime` also counts set-up, logging and saving."""
+    """The time inside optimizer steps. Trainer's own `train_runtime` also counts set-up, logging and saving."""
 
     def __init__(self) -> None:
-        self.seconds = 0.0
+        self.seconds: list[float] = []
         self._began = 0.0
 
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
         self._began = _now()
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        self.seconds += _now() - self._began
+        self.seconds.append(_now() - self._began)
 
 
-def train_and_measure(trainer: Trainer) -> dict[str, float]:
-    """Returns the real tokens, the seconds and the mean loss of the steps."""
+def train_and_measure(trainer: Trainer, tokens_per_step: int = 0) -> list[dict[str, float]]:
+    """Each step's loss, with the running totals of seconds and of tokens. TRL counts its own, without padding."""
     clock = StepClock()
     trainer.add_callback(clock)
-    trainer.args.logging_steps = 1
     trainer.train()
-    steps = [line for line in trainer.state.log_history if "loss" in line]
-    return {
-        "tokens": int(steps[-1]["num_tokens"]),  # a running total that leaves out padding
-        "seconds": clock.seconds,
-        "loss": mean(line["loss"] for line in steps),
-    }
+    lines = [line for line in trainer.state.log_history if "loss" in line]
+    return [
+        {"loss": line["loss"], "seconds": seconds, "tokens": line.get("num_tokens", line["step"] * tokens_per_step)}
+        for line, seconds in zip(lines, accumulate(clock.seconds), strict=True)
+    ]
 
 
 def _now() -> float:

@@ -7,12 +7,11 @@ import json
 import sys
 from pathlib import Path
 
-import torch
 from datasets import Dataset
 from peft import LoraConfig
 from trl import SFTConfig, SFTTrainer
 
-from benchmarks.peers.measure import train_and_measure
+from benchmarks.peers.measure import COMMON, train_and_measure
 
 
 def load_chats(path: Path) -> Dataset:
@@ -27,13 +26,7 @@ def main(spec_path: Path, result_path: Path) -> None:
         model=spec["model"],
         train_dataset=load_chats(Path(spec["data"])),
         peft_config=LoraConfig(task_type="CAUSAL_LM", **spec["lora"]),
-        args=SFTConfig(
-            output_dir=str(result_path.parent / "run"),
-            save_strategy="no",
-            report_to="none",
-            use_cpu=not torch.accelerator.is_available(),  # Trainer refuses bf16 on a CPU without this
-            **spec["config"],
-        ),
+        args=SFTConfig(output_dir=str(result_path.parent / "run"), **COMMON, **spec["config"]),
     )
     result_path.write_text(json.dumps(train_and_measure(trainer)))
 

@@ -1,0 +1,123 @@
+"""Tuning SmolLM2-135M-Instruct with LoRA: glotta against TRL."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from benchmarks import machine
+from benchmarks.contenders import Glotta, Peer
+from benchmarks.harness import Bench, Contender, Verdict
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RANK, ALPHA = 16, 32
+SYSTEM_TOKENS = 350
+
+
+def chat(bench: Bench) -> list[Verdict]:
+    path = _write(bench.folder / "chats.jsonl", islice(_chats(bench.data), 64))
+    target = 3 if bench.precision == "bf16" else 1.8
+    return _sft(bench, "LoRA chat", path, max_length=512, packed_rows=2, target=target)
+
+
+def system_prompt(bench: Bench) -> list[Verdict]:
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    text = (bench.data / "text/en_shakespeare.txt").read_text("utf-8")[:4000]  # any text costs the same
+    system = {"role": "system", "content": tokenizer.decode(tokenizer.encode(text)[:SYSTEM_TOKENS])}
+    chats = ({"messages": [system, *chat["messages"]]} for chat in _chats(bench.data))
+    path = _write(bench.folder / "with_system.jsonl", islice(chats, 32))
+    target = 5 if bench.precision == "bf16" else 4
+    return _sft(bench, "LoRA chat with a system prompt", path, max_length=1024, packed_rows=4, target=target)
+
+
+def dpo(bench: Bench) -> list[Verdict]:
+    """Both sides score the reference before the first step, and so outside the clock."""
+    max_length, batch_size, rate = 1024, 2, 2e-5
+    path = _write(bench.folder / "pairs.jsonl", islice(_pairs(bench.data, max_length), 12))
+
+    def trl(**tuning: Any) -> Peer:
+        config = {"beta": 0.1, "precompute_ref_log_probs": True, "max_length": max_length, "learning_rate": rate}
+        return _trl("trl_dpo", path, bench.precision, batch_size, **config, **tuning)
+
+    train = {"objective": "dpo", "dpo_beta": 0.1, "batch_size": batch_size, "learning_rate": rate}
+    ours = _glotta(path, bench.precision, max_length, train)
+    theirs = _with_eager(bench.precision, {"TRL": trl(), "TRL, compiled": trl(torch_compile=True)})
+    return [bench.race("DPO with LoRA", {"glotta": ours}, theirs).verdict(2)]
+
+
+def _sft(bench: Bench, title: str, path: Path, *, max_length: int, packed_rows: int, target: float) -> list[Verdict]:
+    """`packed_rows` of TRL's hold about one batch."""
+    batch_size, rate = 8, 2e-4
+
+    def trl(rows: int = batch_size, **tuning: Any) -> Peer:
+        return _trl("trl_sft", path, bench.precision, rows, max_length=max_length, learning_rate=rate, **tuning)
+
+    ours = _glotta(path, bench.precision, max_length, {"batch_size": batch_size, "learning_rate": rate})
+    theirs = {"TRL": trl(), "TRL, packed": trl(packed_rows, packing=True), "TRL, compiled": trl(torch_compile=True)}
+    return [bench.race(title, {"glotta": ours}, _with_eager(bench.precision, theirs)).verdict(target)]
+
+
+def _glotta(path: Path, precision: str, max_length: int, train: dict[str, Any]) -> Glotta:
+    schedule = {"epochs": 1, "schedule": "cosine", "warmup_steps": 0, "min_learning_rate": 0}
+    return Glotta(
+        {
+            "model": {"base": MODEL},
+            "lora": {"rank": RANK, "alpha": ALPHA, "dropout": 0.0, "targets": "all-linear"},
+            "data": {"train": str(path), "validation": 0, "max_length": max_length},
+            "train": train | schedule | {"optimizer": "adamw", "clip_norm": 1.0, "precision": precision},
+        }
+    )
+
+
+def _trl(program: str, path: Path, precision: str, rows_per_step: int, **tuning: Any) -> Peer:
+    # A CPU is fastest on one row at a time, which needs no padding. That would leave a GPU idle.
+    rows_at_once = rows_per_step if machine.has_accelerator() else 1
+    config = {
+        "num_train_epochs": 1,
+        "per_device_train_batch_size": rows_at_once,
+        "gradient_accumulation_steps": rows_per_step // rows_at_once,
+        "activation_checkpointing": False,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": 0,
+        "max_grad_norm": 1.0,
+        "bf16": precision == "bf16",
+        "model_init_kwargs": {"dtype": "bfloat16" if precision == "bf16" else "float32"},
+    }
+    lora = {"r": RANK, "lora_alpha": ALPHA, "lora_dropout": 0.0, "target_modules": "all-linear"}
+    return Peer(program, {"model": MODEL, "data": str(path), "lora": lora, "config": config | tuning})
+
+
+def _with_eager(precision: str, peers: dict[str, Peer]) -> dict[str, Contender]:
+    """In bf16 on a CPU, plain attention can beat the fused kernel."""
+    if precision != "bf16" or machine.has_accelerator():
+        return dict(peers)
+    plain = peers["TRL"]
+    loading = {"model_init_kwargs": plain.spec["config"]["model_init_kwargs"] | {"attn_implementation": "eager"}}
+    return peers | {
+        "TRL, eager attention": Peer(plain.program, plain.spec | {"config": plain.spec["config"] | loading})
+    }
+
+
+def _chats(data: Path) -> Iterator[dict[str, Any]]:
+    for record in map(json.loads, (data / "chat/en_instructions.jsonl").read_bytes().splitlines()):
+        question = "\n\n".join(filter(None, [record["instruction"], record.get("input")]))
+        yield {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": record["output"]}]}
+
+
+def _pairs(data: Path, max_length: int) -> Iterator[dict[str, Any]]:
+    """Those that fit whole, since the two trainers shorten a pair differently."""
+    tokenizer, roles = AutoTokenizer.from_pretrained(MODEL), {"system": "system", "human": "user", "gpt": "assistant"}
+    for record in json.loads((data / "chat/preferences.json").read_bytes()):
+        turns = record["conversations"], [record["chosen"]], [record["rejected"]]
+        prompt, *answers = ([{"role": roles[t["from"]], "content": t["value"]} for t in each] for each in turns)
+        if all(len(tokenizer.apply_chat_template(prompt + answer)["input_ids"]) <= max_length for answer in answers):
+            yield {"prompt": prompt, "chosen": answers[0], "rejected": answers[1]}
+
+
+def _write(path: Path, records: Iterable[dict[str, Any]]) -> Path:
+    """Converted once, so that every contender reads the same conversations."""
+    path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    return path

@@ -1,0 +1,89 @@
+"""A small Qwen2 from scratch on Portuguese novels: glotta against `transformers.Trainer`."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils.logging import disable_progress_bar
+
+from benchmarks.contenders import Glotta, Peer
+from benchmarks.harness import Bench, Race, Trial, Verdict, run_trial
+from benchmarks.peers.trainer_lm import windows
+
+SHAPE = {
+    "hidden_size": 256,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "intermediate_size": 768,
+    "tie_word_embeddings": True,
+}
+VOCABULARY, STEPS, BATCH_SIZE, LENGTH = 8192, 150, 8, 256
+RATES = (1e-3, 2e-3, 4e-3)  # Trainer's best lies inside them
+LADDER = range(30, STEPS + 1, 5)  # a run's rate decays at its end, so each length is a run of its own
+
+
+def pretraining(bench: Bench) -> list[Verdict]:
+    text, tokenizer = bench.data / "text/pt_novels.jsonl", bench.folder / "tokenizer"
+    command = ["tokenizer", "train", str(text), "--vocab-size", str(VOCABULARY), "--output", str(tokenizer)]
+    subprocess.run([sys.executable, "-m", "glotta", *command], check=True, capture_output=True)
+    judge = partial(validation_loss, bench.data / "text/pt_novels_val.jsonl")
+
+    def glotta(**train: Any) -> Glotta:
+        return Glotta(
+            {
+                "model": {"architecture": "qwen2", "config": SHAPE, "tokenizer": str(tokenizer)},
+                "data": {"train": str(text), "validation": 0, "max_length": LENGTH},
+                "train": {"steps": STEPS, "batch_size": BATCH_SIZE, "precision": bench.precision} | train,
+            },
+            judge,
+        )
+
+    def trainer(rate: float, **tuning: Any) -> Peer:
+        config = {"max_steps": STEPS, "per_device_train_batch_size": BATCH_SIZE, "bf16": bench.precision == "bf16"}
+        # glotta's schedule, since so short a run ends clearly lower with it than with a cosine.
+        config |= {"lr_scheduler_type": "warmup_stable_decay", "warmup_steps": STEPS // 10}
+        config |= {"lr_scheduler_kwargs": {"num_decay_steps": STEPS * 18 // 100, "decay_type": "linear"}}
+        config |= {"learning_rate": rate, "adam_beta2": 0.95}
+        spec = {"shape": SHAPE, "tokenizer": str(tokenizer), "data": str(text), "length": LENGTH}
+        return Peer("trainer_lm", spec | {"config": config | tuning}, judge)
+
+    ours = {"glotta": glotta(optimizer="adamw"), "glotta, compiled": glotta(optimizer="adamw", compile=True)}
+    # The rate has no bearing on speed, nor compiling on the loss, so one set of runs tries both.
+    theirs = {f"Trainer at {RATES[0]:g}": trainer(RATES[0])}
+    theirs |= {f"Trainer at {rate:g}, compiled": trainer(rate, torch_compile=True) for rate in RATES[1:]}
+    race = bench.race("Pretraining with AdamW", ours, theirs)
+    return [race.verdict(1.4), _time_to_loss(bench, race, glotta())]
+
+
+def _time_to_loss(bench: Bench, race: Race, defaults: Glotta) -> Verdict:
+    """Trainer is given the loss of its best rate in the time of its fastest setting, which is spared its compiling."""
+    goal = min(trial.result.validation_loss for trials in race.theirs.values() for trial in trials)
+    theirs = race.theirs[race.their_best]
+    their_seconds = median(trial.result.tokens / trial.speed for trial in theirs)
+    print(f"\n## Time to Trainer's best validation loss, {goal:.3f}, which takes it {their_seconds:.0f} s\n")
+    for steps in LADDER:
+        contender = replace(defaults, recipe=defaults.recipe | {"train": defaults.recipe["train"] | {"steps": steps}})
+        trials: list[Trial] = [run_trial("glotta", contender)]
+        result = trials[0].result
+        print(f"glotta's defaults, {steps} steps: {result.validation_loss:.3f} in {result.seconds:.1f} s", flush=True)
+        if result.validation_loss <= goal:
+            trials += [run_trial("glotta", contender) for _ in range(bench.rounds - 1)]
+            speed_up = their_seconds / median(trial.result.seconds for trial in trials)
+            return Verdict.of("Time to Trainer's validation loss", speed_up, 3, trials, theirs, bench.peak)
+    return Verdict.of("Time to Trainer's validation loss (not reached)", 0, 3, trials, theirs, bench.peak)
+
+
+@torch.no_grad()
+def validation_loss(text: Path, folder: Path) -> float:
+    """By plain transformers in fp32, on the same windows whoever trained the model."""
+    disable_progress_bar()
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    rows = windows(text, AutoTokenizer.from_pretrained(folder), LENGTH)
+    return sum(model(batch, labels=batch).loss.item() * len(batch) for batch in rows.split(BATCH_SIZE)) / len(rows)
