@@ -1,11 +1,14 @@
 """`torch.compile`, a layer at a time. Layers that are alike share their code, and every length shares it too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 import torch._dynamo
-from torch import nn
+import torch._functorch.config
+from torch import fx, nn
 from torch.fx.experimental import _config as shapes
 
 from glotta.console import log
@@ -20,7 +23,10 @@ def compile_layers(model: Model) -> None:
     """The work is done in the first training step. Validation and generation stay uncompiled, so they add none."""
     compiler = _Compiler()
     for layer in layers_of(model):
-        layer.forward = compiler.forward_of(layer)  # type: ignore[method-assign]
+        if getattr(layer, "gradient_checkpointing", False):
+            layer._gradient_checkpointing_func = compiler.inside(layer._gradient_checkpointing_func)  # type: ignore[arg-type, assignment]
+        else:
+            layer.forward = compiler.forward_of(layer)
 
 
 class _Compiler:
@@ -28,19 +34,48 @@ class _Compiler:
         self._has_failed = False
 
     def forward_of(self, layer: nn.Module) -> Callable[..., Any]:
-        """Inside the layer's hooks, which sharding and activation checkpointing use."""
+        """Inside the layer's hooks, which sharding uses."""
         plain = layer.forward
-        compiled = torch.compile(plain, dynamic=True, options=_OPTIONS)
+        compiled = torch.compile(plain, dynamic=True, backend=self)
 
         def forward(*arguments: Any, **options: Any) -> Any:
-            if layer.training and not self._has_failed:
-                try:
-                    # A first length that happens to equal another size must not be taken for the same symbol.
-                    with shapes.patch(use_duck_shape=False), torch._dynamo.config.patch(specialize_float=True):  # type: ignore[attr-defined]
-                        return compiled(*arguments, **options)
-                except torch._dynamo.exc.TorchDynamoException as error:
-                    self._has_failed = True
-                    log.warning("Training goes on without torch.compile, which failed: %s", first_line(error))
-            return plain(*arguments, **options)
+            if not layer.training:
+                return plain(*arguments, **options)
+            with _settings():
+                return compiled(*arguments, **options)
 
         return forward
+
+    def inside(self, checkpoint: Callable[..., Any]) -> Callable[..., Any]:
+        """Around a checkpoint, torch.compile would give up on the whole layer without a word."""
+        compiled = torch.compile(lambda forward, *arguments: forward(*arguments), dynamic=True, backend=self)
+
+        def run(*arguments: Any) -> Any:
+            with _settings():
+                return compiled(*arguments)
+
+        return partial(checkpoint, run)
+
+    def __call__(self, graph: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        """It falls back graph by graph, so that a pass which checkpointing repeats runs the same code again."""
+        if not self._has_failed:
+            try:
+                return torch._dynamo.lookup_backend("inductor")(graph, inputs, config_patches=_OPTIONS)  # type: ignore[call-arg]
+            except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):  # signals, and not failures
+                raise
+            except Exception as error:
+                self._has_failed = True
+                log.warning("Training goes on without torch.compile, which failed: %s", first_line(error))
+        return graph.forward
+
+
+@contextmanager
+def _settings() -> Iterator[None]:
+    with (
+        shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]  # a length may equal another size by chance
+        torch._dynamo.config.patch(
+            specialize_float=True, suppress_errors=True
+        ),  # what it cannot trace, it logs and runs
+        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),  # or that could fail later, uncaught
+    ):
+        yield

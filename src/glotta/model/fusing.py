@@ -83,7 +83,7 @@ def overlay(mixin: type[nn.Module], model: Model, modules: Iterable[nn.Module]) 
         if isinstance(module, mixin):
             module.__class__ = _own_class(module)
     for module in modules:
-        module.__class__ = _overlaid(mixin, type(module))
+        module.__class__ = _overlaid(mixin, type(module))  # type: ignore[arg-type]
 
 
 @cache

@@ -21,9 +21,10 @@ def explaining_failure(plan: Plan, run: RunFolder) -> Iterator[None]:
             yield
     except Diverged as error:
         remedy = "Resume with train.precision=fp32, or lower" if plan.recipe.train.precision != "fp32" else "Lower"
-        raise GlottaError(
-            f"{error}, so the run has stopped. {_what_is_kept(run)}\n{remedy} train.learning_rate and pass --restart."
-        ) from None
+        # Beside a rate, "auto" would mean AdamW.
+        is_muon = plan.recipe.train.optimizer == "muon" and "train.optimizer" in plan.chosen
+        remedy += f" train.learning_rate{', set train.optimizer=muon' * is_muon} and pass --restart."
+        raise GlottaError(f"{error}, so the run has stopped. {_what_is_kept(run)}\n{remedy}") from None
     except (RuntimeError, MemoryError) as error:
         is_typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
         if not is_typed and not any(words in str(error).lower() for words in _OUT_OF_MEMORY):

@@ -26,7 +26,7 @@ def make_optimizer(train: Train, model: nn.Module, world: World | None = None) -
         return torch.optim.RAdam(groups, rate, betas, decoupled_weight_decay=True)
     if train.optimizer == "muon":
         world = world or World()
-        is_exact = DTYPES[train.precision] == torch.float32
+        is_exact = train.precision == "fp32"  # not TF32, which rounds as half precision does
         return Muon(groups, rate, betas, world, torch.float32 if is_exact else DTYPES[best_precision(world.device)])
 
     from glotta.training.eight_bit import EightBitAdamW

@@ -1,6 +1,7 @@
 """From a plan to a model that is ready to train, on the fastest path that it can take."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -49,9 +50,11 @@ def build_strategy(plan: Plan) -> Strategy:
         may_fuse_lora=strategy.can_fuse_lora,
         wishes=_wishes(plan),
     )
-    scorer.take(plan.world.from_main(lambda: scorer.path))  # the layout decides how a batch is divided
+    path = plan.world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
     if recipe.trains_rows_apart:
+        scorer.take(replace(path, trims_last_layer=False))  # the fit reads the head's input at every position
         fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(plan)])
+    scorer.take(path)
     strategy.finish_setup()
     if recipe.train.compile is True:
         compile_layers(model)

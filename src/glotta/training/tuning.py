@@ -45,10 +45,11 @@ def _fastest_backend(plan: "Plan", anatomy: Anatomy) -> str:
 
 
 def _repays_compiling(plan: "Plan", anatomy: Anatomy) -> bool:
-    """Quantized layers and experts break the graph or take shapes from their data, and Apple's GPUs compile poorly."""
-    world, matrices = plan.world, (matrix for layer in anatomy.layers for matrix in layer.matrices)
+    """Quantized layers, experts and ZeRO-3's hooks break the graph, and Apple's GPUs compile poorly."""
+    world, deepspeed = plan.world, plan.recipe.train.deepspeed
     is_quantized = plan.recipe.model.quantize or getattr(plan.origin.config, "quantization_config", None)
-    if is_quantized or world.device.type == "mps" or any(matrix.uses > 1 for matrix in matrices):
+    has_experts = any(matrix.uses > 1 for layer in anatomy.layers for matrix in layer.matrices)
+    if is_quantized or has_experts or (deepspeed and deepspeed.stage == 3) or world.device.type == "mps":
         return False
     work = operations(plan, anatomy, workload_of(plan, anatomy)) / world.size
     if work < _SHORT_ON_ANY_DEVICE:
