@@ -10,17 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import MAXRSS_UNIT
+from benchmarks.harness import MAXRSS_UNIT, MEASURE
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-# Linux starts a child's peak at its parent's, so a small process stands between the two.
-_MEASURE = """
-import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], os.environ), 0)
-print(usage.ru_maxrss)
-sys.exit(os.waitstatus_to_exitcode(status))
-"""
 
 
 @dataclass(frozen=True)
@@ -67,7 +59,7 @@ def compare(recipe: dict[str, Any], folder: Path) -> Comparison:
         return done.stdout
 
     checked = json.loads(python("-m", "glotta", "check", str(path), "--json"))
-    peak = int(python("-c", _MEASURE, "-m", "glotta", "train", str(path)).split()[-1]) * MAXRSS_UNIT
+    peak = int(python("-c", MEASURE, "-m", "glotta", "train", str(path)).split()[-1]) * MAXRSS_UNIT
     lines = map(json.loads, (folder / "run" / "metrics.jsonl").read_text().splitlines())
     seconds = max(line.get("seconds", 0) for line in lines)
     return Comparison(checked["peak_memory_bytes"], peak, checked["estimated_seconds"], seconds)

@@ -14,6 +14,15 @@ REPOSITORY = Path(__file__).parent.parent
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 MOST_MEMORY = 1.25  # times the peer's
 
+# Runs Python with its arguments, and prints that child's peak memory last. Linux starts a child's peak at its
+# parent's, so this small process stands between the two.
+MEASURE = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], os.environ), 0)
+print("", usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -139,19 +148,13 @@ def run_trial(name: str, contender: Contender) -> Trial:
     """A fresh process each time: it inherits no warm state, and its peak memory is its own."""
     with tempfile.TemporaryDirectory(prefix="glotta-trial-") as temporary:
         folder = Path(temporary)
-        command = [sys.executable, *contender.prepare(folder)]
+        command = [sys.executable, "-c", MEASURE, *contender.prepare(folder)]
         environment = os.environ | {"GLOTTA_CACHE": str(folder / "cache")}
-        log_path = folder / "output.log"
-        with (
-            log_path.open("wb") as log,
-            subprocess.Popen(command, cwd=REPOSITORY, env=environment, stdout=log, stderr=log) as process,
-        ):
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            tail = "\n".join(log_path.read_text(errors="replace").splitlines()[-30:])
-            sys.exit(f"{name} failed with status {process.returncode}. Its last lines:\n{tail}")
-        return Trial(contender.read(folder), usage.ru_maxrss * MAXRSS_UNIT)
+        done = subprocess.run(command, cwd=REPOSITORY, env=environment, capture_output=True, errors="replace")
+        if done.returncode != 0:
+            tail = "\n".join(done.stderr.splitlines()[-30:])
+            sys.exit(f"{name} failed with status {done.returncode}. Its last lines:\n{tail}")
+        return Trial(contender.read(folder), int(done.stdout.split()[-1]) * MAXRSS_UNIT)
 
 
 def markdown(records: Sequence[Mapping[str, str]]) -> str:

@@ -25,6 +25,11 @@ def best_precision() -> str:
     return "bf16" if native else "fp32"
 
 
+def favours_eager_attention(precision: str) -> bool:
+    """In bf16 on a CPU, plain attention can beat PyTorch's fused kernel."""
+    return precision == "bf16" and not has_accelerator()
+
+
 def peak(precision: str) -> float:
     """Operations a second in the fastest product of any back end, at the size that suits it best."""
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

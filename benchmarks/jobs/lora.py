@@ -91,14 +91,15 @@ def _trl(program: str, path: Path, precision: str, rows_per_step: int, **tuning:
 
 
 def _with_eager(precision: str, peers: dict[str, Peer]) -> dict[str, Contender]:
-    """In bf16 on a CPU, plain attention can beat the fused kernel."""
-    if precision != "bf16" or machine.has_accelerator():
+    if not machine.favours_eager_attention(precision):
         return dict(peers)
-    plain = peers["TRL"]
-    loading = {"model_init_kwargs": plain.spec["config"]["model_init_kwargs"] | {"attn_implementation": "eager"}}
-    return peers | {
-        "TRL, eager attention": Peer(plain.program, plain.spec | {"config": plain.spec["config"] | loading})
-    }
+
+    def eager(peer: Peer) -> Peer:
+        config = peer.spec["config"]
+        loading = config["model_init_kwargs"] | {"attn_implementation": "eager"}
+        return Peer(peer.program, peer.spec | {"config": config | {"model_init_kwargs": loading}})
+
+    return peers | {f"{name}, eager attention": eager(peer) for name, peer in peers.items()}
 
 
 def _chats(data: Path) -> Iterator[dict[str, Any]]:

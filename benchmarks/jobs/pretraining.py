@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.logging import disable_progress_bar
 
+from benchmarks import machine
 from benchmarks.contenders import Glotta, Peer
 from benchmarks.harness import Bench, Race, Trial, Verdict, run_trial
 from benchmarks.peers.trainer_lm import windows
@@ -25,7 +26,7 @@ SHAPE = {
     "tie_word_embeddings": True,
 }
 VOCABULARY, STEPS, BATCH_SIZE, LENGTH = 8192, 150, 8, 256
-RATES = (1e-3, 2e-3, 4e-3)  # Trainer's best lies inside them
+RATES = (1e-3, 5e-4, 2e-3, 4e-3)
 LADDER = range(30, STEPS + 1, 5)  # a run's rate decays at its end, so each length is a run of its own
 
 
@@ -45,19 +46,23 @@ def pretraining(bench: Bench) -> list[Verdict]:
             judge,
         )
 
-    def trainer(rate: float, **tuning: Any) -> Peer:
+    def trainer(rate: float, attention: str = "sdpa", **tuning: Any) -> Peer:
         config = {"max_steps": STEPS, "per_device_train_batch_size": BATCH_SIZE, "bf16": bench.precision == "bf16"}
         # glotta's schedule, since so short a run ends clearly lower with it than with a cosine.
         config |= {"lr_scheduler_type": "warmup_stable_decay", "warmup_steps": STEPS // 10}
         config |= {"lr_scheduler_kwargs": {"num_decay_steps": STEPS * 18 // 100, "decay_type": "linear"}}
         config |= {"learning_rate": rate, "adam_beta2": 0.95}
-        spec = {"shape": SHAPE, "tokenizer": str(tokenizer), "data": str(text), "length": LENGTH}
+        spec = {"tokenizer": str(tokenizer), "data": str(text), "length": LENGTH}
+        spec |= {"shape": SHAPE | {"attn_implementation": attention}}
         return Peer("trainer_lm", spec | {"config": config | tuning}, judge)
 
     ours = {"glotta": glotta(optimizer="adamw"), "glotta, compiled": glotta(optimizer="adamw", compile=True)}
     # The rate has no bearing on speed, nor compiling on the loss, so one set of runs tries both.
     theirs = {f"Trainer at {RATES[0]:g}": trainer(RATES[0])}
     theirs |= {f"Trainer at {rate:g}, compiled": trainer(rate, torch_compile=True) for rate in RATES[1:]}
+    if machine.favours_eager_attention(bench.precision):
+        theirs["Trainer, eager attention"] = trainer(RATES[1], "eager")
+        theirs["Trainer, eager attention, compiled"] = trainer(RATES[1], "eager", torch_compile=True)
     race = bench.race("Pretraining with AdamW", ours, theirs)
     return [race.verdict(1.4), _time_to_loss(bench, race, glotta())]
 

@@ -40,7 +40,7 @@ def test_a_compiled_run_has_the_same_curve_and_compiles_only_in_its_first_step(r
 
 def test_without_a_compiler_training_goes_on_and_says_so(recipe_for, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "empty"))
-    recipe = recipe_for(train={"steps": 2})
+    recipe = recipe_for(train={"steps": 2, "activation_checkpointing": True})
     with torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}):
         run = glotta.train(recipe, ["train.compile=true"])
     assert capsys.readouterr().err.count("without torch.compile") == 1

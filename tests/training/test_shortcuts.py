@@ -98,6 +98,16 @@ def test_products_by_onednn_give_the_plain_gradients(recipe_for, tmp_path, archi
     assert "glotta::onednn_linear" in {event.name for event in profile.events()}
 
 
+def test_the_damping_of_new_rows_is_fitted_alike_on_every_path(recipe_for, tmp_path):
+    base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(None, specials=()))
+    recipe, dampings = recipe_for(base=base, train={"new_token_learning_rate": 0.05}), {}
+    for compiles in ("true", "false"):
+        scorer = ready(recipe, f"train.compile={compiles}")[1].objective.scorer
+        fitted = [module.damping_KD for module in scorer.modules() if hasattr(module, "damping_KD")]
+        dampings[scorer.path.trims_last_layer] = fitted[-1]
+    assert torch.equal(dampings[True], dampings[False])
+
+
 def test_a_norm_of_another_kind_keeps_its_own_code(recipe_for, base_model):
     assert ready(recipe_for())[1].objective.scorer.path.fused_norms
     assert not ready(recipe_for(base=base_model("gemma2")))[1].objective.scorer.path.fused_norms  # 1 + weight
