@@ -55,13 +55,15 @@ def test_check_warns_only_of_a_job_that_cannot_fit(recipe_for, base_model, cli, 
 
 def test_a_smaller_device_gets_smaller_micro_batches_and_then_checkpointing(recipe_for, base_model, monkeypatch):
     model = {"base": None, "architecture": "llama", "size": "125m", "tokenizer": str(base_model())}
-    recipe = glotta.load_recipe(recipe_for(tiny.documents(20), model=model))
+    path = recipe_for(tiny.documents(20), model=model)
 
-    def chosen(gigabytes):
+    def chosen(gigabytes, optimizer="adamw"):
+        recipe = glotta.load_recipe(path, [f"train.optimizer={optimizer}"])
         monkeypatch.setattr(World, "memory", gigabytes * 10**9)
         train = make_plan(recipe, World(torch.device("cpu"))).recipe.train
         return train.micro_batch_tokens, train.activation_checkpointing
 
     assert chosen(24) == (1024, False)
     assert chosen(3.7) in [(256, False), (512, False)]
+    assert chosen(3.7, "muon") > chosen(3.7)  # it keeps one moment, not two
     assert chosen(2.8)[1]
