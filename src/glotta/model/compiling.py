@@ -36,25 +36,21 @@ class _Compiler:
     def forward_of(self, layer: nn.Module) -> Callable[..., Any]:
         """Inside the layer's hooks, which sharding uses."""
         plain = layer.forward
-        compiled = torch.compile(plain, dynamic=True, backend=self)
-
-        def forward(*arguments: Any, **options: Any) -> Any:
-            if not layer.training:
-                return plain(*arguments, **options)
-            with _settings():
-                return compiled(*arguments, **options)
-
-        return forward
+        compiled = self._compiled(plain)
+        return lambda *arguments, **options: (compiled if layer.training else plain)(*arguments, **options)
 
     def inside(self, checkpoint: Callable[..., Any]) -> Callable[..., Any]:
         """Around a checkpoint, torch.compile would give up on the whole layer without a word."""
-        compiled = torch.compile(lambda forward, *arguments: forward(*arguments), dynamic=True, backend=self)
+        return partial(checkpoint, self._compiled(lambda forward, *arguments: forward(*arguments)))
 
-        def run(*arguments: Any) -> Any:
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = torch.compile(function, dynamic=True, backend=self)
+
+        def run(*arguments: Any, **options: Any) -> Any:
             with _settings():
-                return compiled(*arguments)
+                return compiled(*arguments, **options)
 
-        return partial(checkpoint, run)
+        return run
 
     def __call__(self, graph: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         """It falls back graph by graph, so that a pass which checkpointing repeats runs the same code again."""
@@ -73,9 +69,8 @@ class _Compiler:
 def _settings() -> Iterator[None]:
     with (
         shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]  # a length may equal another size by chance
-        torch._dynamo.config.patch(
-            specialize_float=True, suppress_errors=True
-        ),  # what it cannot trace, it logs and runs
+        # What it cannot trace, it logs and runs.
+        torch._dynamo.config.patch(specialize_float=True, suppress_errors=True),
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),  # or that could fail later, uncaught
     ):
         yield

@@ -59,9 +59,9 @@ def choose_path(
 
     def attempt(name: str, is_wanted: object, **change: Any) -> bool:
         nonlocal path
-        passed = probe.first_passing({name: replace(path, **change)}) if is_wanted else None
-        path = passed or path
-        return passed is not None
+        if passed := bool(is_wanted) and probe.passes(name, replace(path, **change)):
+            path = replace(path, **change)
+        return passed
 
     with _adapters_visible(model), without_outliers(model):
         probe = _Probe(scorer, token_losses, ids, max_length, _EXACT if exact else _ROUNDED)
@@ -97,18 +97,16 @@ class _Probe:
             scorer.take(ComputePath("alone", scorer.own_attention, "plain"))
         self.plain = token_losses(self._segments)
 
-    def first_passing(self, candidates: dict[str, ComputePath]) -> ComputePath | None:
-        for name, path in candidates.items():
-            try:
-                fault = self._fault_of(path)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:  # a model can object to an unfamiliar call in any way
-                fault = first_line(error)
-            if fault is None:
-                return path
+    def passes(self, name: str, path: ComputePath) -> bool:
+        try:
+            fault = self._fault_of(path)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a model can object to an unfamiliar call in any way
+            fault = first_line(error)
+        if fault is not None:
             log.info("Not using %s: %s.", name, fault)
-        return None
+        return fault is None
 
     def _fault_of(self, path: ComputePath) -> str | None:
         if not self._scorer.take(path):
