@@ -1,4 +1,4 @@
-"""A run of format 1, stopped halfway. Every release must resume it: never write these files again."""
+"""Runs and an adaptation of format 1, stopped halfway. Every release must resume them: never write them again."""
 
 import json
 import shutil
@@ -8,14 +8,45 @@ import pytest
 import glotta
 from tests import tiny
 
-FIXTURE = tiny.REPOSITORY / "tests" / "fixtures" / "format-1"
+FIXTURES = tiny.REPOSITORY / "tests" / "fixtures"
 
 
-@pytest.mark.parametrize("name", ["lora-chat", "sharded-mixture"])
-def test_a_run_of_format_1_continues_its_curve(tmp_path, name):
-    copy = shutil.copytree(FIXTURE, tmp_path / "copy")
+def shapes_of(folder):
+    return {name: list(weight.shape) for name, weight in tiny.saved_weights(folder).items()}
+
+
+def resumed(tmp_path, fixture, name):
+    copy = shutil.copytree(FIXTURES / fixture, tmp_path / "copy")
     run = glotta.train(copy / f"{name}.yaml")
     expected = json.loads((copy / f"{name}.expected.json").read_text())
     assert "Continuing from" in (run.folder / "train.log").read_text()
     assert tiny.curve(run) == pytest.approx(expected["loss"], rel=1e-4)
     assert tiny.curve(run, "val_loss") == pytest.approx(expected["val_loss"], rel=1e-4)
+    return run, expected
+
+
+@pytest.mark.parametrize("name", ["lora-chat", "sharded-mixture"])
+def test_a_run_of_format_1_continues_its_curve(tmp_path, name):
+    resumed(tmp_path, "format-1", name)
+
+
+@pytest.mark.parametrize("name", ["grown-vocabulary", "grown-vocabulary-lora", "wrapper-lora"])
+def test_a_run_of_format_1_keeps_its_shapes_and_targets(tmp_path, name):
+    run, expected = resumed(tmp_path, "format-1-extra", name)
+    assert shapes_of(run) == expected["shapes"]
+
+
+def test_an_adaptation_of_format_1_goes_on_through_its_stages(tmp_path):
+    copy = shutil.copytree(FIXTURES / "format-1-extra", tmp_path / "copy")
+    chat_stage = copy / "adaptation" / "3-chat.yaml"  # it names the user's own file, which has moved
+    chat_stage.write_text(chat_stage.read_text().replace("/data/chats.jsonl", "../chats.jsonl"))
+    files = {"text": copy / "text.txt", "replay": copy / "replay.jsonl", "chat": copy / "chats.jsonl"}
+    result = glotta.adapt(copy / "base", **files, tokens=4000, new_tokens=20, output=copy / "adaptation")
+
+    expected, summary = json.loads((copy / "adaptation.expected.json").read_text()), result.summary
+    assert "Continuing from" in (result.folder / "2-pretrain" / "train.log").read_text()
+    assert (summary.stages, summary.new_tokens) == (expected["stages"], expected["new_tokens"])
+    for stage, curve in expected["loss"].items():
+        assert tiny.curve(result.folder / stage) == pytest.approx(curve, rel=1e-4)
+    assert shapes_of(result) == expected["shapes"]
+    assert summary.after.bits_per_byte == pytest.approx(expected["bits_per_byte"], rel=1e-4)
