@@ -17,7 +17,7 @@ from glotta.model.calibration import calibrate_rows
 from glotta.model.config import context_length
 from glotta.model.embeddings import carry_embeddings
 from glotta.model.loading import load_model, stored_type
-from glotta.parallel.hardware import DTYPES, best_device, best_precision, memory_of, use_every_core
+from glotta.parallel.hardware import DTYPES, best_precision, choose_device, memory_of, use_every_core
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.extension import Extension, learn_extension
 from glotta.tokenizer.loading import quiet_transformers, with_pipeline
@@ -84,7 +84,7 @@ def _calibrate(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_ids: list[int], passages: list[np.ndarray]
 ) -> None:
     use_every_core()
-    device = best_device()
+    device = choose_device()
     if 1.5 * model.get_memory_footprint() > memory_of(device):
         device = torch.device("cpu")
     is_fast = device.type != "cpu" or model.dtype == DTYPES[best_precision(device)]

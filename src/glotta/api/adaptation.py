@@ -21,7 +21,7 @@ from glotta.exporting.standalone import require_plain_weights
 from glotta.inference.language_model import LanguageModel
 from glotta.model.config import require_task
 from glotta.model.loading import Trust
-from glotta.parallel.launch import processes_for
+from glotta.parallel.hardware import choose_device
 from glotta.parallel.world import World, is_launched
 from glotta.records import Conversation
 from glotta.runs import durable
@@ -43,7 +43,7 @@ class Adaptation:
                 "For several machines, stop it when a stage begins, train that recipe under torchrun, and run it again."
             )
         self._request, self._folder, self._devices = request, folder, devices
-        self._world = World(size=(processes := processes_for(devices)), local_size=processes)
+        self._world = World.planned(choose_device(), devices)
         self._trust = Trust(request.trust_remote_code, request.allow_pickle)
         self._base = Source.of(request.base, self._trust)
         self._text, replay = splits_in(folder.data)

@@ -15,10 +15,10 @@ def check(recipe: RecipeLike, overrides: Iterable[str] = (), *, show: int = 3) -
     loaded = load_recipe(recipe, overrides)
     if show < 0:
         raise UserError(f"--show is {show}.\nGive how many examples to show, or 0.")
-    from glotta.parallel.launch import processes_for
+    from glotta.parallel.hardware import choose_device
     from glotta.parallel.world import World
     from glotta.training.plan import make_plan
     from glotta.training.preview import preview
 
-    processes = processes_for(None)
-    return preview(make_plan(loaded, World(size=processes, local_size=processes)), show)
+    world = World.planned(choose_device(loaded.train.device, key="train.device"))
+    return preview(make_plan(loaded, world), show)

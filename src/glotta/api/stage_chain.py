@@ -13,8 +13,7 @@ from glotta.errors import UserError
 from glotta.exporting.hf import export_hf
 from glotta.exporting.source import Source
 from glotta.model.loading import Trust
-from glotta.parallel.hardware import release_memory
-from glotta.parallel.launch import processes_for
+from glotta.parallel.hardware import choose_device, release_memory
 from glotta.parallel.world import World
 from glotta.recipe import load_recipe
 from glotta.runs import durable
@@ -35,10 +34,9 @@ class StageChain:
     def check(self, stage: Stage, stand_in: ModelFiles) -> None:
         """Plans a late stage on another base, so that a fault in its data need not wait for the stages before it."""
         if not RunFolder(self.folder.path / stage.name).exists():
-            processes = processes_for(self.devices)
             with self._blaming(stage) as path, muted(True):
                 changes = {"model.base": stand_in.full_model.name, "train.embedding_learning_rate": None}
-                make_plan(load_recipe(path).with_values(changes), World(size=processes, local_size=processes))
+                make_plan(load_recipe(path).with_values(changes), World.planned(choose_device(), self.devices))
 
     def train(self, stages: list[Stage], start: ModelFiles) -> None:
         """Leaves the last stage's result in model/."""

@@ -34,6 +34,7 @@ app.add_typer(import_app, name="import")
 
 RecipeFile = Annotated[Path, Argument(metavar="RECIPE", help="A YAML or JSON recipe.", show_default=False)]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY.PATH=VALUE]...", help="Changes to the recipe.")]
+Device = Annotated[str | None, Option(metavar="auto|cpu|cuda|mps", help="The same as train.device=...")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
 
@@ -54,6 +55,7 @@ def _glotta(
 def _train(
     recipe: RecipeFile,
     overrides: Overrides = None,
+    device: Device = None,
     devices: Annotated[int | None, Option(metavar="N", help="Processes to start. Default: one for each GPU.")] = None,
     from_checkpoint: Annotated[
         Path | None, Option("--from", metavar="CHECKPOINT", help="Continue this checkpoint in a new output.")
@@ -61,20 +63,25 @@ def _train(
     restart: Annotated[bool, Option("--restart", help="Move the old run aside and begin again.")] = False,
 ) -> None:
     """Train a model. Run the same command again, and it resumes."""
-    train(recipe, overrides or (), devices=devices, from_checkpoint=from_checkpoint, restart=restart)
+    train(recipe, _on_device(overrides, device), devices=devices, from_checkpoint=from_checkpoint, restart=restart)
 
 
 @app.command("check")
 def _check(
     recipe: RecipeFile,
     overrides: Overrides = None,
+    device: Device = None,
     show: Annotated[int, Option(metavar="N", help="How many examples to show.")] = 3,
     as_json: AsJson = False,
 ) -> None:
     """Show what a recipe would train on and what it would lose, without training."""
     with redirect_stdout(sys.stderr):
-        preview = check(recipe, overrides or (), show=show)
+        preview = check(recipe, _on_device(overrides, device), show=show)
     if as_json:
         print(json.dumps(preview.to_json()))
     else:
         print_preview(preview)
+
+
+def _on_device(overrides: list[str] | None, device: str | None) -> list[str]:
+    return (overrides or []) + ([f"train.device={device}"] if device else [])

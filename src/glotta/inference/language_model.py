@@ -7,7 +7,7 @@ import torch
 
 from glotta.model.config import context_length, load_config, require_task
 from glotta.model.loading import Model, Trust, load_adapter, load_model
-from glotta.parallel.hardware import DTYPES, best_device, best_precision, use_every_core
+from glotta.parallel.hardware import DTYPES, best_precision, choose_device, use_every_core
 from glotta.runs.models import locate_model
 from glotta.tokenizer.chat import ChatFormat
 from glotta.tokenizer.encoder import Encoder
@@ -25,7 +25,7 @@ class LanguageModel:
         self.context = context_length(self.config)
         self.tokenizer = load_tokenizer(self.files.tokenizer_name, trust_remote_code=trust.remote_code)
         self.encoder = Encoder(self.tokenizer)
-        self.device = best_device()
+        self.device = choose_device()
         # On a CPU, fp32 gives the same answer on every machine.
         self.dtype = torch.float32 if self.device.type == "cpu" else DTYPES[best_precision(self.device)]
 

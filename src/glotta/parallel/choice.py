@@ -8,11 +8,11 @@ from glotta.parallel.world import World
 from glotta.recipe import Recipe, Train
 
 
-def make_strategy(world: World, train: Train) -> Strategy:
+def make_strategy(world: World, train: Train, shards: int) -> Strategy:
     if train.strategy == "fsdp":
         from glotta.parallel.fsdp import Fsdp
 
-        return Fsdp(world, train)
+        return Fsdp(world, train, shards)
     if train.strategy == "deepspeed":
         from glotta.parallel.zero import Zero
 

@@ -23,7 +23,7 @@ class Fsdp(Strategy):
     name = "FSDP2"
     shards_weights = True
 
-    def __init__(self, world: World, train: Train) -> None:
+    def __init__(self, world: World, train: Train, shards: int) -> None:
         super().__init__(world, train)
         start_process_group(world.device)
         self._mesh = init_device_mesh(world.device.type, (world.size,))

@@ -10,15 +10,31 @@ from pathlib import Path
 import psutil
 import torch
 
+from glotta.errors import UserError
+
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _FEW_CORES = 4
 
 
-def best_device(index: int = 0) -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", index)
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+def choose_device(name: str = "auto", *, key: str = "--device") -> torch.device:
+    """The device of that name, or for "auto" the fastest. `key` is where the user gave the name."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, is_present in present.items() if is_present)
+    if name not in present:
+        raise UserError(f'{key} is "{name}".\nGive auto, cpu, cuda or mps. CUDA_VISIBLE_DEVICES chooses among GPUs.')
+    if not present[name]:
+        raise UserError(f"{key} is {name}, and {_why_absent(name)}, or set {key} to auto or cpu.")
+    return torch.device("cuda", 0) if name == "cuda" else torch.device(name)
+
+
+def _why_absent(kind: str) -> str:
+    if kind == "mps":
+        return "this machine has no Apple GPU.\nUse a Mac with Apple silicon"
+    if not torch.backends.cuda.is_built():
+        return f"this PyTorch ({torch.__version__}) is built without CUDA.\nInstall a CUDA build"
+    return "PyTorch finds no NVIDIA GPU.\nCheck nvidia-smi and CUDA_VISIBLE_DEVICES"
 
 
 def best_precision(device: torch.device) -> str:
@@ -28,6 +44,12 @@ def best_precision(device: torch.device) -> str:
     if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
         return "bf16"
     return "fp32"  # on MPS too: only the later Apple chips have bf16, and they gain little by it
+
+
+def require_precision(precision: str, device: torch.device) -> None:
+    """Cards before Ampere, such as the T4 and the V100, have no bf16, and most attention kernels refuse it there."""
+    if precision == "bf16" and device.type == "cuda" and best_precision(device) != "bf16":
+        raise UserError(f"train.precision is bf16, which the {describe(device)} lacks.\nSet it to fp16 or auto.")
 
 
 @contextmanager

@@ -13,22 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
-
-from glotta.errors import GlottaError, UserError
+from glotta.errors import GlottaError
 from glotta.parallel.failures import FAILURE_FILE, Stopped, failure_from
 
 _LAUNCHER = "GLOTTA_LAUNCHER_PID"
 _SECONDS_TO_STOP = 3600  # for the step and the checkpoint after a signal; torchrun's own limit is 30
-
-
-def processes_for(devices: int | None) -> int:
-    gpus = torch.cuda.device_count()
-    if devices is None:
-        return max(gpus, 1)
-    if devices < 1 or 0 < gpus < devices:
-        raise UserError(f"--devices is {devices}.\nGive a number from 1 {f'to {gpus}' if gpus else 'up'}.")
-    return devices
 
 
 def launch(arguments: list[str], processes: int) -> None:

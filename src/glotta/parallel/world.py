@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from glotta.errors import GlottaError, UserError
-from glotta.parallel.hardware import best_device, memory_of
+from glotta.parallel.hardware import choose_device, memory_of
 
 T = TypeVar("T")
 
@@ -21,12 +21,21 @@ _PATIENCE = timedelta(days=30)  # one process may tokenize for as long as that t
 
 @dataclass(frozen=True)
 class World:
-    device: torch.device = field(default_factory=best_device)
+    device: torch.device = field(default_factory=choose_device)
     rank: int = 0
     size: int = 1
     local_size: int = 1  # the processes on this machine
     store: dist.Store | None = None
     control: Any = None  # a gloo group, which waits without holding a GPU and without a watchdog
+
+    @classmethod
+    def planned(cls, device: torch.device, devices: int | None = None) -> "World":
+        """The processes that a job would start on this machine: `devices` of them, or by default one for each GPU."""
+        gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+        if devices is not None and (devices < 1 or 0 < gpus < devices):
+            raise UserError(f"--devices is {devices}.\nGive a number from 1 {f'to {gpus}' if gpus else 'up'}.")
+        size = devices or max(gpus, 1)
+        return cls(_shared_by(size, device), size=size, local_size=size)
 
     @property
     def is_main(self) -> bool:
@@ -74,20 +83,24 @@ def is_launched() -> bool:
 
 
 @cache
-def join() -> World:
+def join(device: torch.device) -> World:
     """The world that torchrun has described in the environment. It lasts as long as the process."""
-    local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    device = best_device(local_rank)
     if device.type == "cuda":
+        device = torch.device("cuda", local_rank := int(os.environ.get("LOCAL_RANK", 0)))
         if local_rank >= torch.cuda.device_count():
             raise UserError(f"This machine has {torch.cuda.device_count()} GPUs.\nStart one process for each.")
         torch.cuda.set_device(device)
     store, rank, size = next(dist.rendezvous("env://"))
     store = dist.PrefixStore(f"glotta/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    device = torch.device("cpu") if device.type == "mps" and size > 1 else device
+    device = _shared_by(size, device)
     start_process_group(device, store, rank, size)
     control = dist.new_group(backend="gloo", timeout=_PATIENCE)
     return World(device, rank, size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)), store, control)
+
+
+def _shared_by(processes: int, device: torch.device) -> torch.device:
+    """An Apple GPU has no collectives, so several processes use the CPU."""
+    return torch.device("cpu") if device.type == "mps" and processes > 1 else device
 
 
 def start_process_group(device: torch.device, store: dist.Store | None = None, rank: int = 0, size: int = 1) -> None:

@@ -198,6 +198,7 @@ class Train(Section):
     betas: tuple[Fraction, Fraction] | Auto = "auto"
     weight_decay: Amount = 0.0
     clip_norm: Amount = 1.0
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     strategy: Literal["auto", "ddp", "fsdp", "deepspeed"] = "auto"
     deepspeed: DeepSpeed | None = None

@@ -11,6 +11,7 @@ _FREE = (
     "output",
     "model.trust_remote_code",
     "model.allow_pickle",
+    "train.device",
     "train.precision",
     "train.strategy",
     "train.deepspeed",

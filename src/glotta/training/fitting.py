@@ -22,25 +22,34 @@ _MOST_MICRO_BATCH_TOKENS = 16384
 _MICRO_BATCH_STEP = 256
 
 
-def fitted_to_memory(recipe: Recipe, origin: Origin, skeleton: Model, corpus: Corpus, world: World) -> Recipe:
-    """Sharding and checkpointing cost time, so each is chosen only if the smallest micro-batch does not fit without."""
+def fitted_to_memory(
+    recipe: Recipe, origin: Origin, skeleton: Model, corpus: Corpus, world: World
+) -> tuple[Recipe, int]:
+    """The recipe, and how many devices share one copy of the model under FSDP.
+
+    Sharding and checkpointing cost time, so each is chosen only if the smallest micro-batch does not fit without.
+    """
     footprint, budget = Footprint.of(recipe, origin, skeleton, world), recipe.train.micro_batch_tokens
     longest, usable = max(source.longest for source in corpus.train), _USABLE_SHARE * world.memory
     smallest = max(0 if budget == "auto" else budget, longest)
 
-    def fits(recipe: Recipe, tokens: int) -> bool:
+    def fits(recipe: Recipe, tokens: int, shards: int = world.size) -> bool:
         worst = Load(tokens, targets=tokens, pairs=tokens * min(tokens, longest))
-        return replace(footprint, recipe=recipe).needed(worst) <= usable
+        return replace(footprint, recipe=recipe, shards=shards).needed(worst) <= usable
 
-    shards = not fits(recipe, smallest) and world.size > 1 and not obstacle("fsdp", recipe, origin, world)
-    recipe = fill(recipe, {"train.strategy": "fsdp" if shards else "ddp"})
+    is_sharded = not fits(recipe, smallest) and world.size > 1 and not obstacle("fsdp", recipe, origin, world)
+    recipe = fill(recipe, {"train.strategy": "fsdp" if is_sharded else "ddp"})
 
     recomputes = not fits(recipe, smallest) and unwrapped(skeleton).supports_gradient_checkpointing
     recipe = fill(recipe, {"train.activation_checkpointing": recomputes})
 
+    groups = [size for size in range(world.local_size, world.size, world.local_size) if world.size % size == 0]
+    is_fsdp = recipe.train.strategy == "fsdp" and world.local_size > 1
+    shards = next((size for size in groups if is_fsdp and fits(recipe, smallest, size)), world.size)
+
     most = _enough_for_a_cpu(footprint, corpus) if world.device.type == "cpu" else _MOST_MICRO_BATCH_TOKENS
-    fitting = (tokens for tokens in range(most, 0, -_MICRO_BATCH_STEP) if fits(recipe, tokens))
-    return fill(recipe, {"train.micro_batch_tokens": next(fitting, _MICRO_BATCH_STEP)})
+    fitting = (tokens for tokens in range(most, 0, -_MICRO_BATCH_STEP) if fits(recipe, tokens, shards))
+    return fill(recipe, {"train.micro_batch_tokens": next(fitting, _MICRO_BATCH_STEP)}), shards
 
 
 def _enough_for_a_cpu(footprint: Footprint, corpus: Corpus) -> int:

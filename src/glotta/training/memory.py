@@ -43,10 +43,11 @@ class Footprint:
     world: World
     anatomy: Anatomy
     weights: Weights
+    shards: int  # the devices that share one copy of whatever is sharded
 
     @classmethod
     def of(cls, recipe: Recipe, origin: Origin, skeleton: Model, world: World) -> "Footprint":
-        return cls(recipe, world, anatomy_of(skeleton), _weigh(recipe, origin, skeleton))
+        return cls(recipe, world, anatomy_of(skeleton), _weigh(recipe, origin, skeleton), world.size)
 
     def needed(self, load: Load, *, accumulates: bool = True, has_stepped: bool = True) -> float:
         """The most that one process holds while it trains on such micro-batches, and while it saves the result."""
@@ -88,7 +89,7 @@ class Footprint:
         with_one_moment = weights.trained_matrices if train.optimizer == "muon" else 0
         is_offloaded = bool(train.deepspeed and train.deepspeed.offload) and not self._is_cpu
         moments = 0 if is_offloaded else 2 * narrow + 8 * (weights.trained - narrow) - 4 * with_one_moment
-        sharers = [self.world.size if self._stage >= stage else 1 for stage in (3, 2, 1)]
+        sharers = [self.shards if self._stage >= stage else 1 for stage in (3, 2, 1)]
         return weights.held / sharers[0], 4 * weights.trained / sharers[1], moments / sharers[2]
 
     @property

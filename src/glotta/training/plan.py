@@ -16,7 +16,7 @@ from glotta.model.loading import Model
 from glotta.model.origin import Origin
 from glotta.model.skeleton import skeleton
 from glotta.parallel.choice import require_possible
-from glotta.parallel.hardware import DTYPES, best_precision, describe
+from glotta.parallel.hardware import DTYPES, best_precision, describe, require_precision
 from glotta.parallel.world import World
 from glotta.recipe import Data, Recipe, Train, decided
 from glotta.runs.fingerprint import fingerprint
@@ -40,6 +40,7 @@ class Plan:
     steps: int
     started: datetime
     world: World
+    shards: int  # under FSDP, how many devices share one copy of the model
 
     @property
     def has_prompts(self) -> bool:
@@ -70,6 +71,8 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     chosen = open_choices(recipe)
     started = datetime.fromisoformat(earlier.started) if earlier else datetime.now().replace(microsecond=0)
     earlier_choices = earlier.choices_for(recipe, _hardware(world)) if earlier else {}
+    recipe = defaults.fill(recipe, {"train.device": world.device.type})
+    require_precision(recipe.train.precision, world.device)
     _require_extras(recipe)
     kinds = source_kinds(recipe.data, recipe.train.objective)
     has_chats = _check_kinds(recipe, set(kinds.values()))
@@ -93,10 +96,10 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     order = _order(recipe, corpus)
     steps = _steps(recipe.train, order)
     choices = {"data.validation": corpus.held_out, "train.warmup_steps": defaults.warmup_steps(recipe, steps)}
-    recipe = fitted_to_memory(defaults.fill(recipe, choices), origin, model, corpus, world)
+    recipe, shards = fitted_to_memory(defaults.fill(recipe, choices), origin, model, corpus, world)
     if decided(recipe.train.warmup_steps) > steps:
         log.warning("The warm-up is longer than the run's %d steps, so the full rate is never reached.", steps)
-    plan = Plan(recipe, (), origin, model, tokenizer, corpus, order, steps, started, world)
+    plan = Plan(recipe, (), origin, model, tokenizer, corpus, order, steps, started, world, shards)
     recipe = tuned(plan)
     if earlier:  # a choice stays a choice when the resolved recipe.yaml is what is run
         before, now = earlier.recipe.flat(), recipe.flat()

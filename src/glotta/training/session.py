@@ -12,8 +12,8 @@ from glotta.errors import UserError
 from glotta.objectives import Dpo
 from glotta.parallel.allocator import keeping_freed_memory
 from glotta.parallel.failures import sharing_failure
-from glotta.parallel.hardware import allowing_tf32, use_every_core
-from glotta.parallel.launch import die_with_launcher, launch, processes_for
+from glotta.parallel.hardware import allowing_tf32, choose_device, use_every_core
+from glotta.parallel.launch import die_with_launcher, launch
 from glotta.parallel.state import StateReader
 from glotta.parallel.world import World, is_launched, join
 from glotta.recipe import Recipe
@@ -47,17 +47,15 @@ def train_run(
     on_finish: Callable[[RunFolder], None],
 ) -> RunFolder:
     """`on_finish` is called once, by the main process of the attempt that finishes the run."""
-    run = RunFolder(Path(recipe.output))
+    run, device = RunFolder(Path(recipe.output)), choose_device(recipe.train.device, key="train.device")
     if is_launched():
         die_with_launcher()
-        world = join()
+        world = join(device)
         if devices not in (None, world.local_size):
             raise UserError(f"--devices is {devices}, and torchrun started {world.local_size} here.\nOmit --devices.")
-    elif (processes := processes_for(devices)) > 1:
-        _relaunch(recipe, processes, from_checkpoint, restart=restart)
+    elif (world := World.planned(device, devices)).size > 1:
+        _relaunch(recipe, world.size, from_checkpoint, restart=restart)
         return run
-    else:
-        world = World()
     use_every_core(world.local_size)
     with sharing_failure(world), muted(not world.is_main):
         _attempt(recipe, world, run, from_checkpoint, restart=restart, on_finish=on_finish)

@@ -31,7 +31,7 @@ _DAMPING_TEXTS, _DAMPING_LENGTH = 12, 192
 def build_strategy(plan: Plan) -> Strategy:
     recipe, encoder, device = plan.recipe, plan.tokenizer.encoder, plan.world.device
     dtype = DTYPES[recipe.train.precision]
-    strategy = make_strategy(plan.world, recipe.train)
+    strategy = make_strategy(plan.world, recipe.train, plan.world.from_main(lambda: plan.shards))
     placement = Placement(device, plan.origin.frozen_type(recipe, dtype), strategy.place, strategy.shards_weights)
     model = assemble(recipe, plan.origin, plan.tokenizer, placement)
     scorer = Scorer(model, device, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
