@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +19,8 @@ from glotta.evaluation.loss import Score
 from glotta.evaluation.result import Evaluation
 from glotta.evaluation.windows import segments_of, windows_of
 from glotta.inference.language_model import LanguageModel
-from glotta.model.probe import choose_path
+from glotta.model.packing import kernels_for
+from glotta.model.probe import Wishes, choose_path
 from glotta.model.scorer import Scorer
 from glotta.objectives.causal import shifted
 from glotta.recipe import Data
@@ -134,7 +134,8 @@ def _total_nats(model: LanguageModel, encoded: _Encoded) -> float:
     scorer = Scorer(model.load(encoder.size), model.device, None if is_exact else model.dtype).eval()
     ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
     longest = model.context or sys.maxsize
-    choose_path(scorer, partial(scorer, summed=False), ids, longest, exact=is_exact, may_fuse_lora=False)
+    kernels = kernels_for(model.device, model.dtype, max(map(len, segments)))
+    choose_path(scorer, ids, longest, Wishes(kernels=kernels, fused_norms=True))
 
     nats, done, total = 0.0, 0, sum(map(len, segments))
     with Progress(f"Scoring {model.name}", total) as progress:

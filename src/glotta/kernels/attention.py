@@ -6,15 +6,22 @@ with another sequence.
 Shapes: H heads, G key-value heads, T tokens in the row, K keys, D head size.
 """
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
+from glotta.kernels.devices import is_cuda_like
+
 # Given a sequence's first query and its length: who may attend to whom, or None if nothing limits that but causality.
 Pattern = Callable[[int, int], Tensor | None]
+
+# PyTorch 2.11 takes grouped heads as they come, and later releases only when told.
+_GROUPED_HEADS = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
 
 
 def packed_attention(
@@ -31,7 +38,7 @@ def packed_attention(
     pattern: Pattern | None = None,
 ) -> Tensor:
     """Returns (1, T, H, D). The cost is the sum of the squared lengths, not the square of their sum."""
-    if query_1HTD.is_cuda:  # of its kernels, only flash attention takes grouped heads, and not in fp32 or with a mask
+    if is_cuda_like(query_1HTD.device):  # there, only flash attention takes grouped heads: not in fp32 or with a mask
         groups = query_1HTD.shape[1] // key_1GTD.shape[1]
         key_1GTD, value_1GTD = key_1GTD.repeat_interleave(groups, dim=1), value_1GTD.repeat_interleave(groups, dim=1)
     # `split` has one backward for all its parts, where each slice would fill a gradient the size of the row.
@@ -70,12 +77,45 @@ def flash_attention(
     *,
     causal: bool,
     scale: float | None = None,
+    dropout: float = 0.0,
+    window: int | None = None,
 ) -> Tensor:
-    """The whole row in one CUDA kernel, in half precision. `bounds` (int32) and `longest` are of queries, then keys."""
-    query, key, value = (tensor[0].transpose(0, 1).contiguous() for tensor in (query_1HTD, key_1GKD, value_1GKD))
-    window = (-1, 0 if causal else -1)  # it aligns a sequence's last query with its last key
-    output = varlen_attn(query, key, value, *bounds, *longest, scale=scale, window_size=window, enable_gqa=True)  # type: ignore[arg-type]
-    return output[None]  # type: ignore[call-overload]
+    """The whole row in one CUDA kernel, in half precision. Returns (1, T, H, D).
+
+    `bounds` (int32) and `longest` are of queries, then keys. A query attends to keys less than `window` away.
+    """
+    tensors = [tensor.squeeze(0).transpose(0, 1).contiguous() for tensor in (query_1HTD, key_1GKD, value_1GKD)]
+    before = -1 if window is None else window - 1
+    after = 0 if causal else before  # it aligns a sequence's last query with its last key
+    if dropout:  # which `varlen_attn` does not pass on to the operator under it
+        options = {"scale": scale, "window_size_left": before, "window_size_right": after}
+        output, *_ = torch.ops.aten._flash_attention_forward(
+            *tensors, *bounds, *longest, dropout, causal, False, **options
+        )
+    else:
+        output = varlen_attn(*tensors, *bounds, *longest, scale=scale, window_size=(before, after), **_GROUPED_HEADS)  # type: ignore[arg-type]
+    return output[None]
+
+
+def tokens_at(tensor_1HTD: Tensor, places_RK: Tensor) -> Tensor:
+    """Returns (R, H, K, D)."""
+    table = tensor_1HTD.squeeze(0).transpose(0, 1)
+    if is_cuda_like(table.device):  # the gradient of index_select would be summed in half precision, in any order
+        found = F.embedding(places_RK, table.flatten(1))
+    else:
+        found = table.index_select(0, places_RK.flatten())
+    return found.view(*places_RK.shape, *table.shape[1:]).transpose(1, 2)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """PyTorch prefers it on recent GPUs, but it plans anew for each length, and here lengths seldom repeat."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 def plain_attention(

@@ -1,7 +1,7 @@
 """Causal attention as plain matrix products, a block of queries at a time.
 
 It skips more of the future than PyTorch's fused CPU kernel. Without AMX, that one is also slower in bf16 than in fp32.
-Scores have the inputs' type, as in transformers' eager attention. The backward pass computes them again.
+Scores have the inputs' type. The backward pass computes them again.
 
 Shapes: G key-value heads, R query heads for each, T queries, K keys, D head size.
 """
@@ -28,9 +28,16 @@ def blocked_attention(
     """As `packed_attention` with `causal`."""
     scale = query_1HTD.shape[-1] ** -0.5 if scale is None else scale
     query_GTRD = query_1HTD[0].unflatten(0, (key_1GKD.shape[1], -1)).transpose(1, 2)
-    tensors = (tensor.contiguous() for tensor in (query_GTRD, key_1GKD[0], value_1GKD[0]))
+    key_GKD = key_1GKD[0] if key_1GKD.dtype == torch.float32 else _from_first_key(key_1GKD[0], key_lengths)
+    tensors = (tensor.contiguous() for tensor in (query_GTRD, key_GKD, value_1GKD[0]))
     output_GTRD = _Attention.apply(*tensors, list(_blocks(lengths, key_lengths)), scale)
     return output_GTRD.transpose(0, 1).flatten(1, 2)[None]
+
+
+def _from_first_key(key_GKD: Tensor, key_lengths: Sequence[int]) -> Tensor:
+    """A softmax ignores what all its keys have in common, such as Qwen2's large bias, which would round scores away."""
+    firsts = [keys[:, :1].expand_as(keys) for keys in key_GKD.detach().split(list(key_lengths), dim=1)]
+    return key_GKD - torch.cat(firsts, dim=1)
 
 
 def _blocks(lengths: Sequence[int], key_lengths: Sequence[int]) -> Iterator[tuple[slice, slice]]:

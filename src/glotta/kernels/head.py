@@ -3,16 +3,22 @@
 Shapes: T target tokens, D hidden size, V vocabulary.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from glotta.kernels.devices import is_cuda_like
 from glotta.kernels.matmul import Multiply
 
-_CHUNK_LOGITS = {"cpu": 1 << 23, "other": 1 << 27}
+_CPU_CHUNK_LOGITS = 1 << 23
+_GPU_CHUNK_LOGITS = 1 << 27
+_COMPILED_CHUNK_LOGITS = 1 << 29  # in about the same memory, since they have no copy in fp32
+_VOCABULARY_MULTIPLE = 64  # on other sizes, CUDA multiplies several times slower
 _LEAST_CHUNK_ROWS = 256  # with fewer, reading the weights again for each chunk takes longer than multiplying
 _CACHED_LOGITS = 1 << 18  # a CPU takes a chunk through the softmax in parts that stay in its cache
 _WORDS_AT_ONCE = 1024  # MKL is a third slower on a whole vocabulary
@@ -47,19 +53,30 @@ def chunked_head_losses(
     summed: bool,
     chunk_rows: int | None = None,
     multiply: Multiply = torch.mm,
+    compiled: bool = False,
 ) -> Tensor:
-    """The loss of each row, or with `summed` their sum."""
-    device = hidden_TD.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight_VD.dtype
-    rows = chunk_rows or chunk_size(len(weight_VD), device)
+    """The loss of each row, or with `summed` their sum. `compiled` fuses all that follows the product in one kernel."""
+    device, dtype = hidden_TD.device, torch.promote_types(hidden_TD.dtype, weight_VD.dtype)
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else dtype
+    rows = chunk_rows or chunk_size(len(weight_VD), device, compiled=compiled)
     wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in (hidden_TD, weight_VD, bias_V)]
-    job = _Job(labels_T, transform, dtype, rows, wanted, multiply)
-    with torch.autocast(device, enabled=False):
+    job = _Job(labels_T, transform, dtype, rows, wanted, multiply, compiled)
+    with torch.autocast(device.type, enabled=False):
         return _HeadLoss.apply(hidden_TD, weight_VD, bias_V, job, summed)
 
 
-def chunk_size(vocabulary: int, device: str) -> int:
-    return max(_LEAST_CHUNK_ROWS, _CHUNK_LOGITS.get(device, _CHUNK_LOGITS["other"]) // vocabulary)
+def chunk_size(vocabulary: int, device: torch.device, *, compiled: bool = False) -> int:
+    logits = _COMPILED_CHUNK_LOGITS if compiled else _CPU_CHUNK_LOGITS if _is_cached(device) else _GPU_CHUNK_LOGITS
+    return max(_LEAST_CHUNK_ROWS, logits // vocabulary)
+
+
+def padded_vocabulary(vocabulary: int, device: torch.device) -> int:
+    return vocabulary + -vocabulary % _VOCABULARY_MULTIPLE if is_cuda_like(device) else vocabulary
+
+
+def _is_cached(device: torch.device) -> bool:
+    """Whether work is cut to fit a CPU's cache."""
+    return device.type == "cpu" and not is_cuda_like(device)
 
 
 @dataclass(frozen=True)
@@ -70,61 +87,102 @@ class _Job:
     chunk_rows: int
     wanted: list[bool]  # the gradients of hidden, weight and bias
     multiply: Multiply
+    compiled: bool
 
     def sweep(
         self, hidden: Tensor, weight: Tensor, bias: Tensor | None, *, gradients: bool, row_weights: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor | None]]:
         """Each row's loss, and the wanted gradients of their weighted sum."""
-        losses = hidden.new_empty(len(hidden), dtype=torch.float32)
+        vocabulary, losses = len(weight), hidden.new_empty(len(hidden), dtype=torch.float32)
+        hidden, weight = hidden.to(self.dtype), _padded(weight, self.dtype)
         grad_hidden, grad_weight, grad_bias = (
             torch.zeros_like(tensor, dtype=torch.float32) if gradients and wanted and tensor is not None else None
             for tensor, wanted in zip((hidden, weight, bias), self.wanted, strict=True)
         )
-        hidden, weight = hidden.to(self.dtype), weight.to(self.dtype)
         chunks = max(1, -(-len(hidden) // self.chunk_rows))
-        is_mkl = hidden.is_cpu and self.dtype == torch.float32 and self.multiply is torch.mm
-        buffer = hidden.new_empty(-(-len(hidden) // chunks), len(weight) + _ROW_GAP) if is_mkl else None
+        is_mkl = _is_cached(hidden.device) and self.dtype == torch.float32 and self.multiply is torch.mm
+        buffer = hidden.new_empty(-(-len(hidden) // chunks), vocabulary + _ROW_GAP) if is_mkl else None
         for chunk in range(chunks):
             rows = slice(len(hidden) * chunk // chunks, len(hidden) * (chunk + 1) // chunks)
-            logits = self.multiply(hidden[rows], weight.T) if buffer is None else _into(buffer, hidden[rows], weight)
-            size = max(torch.get_num_threads(), _CACHED_LOGITS // len(weight)) if logits.is_cpu else len(losses) + 1
-            for part, labels, out in zip(
-                *(t.split(size) for t in (logits, self.labels[rows], losses[rows])), strict=True
-            ):
-                out.copy_(self._cross_entropy(part, bias, labels[:, None], gradients=gradients))
-            if not gradients:
-                continue
-            grad_logits = logits if row_weights is None else logits.mul_(row_weights[rows, None])
+            # With `gradients`, the products turn into their own gradient. Those of the padding are zero, and stay so.
+            products = self.multiply(hidden[rows], weight.T) if buffer is None else _into(buffer, hidden[rows], weight)
+            self._score(products[:, :vocabulary], bias, self.labels[rows], losses[rows], gradients=gradients)
+            if row_weights is not None:
+                products.mul_(row_weights[rows, None])
             if grad_bias is not None:
-                grad_bias += grad_logits.sum(0, dtype=torch.float32)
+                grad_bias += products[:, :vocabulary].sum(0, dtype=torch.float32)
             if grad_hidden is not None:
-                grad_hidden[rows] = self.multiply(grad_logits, weight)
+                grad_hidden[rows] = self.multiply(products, weight)
             if grad_weight is not None and self.dtype == torch.float32 and self.multiply is torch.mm:
-                grad_weight.addmm_(grad_logits.T, hidden[rows])
+                grad_weight.addmm_(products.T, hidden[rows])
             elif grad_weight is not None:
-                grad_weight += self.multiply(grad_logits.T, hidden[rows])
-        return losses, [grad_hidden, grad_weight, grad_bias]
+                grad_weight += self.multiply(products.T, hidden[rows])
+            del products  # before the next chunk's are made
+        return losses, [grad_hidden, None if grad_weight is None else grad_weight[:vocabulary], grad_bias]
 
-    def _cross_entropy(self, products: Tensor, bias: Tensor | None, labels: Tensor, *, gradients: bool) -> Tensor:
-        """The losses, in fp32. With `gradients`, it overwrites `products` with their gradient."""
-        logits = products.float().contiguous()
-        if bias is not None:
-            logits += bias
-        scale, cap = self.transform.scale, self.transform.cap
-        slope: Tensor | float = scale
-        if cap is not None:
-            slope = scale * (1 - logits.mul_(scale / cap).tanh_().square())
-            logits *= cap
-        elif scale != 1:
-            logits *= scale
-        # By way of the likeliest token, since the label's own probability may underflow.
-        behind = logits.amax(1, keepdim=True) - logits.gather(1, labels)
-        probabilities = torch.softmax(logits, dim=1, out=logits)
-        losses = behind - probabilities.amax(1, keepdim=True).log()
-        if gradients:
-            grad = probabilities.scatter_(1, labels, torch.expm1(-losses))
-            products.copy_(grad if cap is None and scale == 1 else grad.mul_(slope))
-        return losses[:, 0]
+    def _score(self, products: Tensor, bias: Tensor | None, labels: Tensor, losses: Tensor, *, gradients: bool) -> None:
+        if self.compiled and len(products) > 1:  # a single row would be compiled for anew
+            losses.copy_(_compiled(_fusable_cross_entropy)(products, bias, labels, self.transform, gradients))
+            return
+        cached_rows = max(torch.get_num_threads(), _CACHED_LOGITS // products.shape[1])
+        size = cached_rows if _is_cached(products.device) else len(products) + 1
+        for part, part_labels, out in zip(*(t.split(size) for t in (products, labels, losses)), strict=True):
+            out.copy_(_cross_entropy(part, bias, part_labels[:, None], self.transform, gradients))
+
+
+def _cross_entropy(
+    products: Tensor, bias: Tensor | None, labels: Tensor, transform: LogitTransform, gradients: bool
+) -> Tensor:
+    """The losses, in fp32. With `gradients`, it overwrites `products` with their gradient."""
+    logits = products.float().contiguous()
+    if bias is not None:
+        logits += bias
+    scale, cap = transform.scale, transform.cap
+    slope: Tensor | float = scale
+    if cap is not None:
+        slope = scale * (1 - logits.mul_(scale / cap).tanh_().square())
+        logits *= cap
+    elif scale != 1:
+        logits *= scale
+    # By way of the likeliest token, since the label's own probability may underflow.
+    behind = logits.amax(1, keepdim=True) - logits.gather(1, labels)
+    probabilities = torch.softmax(logits, dim=1, out=logits)
+    losses = behind - probabilities.amax(1, keepdim=True).log()
+    if gradients:
+        grad = probabilities.scatter_(1, labels, torch.expm1(-losses))
+        products.copy_(grad if cap is None and scale == 1 else grad.mul_(slope))
+    return losses[:, 0]
+
+
+def _fusable_cross_entropy(
+    products: Tensor, bias: Tensor | None, labels: Tensor, transform: LogitTransform, gradients: bool
+) -> Tensor:
+    """The same with no gather or scatter, so that a compiler makes one kernel of it, with no copy of the logits."""
+    logits = transform(products.float() if bias is None else products.float() + bias)
+    is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
+    largest = logits.amax(1, keepdim=True)
+    total = (logits - largest).exp().sum(1, keepdim=True)
+    losses = largest - logits.where(is_label, 0).sum(1, keepdim=True) + total.log()
+    if gradients:
+        slope = transform.scale * (1 if transform.cap is None else 1 - (logits / transform.cap).square())
+        products.copy_(((logits - largest).exp() / total - is_label.float()) * slope)
+    return losses[:, 0]
+
+
+@cache
+def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """It first meets the few rows of a probe, for which each row's sums would be split over several kernels."""
+    return torch.compile(function, dynamic=True, options={"split_reductions": False})
+
+
+def _padded(weight_VD: Tensor, dtype: torch.dtype) -> Tensor:
+    """In `dtype`, and with rows of zeros up to the size that suits the device."""
+    vocabulary, size = len(weight_VD), padded_vocabulary(len(weight_VD), weight_VD.device)
+    if size == vocabulary:
+        return weight_VD.to(dtype)
+    padded = weight_VD.new_empty(size, weight_VD.shape[1], dtype=dtype)
+    padded[:vocabulary], padded[vocabulary:] = weight_VD, 0
+    return padded
 
 
 def _into(buffer: Tensor, hidden_TD: Tensor, weight_VD: Tensor) -> Tensor:

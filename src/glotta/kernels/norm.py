@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from glotta.kernels.devices import is_cuda_like
+
 
 def plain_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     exact = x.float()
@@ -12,8 +14,8 @@ def plain_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 
 def fused_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    if x.is_cuda and x.dtype == weight.dtype:
-        with torch.autocast("cuda", enabled=False):
+    if is_cuda_like(x.device) and x.dtype == weight.dtype:
+        with torch.autocast(x.device.type, enabled=False):
             return torch.rms_norm(x, weight.shape, weight, eps)
     return _RmsNorm.apply(x, weight, eps)
 

@@ -1,8 +1,9 @@
-"""Tries each fast path on the user's own model before training, and keeps those that give the plain model's loss."""
+"""Tries each fast path on the user's own model, and keeps those that give the plain model's loss and gradients."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,18 @@ from torch.distributed.tensor import DTensor
 from glotta.console import log
 from glotta.data.example import NO_LOSS, Segment
 from glotta.errors import first_line
+from glotta.model.casting import trained_experts
 from glotta.model.fusing import fusable_layers, fusable_norms
 from glotta.model.last_layer import last_feed_forward
 from glotta.model.packing import PACKED, Kernel
 from glotta.model.quantization import without_outliers
+from glotta.model.reference import Reference, Trial
 from glotta.model.scorer import ComputePath, Scorer
-
-TokenLosses = Callable[[Sequence[Segment]], Tensor]
 
 _LENGTHS = (13, 5, 22)
 _SHARED = (7, 4)  # the others begin with this many tokens of the last, as a system prompt and then a question would
 _UNLABELLED = 5
-# As shares of the spread of the losses. A wrong position or a missing term moves them by tens of percent.
-_EXACT, _ROUNDED = 1e-3, 0.15
-_APART_AMONG_EXPERTS = 1e-4
+_APART_AMONG_EXPERTS = 1e-4  # as a share of the spread of the losses
 
 
 @dataclass(frozen=True)
@@ -35,109 +34,138 @@ class Wishes:
     """The shortcuts that suit the job and the machine. Whether each suits the model is for the probe to find."""
 
     matmul: str = "default"
-    kernel: Kernel = "sdpa"
+    kernels: tuple[Kernel, ...] = ()  # the first that passes is taken
+    fused_lora: bool = False
     fused_norms: bool = False
+    compiled_head: bool = False
     shared_prefixes: bool = False
     trimmed_last_layer: bool = False
 
 
 def choose_path(
     scorer: Scorer,
-    token_losses: TokenLosses,
     ids: Sequence[int],
     max_length: int,
+    wishes: Wishes,
     *,
-    exact: bool,
-    may_fuse_lora: bool,
-    wishes: Wishes = Wishes(),
+    trial: Trial | None = None,
+    is_sharded: bool = False,
 ) -> None:
-    """Leaves the scorer on the fastest path that passes. `ids` are tokens to probe with; `exact` means fp32.
+    """Leaves the scorer on the fastest path that passes. `ids` are tokens to probe with.
 
-    `token_losses` calls the scorer in evaluation mode, through whatever wraps it.
+    Gradients are compared unless they are disabled. `trial` calls the scorer in evaluation mode, through whatever
+    wraps it. If the weights are sharded, only the gradient that reaches the embedding is compared.
     """
-    path, model = ComputePath("alone", scorer.own_attention, "plain"), scorer.model
-
-    def attempt(name: str, is_wanted: object, **change: Any) -> bool:
-        nonlocal path
-        if passed := bool(is_wanted) and probe.passes(name, replace(path, **change)):
-            path = replace(path, **change)
-        return passed
-
-    with _adapters_visible(model), without_outliers(model):
-        probe = _Probe(scorer, token_losses, ids, max_length, _EXACT if exact else _ROUNDED)
-        if not probe.plain.isfinite().all():
-            log.warning("The model's loss is not finite before training, so no fast path can be verified.")
+    path = ComputePath("alone", scorer.own_attention, "plain")
+    trial = trial or partial(nullcontext, partial(scorer, summed=False))
+    with _adapters_visible(scorer.model), without_outliers(scorer.model):
+        probe = _Probe(scorer, trial, ids, max_length, is_sharded=is_sharded)
+        if probe.reference.is_finite:
+            path = _fastest(probe, path, _shortcuts(scorer, wishes), wishes)
         else:
-            attempt("the chunked output head", True, head="chunked")
-            attempt("fused LoRA", may_fuse_lora and fusable_layers(model), fused_lora=True)
-            attempt("fused norms", wishes.fused_norms and fusable_norms(model), fused_norms=True)
-            attempt("oneDNN", wishes.matmul != "default", matmul=wishes.matmul)
-            if attempt("packed micro-batches", True, layout="packed", attention=PACKED):
-                attempt(f"{wishes.kernel} attention", wishes.kernel != "sdpa", kernel=wishes.kernel)
-                attempt("shared prefixes", wishes.shared_prefixes, shares_prefixes=True)
-                may_trim = last_feed_forward(model) is not None and not scorer.has_router_loss
-                attempt("the last layer at targets", wishes.trimmed_last_layer and may_trim, trims_last_layer=True)
-            else:
-                attempt("padded micro-batches", True, layout="padded")
+            log.warning("The model's loss is not finite before training, so no fast path can be verified.")
     scorer.take(path)
 
 
+def _shortcuts(scorer: Scorer, wishes: Wishes) -> dict[str, dict[str, Any]]:
+    """By name, the change that each makes to a path, of those that do not depend on the layout."""
+    model = scorer.model
+    offered: list[tuple[str, dict[str, Any], object]] = [
+        ("the chunked output head", {"head": "chunked"}, True),
+        ("the compiled loss", {"compiled_head": True}, wishes.compiled_head),
+        ("fused LoRA", {"fused_lora": True}, wishes.fused_lora and fusable_layers(model)),
+        ("fused norms", {"fused_norms": True}, wishes.fused_norms and fusable_norms(model)),
+        ("experts in half precision", {"autocast_experts": True}, scorer.autocast and trained_experts(model)),
+        ("oneDNN", {"matmul": wishes.matmul}, wishes.matmul != "default"),
+    ]
+    return {name: change for name, change, is_wanted in offered if is_wanted}
+
+
+def _fastest(probe: "_Probe", path: ComputePath, shortcuts: dict[str, dict[str, Any]], wishes: Wishes) -> ComputePath:
+    def attempt(name: str, **change: Any) -> bool:
+        nonlocal path
+        if (fault := probe.fault_of(replace(path, **change))) is None:
+            path = replace(path, **change)
+        else:
+            log.info("Not using %s: %s.", name, fault)
+        return fault is None
+
+    scorer = probe.scorer
+    trims = wishes.trimmed_last_layer and last_feed_forward(scorer.model) is not None and not scorer.has_router_loss
+    packed = replace(
+        path, layout="packed", attention=PACKED, kernel=(*wishes.kernels, "sdpa")[0], trims_last_layer=trims
+    )
+    everything = reduce(lambda path, change: replace(path, **change), shortcuts.values(), packed)
+    if probe.fault_of(everything) is None:  # as for most models, which spares trying each by itself
+        path = everything
+    else:
+        for name, change in shortcuts.items():
+            if path.head == "chunked" or "compiled_head" not in change:
+                attempt(name, **change)
+        if not attempt("packed micro-batches", layout="packed", attention=PACKED):
+            attempt("padded micro-batches", layout="padded")
+            return path
+        any(attempt(f"{kernel} attention", kernel=kernel) for kernel in wishes.kernels)
+        if trims:
+            attempt("the last layer at targets", trims_last_layer=True)
+    if wishes.shared_prefixes:
+        attempt("shared prefixes", shares_prefixes=True)
+    return path
+
+
 class _Probe:
-    def __init__(
-        self, scorer: Scorer, token_losses: TokenLosses, ids: Sequence[int], max_length: int, tolerance: float
-    ) -> None:
-        self._scorer, self._losses, self._tolerance = scorer, token_losses, tolerance
+    def __init__(self, scorer: Scorer, trial: Trial, ids: Sequence[int], max_length: int, *, is_sharded: bool) -> None:
+        self.scorer = scorer
         rng = np.random.default_rng(0)
         lengths = [min(length, max_length) for length in (*_LENGTHS, _LENGTHS[0])]
         *self._segments, self._substitute = (Segment(rng.choice(ids, n), rng.choice(ids, n)) for n in lengths)
         for kin, shared in zip(self._segments, _SHARED, strict=False):
             kin.tokens[:shared] = self._segments[-1].tokens[:shared]
         self._segments[-1].labels[1:_UNLABELLED] = NO_LOSS
-        if not scorer.take(ComputePath("alone", "eager", "plain")):
-            scorer.take(ComputePath("alone", scorer.own_attention, "plain"))
-        self.plain = token_losses(self._segments)
+        self.reference = Reference(scorer, trial, self._segments, is_sharded=is_sharded)
 
-    def passes(self, name: str, path: ComputePath) -> bool:
+    def fault_of(self, path: ComputePath) -> str | None:
         try:
-            fault = self._fault_of(path)
+            return self._fault_of_structure(path) or self.reference.difference(path)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a model can object to an unfamiliar call in any way
-            fault = first_line(error)
-        if fault is not None:
-            log.info("Not using %s: %s.", name, fault)
-        return fault is None
+            return first_line(error)
 
-    def _fault_of(self, path: ComputePath) -> str | None:
-        if not self._scorer.take(path):
+    def _fault_of_structure(self, path: ComputePath) -> str | None:
+        """What a comparison with the reference would not show, or only faintly."""
+        if not self.scorer.take(path):
             return "the model has no attention hook"
-        if path.head == "chunked" and isinstance(self._scorer.model.get_output_embeddings(), BaseTunerLayer):
+        if path.head == "chunked" and isinstance(self.scorer.model.get_output_embeddings(), BaseTunerLayer):
             return "the head has an adapter"
-        losses = self._losses(self._segments)
-        if path.shares_prefixes and not path.trims_last_layer and (fault := self._fault_of_sharing(losses)):
-            return fault
-        if path.layout == "packed" and not path.shares_prefixes:
-            edited, others = self._losses([self._substitute, *self._segments[1:]]), slice(len(self._substitute), None)
-            if not self._unmoved(edited[others], losses[others]):
-                return "one example affects another"
-        if not self._agree(losses, self.plain, self._tolerance):
-            return "the loss differs from the plain model's"
+        if path.layout != "packed":
+            return None
+        if path.shares_prefixes:
+            with self.reference.taking(path, in_fp32=self.reference.is_fp32):
+                return self._fault_of_sharing()
+        losses, edited = self.reference.losses_of(self._segments), [self._substitute, *self._segments[1:]]
+        others = slice(len(self._substitute), None)
+        if not self._unmoved(self.reference.losses_of(edited)[others], losses[others]):
+            return "one example affects another"
+        if path.kernel == "flash" and torch.is_grad_enabled():  # with dropout, it is another operator, which may fail
+            with _with_dropout(self.scorer):
+                self.reference.outcome_of(path)
         return None
 
-    def _fault_of_sharing(self, losses: Tensor) -> str | None:
-        """What a comparison of losses in evaluation mode would not show, or only faintly."""
-        scorer = self._scorer
+    def _fault_of_sharing(self) -> str | None:
+        scorer, losses_now = self.scorer, partial(self.reference.losses_of, self._segments)
         if scorer.has_router_loss:
             return "the router's loss counts every token"
+        losses = losses_now()
         with _with_dropout(scorer):
-            if not self._unmoved(self._losses(self._segments), losses):
+            if not self._unmoved(losses_now(), losses):
                 return "dropout gives each example a prefix of its own"
 
         def crowd(model: nn.Module, arguments: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             return arguments, inputs | {"position_ids": inputs["position_ids"] // 4}
 
         with scorer.model.register_forward_pre_hook(crowd, with_kwargs=True):
-            if torch.equal(self._losses(self._segments), losses):
+            if torch.equal(losses_now(), losses):
                 return "the model takes no notice of the positions that it is given"
         return None
 
@@ -146,12 +174,9 @@ class _Probe:
 
         Editing one example leaves every shape, and so all rounding, as it was, unless it changes what experts get.
         """
-        if any("expert" in name for name, _ in self._scorer.named_modules()):
-            return self._agree(found, expected, _APART_AMONG_EXPERTS)
+        if any("expert" in name for name, _ in self.scorer.named_modules()):
+            return bool((found - expected).norm() <= _APART_AMONG_EXPERTS * self.reference.spread + 1e-5)
         return torch.equal(found, expected)
-
-    def _agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
-        return bool((found - expected).norm() <= tolerance * (self.plain - self.plain.mean()).norm() + 1e-5)
 
 
 @contextmanager

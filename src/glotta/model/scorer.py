@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from glotta.data.example import NO_LOSS, Segment
 from glotta.data.prefixes import lay_out
 from glotta.kernels.head import LogitTransform, chunked_head_losses
 from glotta.kernels.matmul import BACKENDS
+from glotta.model.casting import set_autocast_experts
 from glotta.model.fusing import set_backend, set_fused, set_fused_norms
 from glotta.model.last_layer import AtTargets, set_at_targets
 from glotta.model.loading import Model, unwrapped
@@ -32,6 +34,8 @@ class ComputePath:
     head: Literal["chunked", "plain"]
     fused_lora: bool = False
     fused_norms: bool = False
+    compiled_head: bool = False
+    autocast_experts: bool = False
     matmul: str = "default"
     # The rest are for the packed layout.
     kernel: Kernel = "sdpa"
@@ -46,6 +50,8 @@ class ComputePath:
         }[self.layout]
         head = "the output head at targets only, in chunks" if self.head == "chunked" else "the plain output head"
         extras = {
+            "a compiled loss": self.compiled_head,
+            "experts in half precision": self.autocast_experts,
             "fused LoRA": self.fused_lora,
             "fused norms": self.fused_norms,
             "products by oneDNN": self.matmul == "onednn",
@@ -61,7 +67,7 @@ class Scorer(nn.Module):
 
     def __init__(self, model: Model, device: torch.device, autocast: torch.dtype | None, pad_id: int = 0) -> None:
         super().__init__()
-        self.model, self._autocast, self._pad_id = model, autocast, pad_id
+        self.model, self.autocast, self._pad_id = model, autocast, pad_id
         base = unwrapped(model)
         self.own_attention: str = base.config._attn_implementation
         self.path = ComputePath("alone", self.own_attention, "plain")
@@ -83,6 +89,7 @@ class Scorer(nn.Module):
                 base.set_attn_implementation(path.attention)
         set_fused(self.model, path.fused_lora)
         set_fused_norms(self.model, path.fused_norms)
+        set_autocast_experts(self.model, path.autocast_experts)
         set_backend(self.model, path.matmul)
         self._at_targets = set_at_targets(self.model, path.trims_last_layer)
         self.path = path
@@ -100,7 +107,7 @@ class Scorer(nn.Module):
         targets, labels_T = self.tensor(positions), self.tensor(labels[labels != NO_LOSS])
         for feed_forward in self._at_targets:
             feed_forward.rows = self.tensor(np.unique(positions))
-        with torch.autocast(self._device.type, self._autocast, enabled=self._autocast is not None):
+        with torch.autocast(self._device.type, self.autocast, enabled=self.autocast is not None):
             if self.path.head == "chunked":
                 output, losses = self._through_chunked_head(inputs, targets, labels_T, summed=summed)
             else:
@@ -123,17 +130,14 @@ class Scorer(nn.Module):
 
     def _packed(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:
         """The model's inputs, and where among them each token of the segments lies."""
-        row, kernel = lay_out(segments, share=self.path.shares_prefixes), self.path.kernel
+        row = lay_out(segments, share=self.path.shares_prefixes)
         keys = [row.places[index] for index in row.order]
-        lengths = row.own_lengths, tuple(map(len, keys))
-        key_places = self.tensor(np.concatenate(keys)) if lengths[0] != lengths[1] else None
-        bounds = tuple(self.tensor(np.cumsum([0, *each]), torch.int32) for each in lengths if kernel == "flash")
         inputs = {
             "input_ids": self.tensor(row.tokens)[None],
             "position_ids": self.tensor(row.positions)[None],
             # Without one, transformers looks for the sequences in the positions, and waits for a GPU to answer.
             "attention_mask": torch.ones(1, len(row.tokens), dtype=torch.int64, device=self._device),
-            "packing": Packing(*lengths, key_places, kernel, bounds),
+            "packing": Packing(row.own_lengths, keys, self.path.kernel, self.tensor),
         }
         return inputs, np.concatenate(row.places)
 
@@ -162,8 +166,8 @@ class Scorer(nn.Module):
         self._transform = self._transform or _fit_transform(output.logits)
         (rows,), bias = hidden, getattr(head, "bias", None)
         rows, labels = rows.index_select(0, targets.to(rows.device)), labels.to(rows.device)
-        transform, multiply = self._transform, BACKENDS[self.path.matmul]
-        return output, chunked_head_losses(rows, head.weight, bias, labels, transform, summed=summed, multiply=multiply)
+        kernel = partial(chunked_head_losses, multiply=BACKENDS[self.path.matmul], compiled=self.path.compiled_head)
+        return output, kernel(rows, head.weight, bias, labels, self._transform, summed=summed)
 
 
 def _fit_transform(response: Tensor) -> LogitTransform:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -10,7 +11,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import DTensor
 
-from glotta.data.microbatches import MicroBatch
 from glotta.model.quantization import make_shardable
 from glotta.objectives import Objective
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors
@@ -36,10 +36,12 @@ class Fsdp(Strategy):
         fully_shard(objective, mesh=self._mesh)  # the embedding and the head, which may be tied, are its group
         super().start(objective, make_optimizer)
 
-    def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
         root = cast(FSDPModule, self.objective)
         try:
-            return super().score(units, each_token=each_token)
+            with super()._evaluating():
+                yield
         except Exception:  # a probe may fail in the middle of a layer, and try another path
             getattr(root, "reset_iter_state", root.reshard)()
             raise

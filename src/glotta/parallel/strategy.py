@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from glotta.data.microbatches import MicroBatch, Unit, divide
+from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors, restore_optimizer
 from glotta.parallel.world import World
@@ -75,6 +76,13 @@ class Strategy:
         """The loss without dropout and without gradients."""
         with self._evaluating():
             return self.objective(units, each_token=each_token)
+
+    @contextmanager
+    def trial(self) -> Iterator[TokenLosses]:
+        """For a probe: a forward pass without dropout, whose gradients may be taken inside the block but not kept."""
+        has_gradients = torch.is_grad_enabled()
+        with self._evaluating(), torch.set_grad_enabled(has_gradients):
+            yield lambda segments: self.objective([(segment,) for segment in segments], each_token=True)
 
     def update(self, learning_rate: float, rescaling: Rescaling) -> float:
         """Returns the gradient's norm before clipping. If that is not finite, no weight changes."""

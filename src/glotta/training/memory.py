@@ -7,6 +7,7 @@ from itertools import groupby
 import torch
 from torch import nn
 
+from glotta.kernels.devices import is_cuda_like
 from glotta.kernels.head import chunk_size
 from glotta.model.layers import layers_of
 from glotta.model.loading import Model
@@ -14,7 +15,7 @@ from glotta.model.origin import Origin
 from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
 from glotta.parallel.hardware import DTYPES
 from glotta.parallel.world import World
-from glotta.recipe import Recipe
+from glotta.recipe import Recipe, Train
 from glotta.training.anatomy import Anatomy, Layer, anatomy_of
 from glotta.training.workload import Load
 
@@ -108,7 +109,7 @@ class Footprint:
 
     def _head(self, load: Load) -> float:
         head = self.anatomy.head
-        rows = min(load.targets, chunk_size(head.outputs, self.world.device.type))
+        rows = min(load.targets, chunk_size(head.outputs, self.world.device))
         if self._is_cpu:  # it takes the softmax in small parts
             return rows * head.outputs * 4 + self._embedding_gradient
         chunks = 1 if rows == load.targets else 2  # one is computed while the last is still held
@@ -155,6 +156,10 @@ class Footprint:
         if anatomy.has_plain_attention or (drops and self._is_cpu):
             return 4 * anatomy.heads * (3 if drops else 2)
         return 0
+
+
+def compiles_head(train: Train, device: torch.device) -> bool:
+    return is_cuda_like(device) and DTYPES[train.precision].itemsize == 2
 
 
 def _weigh(recipe: Recipe, origin: Origin, skeleton: Model) -> Weights:

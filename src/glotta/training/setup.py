@@ -10,7 +10,7 @@ from glotta.console import counted, log
 from glotta.data.example import Segment, labelled
 from glotta.model.assembly import Placement, assemble
 from glotta.model.compiling import compile_layers
-from glotta.model.packing import kernel_for
+from glotta.model.packing import kernels_for
 from glotta.model.probe import Wishes, choose_path
 from glotta.model.rows import fit_damping
 from glotta.model.scorer import Scorer
@@ -21,6 +21,7 @@ from glotta.parallel.hardware import DTYPES, describe
 from glotta.parallel.peak import can_choose_backend
 from glotta.parallel.strategy import Strategy
 from glotta.recipe import decided
+from glotta.training.memory import compiles_head
 from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan
 
@@ -41,15 +42,9 @@ def build_strategy(plan: Plan) -> Strategy:
         scorer.balance_experts()
     plan.world.barrier()  # loading may take one process far longer than a collective would wait
     strategy.start(_objective(plan, scorer), partial(make_optimizer, recipe.train, world=plan.world))
-    choose_path(
-        scorer,
-        lambda segments: strategy.score([(segment,) for segment in segments], each_token=True),
-        [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added],
-        decided(recipe.data.max_length),
-        exact=recipe.train.precision == "fp32" and recipe.model.quantize != "int8",
-        may_fuse_lora=strategy.can_fuse_lora,
-        wishes=_wishes(plan),
-    )
+    ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
+    length, wishes = decided(recipe.data.max_length), _wishes(plan, strategy)
+    choose_path(scorer, ids, length, wishes, trial=strategy.trial, is_sharded=strategy.shards_weights)
     path = plan.world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
     if recipe.trains_rows_apart:
         scorer.take(replace(path, trims_last_layer=False))  # the fit reads the head's input at every position
@@ -88,12 +83,14 @@ def announce(plan: Plan, strategy: Strategy) -> None:
     log.info("Plan: %s of %s, at a rate of %g, with %s.", steps, train.batch_size, train.learning_rate, train.optimizer)
 
 
-def _wishes(plan: Plan) -> Wishes:
+def _wishes(plan: Plan, strategy: Strategy) -> Wishes:
     train, device = plan.recipe.train, plan.world.device
     return Wishes(
         matmul=decided(train.matmul) if can_choose_backend(device, DTYPES[train.precision]) else "default",
-        kernel=kernel_for(device, DTYPES[train.precision], max(source.longest for source in plan.corpus.train)),
+        kernels=kernels_for(device, DTYPES[train.precision], max(source.longest for source in plan.corpus.train)),
+        fused_lora=strategy.can_fuse_lora,
         fused_norms=True,
+        compiled_head=compiles_head(train, device) and (train.compile is True or "train.compile" in plan.chosen),
         shared_prefixes=plan.has_prompts,
         trimmed_last_layer=plan.has_prompts and not train.compile,  # one odd layer would double the compiling
     )
