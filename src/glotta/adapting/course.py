@@ -12,13 +12,12 @@ from glotta.adapting.vocabulary import MOST_CHOSEN, Choice, choose_count
 from glotta.console import counted, log, muted
 from glotta.errors import UserError
 from glotta.exporting.source import Source
-from glotta.model.config import auto_class, context_length
+from glotta.model.config import build_model, context_length
 from glotta.parallel.hardware import DTYPES, best_precision, use_every_core
 from glotta.parallel.world import World
 from glotta.records import Document
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.extension import why_not_extensible
-from glotta.tokenizer.loading import quiet_transformers
 from glotta.tokenizer.marks import marked_new
 from glotta.tokenizer.sampling import Sample, draw_sample
 from glotta.tokenizer.texts import Texts, as_documents
@@ -52,8 +51,8 @@ class Course:
 
 def plan_course(request: Request, source: Source, text: Split, world: World) -> Course:
     width = source.config.get_text_config().hidden_size
-    with torch.device("meta"), quiet_transformers():
-        skeleton = auto_class("causal").from_config(source.config, trust_remote_code=source.trust.remote_code)
+    with torch.device("meta"):
+        skeleton = build_model(source.config, "causal", trust_remote_code=source.trust.remote_code)
     weights, text_share = skeleton.num_parameters(), 1 - REPLAY_SHARE if request.replay else 1
     budget = _tokens_in(request.minutes, weights, width, world) if request.minutes else request.tokens
     chats = _Chats.read(request.chat) if request.chat else _Chats(0, [])

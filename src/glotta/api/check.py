@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from glotta.errors import UserError
 from glotta.recipe import RecipeLike, load_recipe
+from glotta.runs.hub import remembering_answers
 
 if TYPE_CHECKING:
     from glotta.training.preview import Preview
 
 
+@remembering_answers()
 def check(recipe: RecipeLike, overrides: Iterable[str] = (), *, show: int = 3) -> "Preview":
     """What `recipe` would train on, with its first `show` examples. Loads no weights and writes no run folder."""
     loaded = load_recipe(recipe, overrides)

@@ -12,11 +12,13 @@ from glotta.recipe.commented import inline
 from glotta.recipe.paths import anchored
 from glotta.recipe.starter import Base, default_base, starter_recipe
 from glotta.runs.durable import read_json
+from glotta.runs.hub import remembering_answers
 from glotta.runs.models import ModelFiles, locate_model
 
 _BYTES_PER_TOKEN = 2.5  # on the safe side for most scripts
 
 
+@remembering_answers()
 def init(data: str | os.PathLike[str], base: str | os.PathLike[str] | None = None) -> str:
     """A recipe for `data`, as commented YAML. Reads the start of the data, and none of the base's weights.
 

@@ -10,6 +10,7 @@ from glotta.console import log
 from glotta.errors import first_line
 from glotta.recipe import RecipeLike, load_recipe
 from glotta.runs.folder import RunFolder
+from glotta.runs.hub import remembering_answers
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class TrainResult(os.PathLike[str]):
         return str(self.folder)
 
 
+@remembering_answers()
 def train(
     recipe: RecipeLike,
     overrides: Iterable[str] = (),

@@ -1,22 +1,31 @@
 """A model's configuration, which is known without loading any weights."""
 
+import copy
 from typing import Any, Literal
 
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedConfig
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
 
 from glotta.errors import UserError, first_line
+from glotta.records.notices import say_once
+from glotta.runs import hub
 from glotta.runs.models import ModelFiles
+from glotta.runs.snapshots import opening
 from glotta.tokenizer.loading import quiet_transformers
 
 Task = Literal["causal", "masked"]
+
+_IN_PYTORCH = (None, "eager", "sdpa", "flex_attention", "batched_mm", "grouped_mm")
 
 
 def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConfig:
     name = files.full_model.name
     try:
-        with quiet_transformers():
-            return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+        with opening(name, trust_remote_code=trust_remote_code) as location, quiet_transformers():
+            config = AutoConfig.from_pretrained(**location, trust_remote_code=trust_remote_code)
+    except UserError:
+        raise
     except Exception as error:  # each config class validates in its own way
         if "trust_remote_code" in str(error):
             raise UserError(
@@ -24,6 +33,19 @@ def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConf
                 "If you trust it, set model.trust_remote_code=true (or pass --trust-remote-code)."
             ) from None
         raise UserError(f"{name}: its config.json cannot be used: {first_line(error)}") from None
+    for key in ("_attn_implementation", "_experts_implementation"):
+        if (asked := getattr(config, key)) not in _IN_PYTORCH:  # transformers would fetch it from the hub
+            say_once(f"{name}: its config.json asks for the kernel {asked}, and PyTorch's own is used instead.")
+            setattr(config, key, None)
+    return config
+
+
+def build_model(config: PreTrainedConfig, task: Task, *, trust_remote_code: bool) -> PreTrainedModel:
+    """A model of this shape with new weights in fp32, on the default device."""
+    # On CUDA, some constructors look for a kernel on the hub.
+    with hub.offline(hub.is_away() or not trust_remote_code), quiet_transformers():
+        build = auto_class(task).from_config
+        return build(copy.deepcopy(config), dtype=torch.float32, trust_remote_code=trust_remote_code)
 
 
 def auto_class(task: Task) -> Any:
@@ -50,6 +72,10 @@ def task_of(config: PreTrainedConfig) -> Task | None:
     if is_encoder and not getattr(config, "is_decoder", False):
         return "masked"
     return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in remote else None
+
+
+def is_stored_quantized(config: PreTrainedConfig) -> bool:
+    return bool(getattr(config, "quantization_config", None))
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

@@ -11,10 +11,11 @@ from transformers import GenerationConfig, PreTrainedModel
 from glotta import recipe
 from glotta.console import log
 from glotta.errors import UserError, first_line
-from glotta.model.config import Task, auto_class
+from glotta.model.config import Task, auto_class, is_stored_quantized, load_config
 from glotta.model.embeddings import adopt_vocabulary, grow_embeddings
-from glotta.model.quantization import keep_trainable
+from glotta.model.quantization import import_bitsandbytes, keep_trainable
 from glotta.runs.models import ModelFiles
+from glotta.runs.snapshots import opening
 from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
 from glotta.tokenizer.marks import replaces_base_vocabulary
 
@@ -45,19 +46,28 @@ def load_model(
     """The model without its adapter. `vocabulary` is the size of the tokenizer, for which the embeddings may grow."""
     name = files.full_model.name
     is_safe = all(path.suffix == ".safetensors" for path in files.full_model.weights(allow_pickle=trust.pickle))
+    config = load_config(files, trust_remote_code=trust.remote_code)
+    if is_quantized := is_stored_quantized(config):
+        import_bitsandbytes()
     try:
-        with quiet_transformers():
+        # Some quantized formats cannot be computed without a kernel from the hub.
+        opened = opening(name, trust_remote_code=trust.remote_code, needs_kernels=is_quantized)
+        with opened as location, quiet_transformers():
             model, report = auto_class(task).from_pretrained(
-                name,
+                **location,
+                config=config,
                 dtype=dtype,
                 device_map={"": device},
                 trust_remote_code=trust.remote_code,
                 use_safetensors=is_safe,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are reported below, by name
+                use_kernels=False,  # they would be fetched from the hub, and again at each train() and eval()
             )
     except (OSError, SafetensorError) as error:
         raise UserError(f"{name}: its weights cannot be read: {first_line(error)}\nFetch them again.") from None
+    except ImportError as error:  # of the library that quantized it, or of one that its own code uses
+        raise UserError(f"{name} needs a package that is missing: {first_line(error)}\nInstall it.") from None
     if report["mismatched_keys"]:
         key = min(report["mismatched_keys"])[0]
         raise UserError(f"{name}: {key} does not have the shape that config.json implies.\nRestore the right config.")
@@ -91,13 +101,14 @@ def load_adapter(model: PreTrainedModel, files: ModelFiles, trust: Trust, lora: 
     files.weights(allow_pickle=trust.pickle)
     if (files.folder / "generation_config.json").exists():  # peft would leave the base's stop tokens in force
         model.generation_config = GenerationConfig.from_pretrained(files.folder)
-    config = PeftConfig.from_pretrained(files.name)
+    config = PeftConfig.from_pretrained(files.folder)
     if lora:
         config.lora_dropout = lora.dropout
+    import_bitsandbytes()
     try:
         with quiet_transformers():
             return PeftModel.from_pretrained(
-                model, files.name, config=config, is_trainable=lora is not None, torch_device=str(model.device)
+                model, files.folder, config=config, is_trainable=lora is not None, torch_device=str(model.device)
             )
     except (RuntimeError, ValueError, SafetensorError) as error:
         raise UserError(f"{files.name} cannot be put on {files.full_model.name}: {first_line(error)}") from None

@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from glotta.errors import UserError, first_line
+from glotta.model.quantization import import_bitsandbytes
 from glotta.recipe import Lora, decided
 
 
@@ -42,6 +43,7 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
         trainable_token_indices={name: sorted(token_rows) for name in with_rows if token_rows} or None,
     )
+    import_bitsandbytes()
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on settings chosen above
             return get_peft_model(model, config)

@@ -9,14 +9,14 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
-from glotta.model.config import Task, auto_class, context_length, load_config, require_task
+from glotta.model.config import Task, build_model, context_length, load_config, require_task
 from glotta.model.embeddings import adopt_special_ids
 from glotta.model.loading import Trust
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Recipe
 from glotta.runs.fingerprint import fingerprint
 from glotta.runs.models import ModelFiles, locate_folder, locate_model
-from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
+from glotta.tokenizer.loading import load_tokenizer
 from glotta.tokenizer.marks import marked_new
 from glotta.tokenizer.prepare import RunTokenizer
 from glotta.tokenizer.spelling import Respelling, respell
@@ -68,10 +68,7 @@ class Origin:
     def build(self) -> PreTrainedModel:
         """A model of this shape with new weights, on the default device."""
         try:
-            with quiet_transformers():
-                return auto_class(self.task).from_config(
-                    copy.deepcopy(self.config), dtype=torch.float32, trust_remote_code=self.trust.remote_code
-                )
+            return build_model(self.config, self.task, trust_remote_code=self.trust.remote_code)
         except Exception as error:  # a constructor meets a bad field in any way
             raise UserError(
                 f"No {self.config.model_type} can be built from this config: {type(error).__name__}: "

@@ -3,16 +3,33 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from glotta.runs import hub
+
 # With the scales: NF4 has a byte for each 64 weights, and a float for each 256 of those.
 BYTES_PER_WEIGHT = {"nf4": 0.5 + 1 / 64 + 4 / (64 * 256), "int8": 1.0}
 _OUTLIER_THRESHOLD = 6.0  # inputs beyond it are multiplied unquantized (Dettmers et al., 2022)
+
+
+@cache
+def import_bitsandbytes() -> None:
+    """Imports it, if it is installed, without the hub. Call this before peft makes an adapter, which imports it too.
+
+    On a CPU with AVX512-BF16 the import fetches a kernel, for the very path that `keep_trainable` turns off.
+    """
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would ask for that kernel
+    # It would repeat, for every layer and step, that int8 multiplies in fp16.
+    logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
+    if find_spec("bitsandbytes"):
+        with hub.offline():
+            import bitsandbytes  # noqa: F401
 
 
 def quantizable(layer: nn.Module) -> dict[str, Any]:
@@ -25,10 +42,9 @@ def quantizable(layer: nn.Module) -> dict[str, Any]:
 
 
 def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: torch.device) -> None:
+    import_bitsandbytes()
     from bitsandbytes.nn import Int8Params, Linear4bit, Linear8bitLt, Params4bit
 
-    # It would repeat, for every layer and step, that int8 multiplies in fp16.
-    logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
     for name, linear in quantizable(layer).items():
         weight = linear.weight.data.T.contiguous() if isinstance(linear, Conv1D) else linear.weight.data
         shape = {"input_features": weight.shape[1], "output_features": len(weight), "bias": False, "device": "meta"}
@@ -41,7 +57,8 @@ def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: tor
             quantized = Linear8bitLt(**shape, has_fp16_weights=False, threshold=_OUTLIER_THRESHOLD)
             quantized.weight = Int8Params(weight.cpu(), requires_grad=False, has_fp16_weights=False)
         quantized.bias = linear.bias
-        layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
+        with hub.offline():  # on an Apple GPU, the first use looks for a kernel there
+            layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
     keep_trainable(layer)
 
 

@@ -8,10 +8,12 @@ from transformers import PreTrainedModel
 
 from glotta.errors import UserError
 from glotta.model.assembly import convert
+from glotta.model.config import is_stored_quantized
 from glotta.model.freezing import freeze
 from glotta.model.loading import Model
 from glotta.model.lora import add_lora
 from glotta.model.origin import Origin
+from glotta.model.quantization import import_bitsandbytes
 from glotta.model.rows import train_rows_apart
 from glotta.recipe import Lora, Recipe
 from glotta.tokenizer.loading import quiet_transformers
@@ -19,8 +21,10 @@ from glotta.tokenizer.prepare import RunTokenizer
 
 
 def skeleton(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: torch.dtype) -> Model:
-    if getattr(origin.config, "quantization_config", None) and not recipe.lora:
+    if is_stored_quantized(origin.config) and not recipe.lora:
         raise UserError(f"{recipe.model.base} is stored quantized, and such weights cannot train.\nAdd lora.")
+    if recipe.lora:
+        import_bitsandbytes()  # it makes tensors, which must not be on the meta device
     with torch.device("meta"), quiet_transformers():
         model = origin.build()
         if recipe.train.activation_checkpointing is True and not model.supports_gradient_checkpointing:
@@ -30,7 +34,7 @@ def skeleton(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, dtype: tor
         if recipe.lora and origin.replaces_vocabulary:
             _require_adaptable(model, recipe.lora, origin)
         if recipe.lora and origin.adapter:
-            stored = PeftConfig.from_pretrained(origin.adapter.name)
+            stored = PeftConfig.from_pretrained(origin.adapter.folder)
             model = get_peft_model(model, replace(stored, inference_mode=False, base_model_name_or_path=None))
         elif recipe.lora:
             model = add_lora(model, recipe.lora, origin.changed_ids, causal=origin.task == "causal")

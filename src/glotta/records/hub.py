@@ -7,8 +7,9 @@ each when it is reached, and no record is forced into the shape of another.
 import json
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -17,6 +18,7 @@ from glotta.errors import UserError, did_you_mean, first_line
 from glotta.recipe import Source
 from glotta.records.notices import listed, say_once, warn_once
 from glotta.records.readers import reader_for
+from glotta.runs import hub
 from glotta.runs.fingerprint import cache_folder, fingerprint
 
 PREFIX = "hf://datasets/"
@@ -38,7 +40,8 @@ class HubFile:
         from huggingface_hub import hf_hub_download
 
         try:
-            return Path(hf_hub_download(self.repository, self.name, repo_type="dataset", revision=self.revision))
+            with hub.offline(hub.is_away()):
+                return Path(hf_hub_download(self.repository, self.name, repo_type="dataset", revision=self.revision))
         except Exception as error:  # the client raises its transport's errors as well as its own
             remedy = "Check the connection, your access (hf auth login) and the free disk space."
             raise UserError(f"{self} cannot be downloaded: {first_line(error)}\n{remedy}") from None
@@ -79,7 +82,7 @@ class _HasScript(Exception):
 @cache  # one job sees one revision
 def _hub_files(repository: str, subset: str | None, split: str | None) -> list[HubFile]:
     source = Source(path=PREFIX + repository, subset=subset, split=split)
-    note = cache_folder("hub") / fingerprint(repository, subset, split)
+    note = _note_of(source)
     try:
         files = _ask_hub(repository, source)
     except _Unavailable as error:
@@ -92,6 +95,23 @@ def _hub_files(repository: str, subset: str | None, split: str | None) -> list[H
         return files
     note.write_text(json.dumps([[file.repository, file.revision, file.name] for file in files]), encoding="utf-8")
     return files
+
+
+def _note_of(source: Source) -> Path:
+    """Lists the files that the hub named last time."""
+    return cache_folder("hub") / fingerprint(source.path.removeprefix(PREFIX), source.subset, source.split)
+
+
+def _require_answer(source: Source) -> None:
+    """`datasets` would wait and retry for minutes."""
+    from huggingface_hub import dataset_info
+    from huggingface_hub.errors import HfHubHTTPError
+
+    try:
+        with suppress(HfHubHTTPError):  # a refusal, which `datasets` explains better
+            hub.ask(partial(dataset_info, source.path.removeprefix(PREFIX)), has_copy=_note_of(source).exists())
+    except hub.NoAnswer as error:
+        raise _Unavailable(f"the hub does not answer ({error}).") from None
 
 
 def _ask_hub(repository: str, source: Source) -> list[HubFile]:
@@ -115,6 +135,8 @@ def _hub_file(url: str, source: Source) -> HubFile:
 
 
 def _files_of_split(location: str, source: Source) -> list[str]:
+    if location.startswith(PREFIX):
+        _require_answer(source)
     import datasets  # takes a second
 
     try:

@@ -4,19 +4,15 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from glotta.console import stderr
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.durable import read_json
 from glotta.runs.fingerprint import fingerprint_files
 from glotta.runs.folder import RunFolder
+from glotta.runs.snapshots import PICKLED_WEIGHTS, SAFE_WEIGHTS, snapshot_of
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
-_DESCRIPTIONS = ["config.json", "adapter_config.json", "generation_config.json", "tokenizer*.json"]
-_SAFE_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
-_PICKLED_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
 
 
 @dataclass(frozen=True)
@@ -34,12 +30,18 @@ class ModelFiles:
         """An adapter that was saved without a tokenizer uses its base's."""
         return self.base.name if self.base and not any(self.folder.glob("tokenizer*")) else self.name
 
+    @property
+    def run(self) -> RunFolder | None:
+        """The run whose result this is. Only a run knows that its base was quantized."""
+        folders = (self.folder, self.folder.resolve())
+        return next((run for each in folders if (run := RunFolder(each.parent)).exists() and run.model == each), None)
+
     def weights(self, *, allow_pickle: bool) -> list[Path]:
         """The weight files, the base's first. They are downloaded if need be."""
         below = self.base.weights(allow_pickle=allow_pickle) if self.base else []
-        if safe := self._fetch(_SAFE_WEIGHTS):
+        if safe := self._fetch(SAFE_WEIGHTS):
             return below + safe
-        if allow_pickle and (pickled := self._fetch(_PICKLED_WEIGHTS)):
+        if allow_pickle and (pickled := self._fetch(PICKLED_WEIGHTS)):
             return below + pickled
         raise UserError(
             f"{self.name} has no weights in safetensors form.\nIf it has pickled ones (*.bin) and you trust them, "
@@ -51,8 +53,9 @@ class ModelFiles:
         return fingerprint_files(configs + self.weights(allow_pickle=allow_pickle))
 
     def _fetch(self, patterns: list[str]) -> list[Path]:
-        folder = self.folder if Path(self.name).is_absolute() else _download(self.name, patterns)
-        return sorted(file for pattern in patterns for file in folder.glob(pattern))
+        if not Path(self.name).is_absolute():
+            snapshot_of(self.name).fetch_weights(patterns)
+        return sorted(file for pattern in patterns for file in self.folder.glob(pattern))
 
 
 def locate_model(model: str | os.PathLike[str]) -> ModelFiles:
@@ -86,7 +89,7 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
         raise UserError(f"{model} is a file.\nGive the folder that holds it.")
     if not isinstance(model, str) or not _HUB_ID.fullmatch(model):
         raise UserError(f"{model}: no such folder.\nGive a hub id, a model folder, an adapter folder or a run folder.")
-    return model, _download(model, _DESCRIPTIONS)
+    return model, snapshot_of(model).folder
 
 
 def _base_of(name: str, folder: Path) -> ModelFiles:
@@ -100,20 +103,3 @@ def _base_of(name: str, folder: Path) -> ModelFiles:
     if base.base:
         raise UserError(f"{name} is an adapter on another adapter, {base.name}.\nMerge that one into its base first.")
     return base
-
-
-def _download(repository: str, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
-
-    class SlowDownloadsOnly(tqdm):
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"delay": 2, "disable": not stderr.is_terminal})
-
-    try:
-        return Path(snapshot_download(repository, allow_patterns=patterns, tqdm_class=SlowDownloadsOnly))
-    except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
-        raise UserError(
-            f"{repository} is not a folder here, and the Hugging Face hub did not provide it: {first_line(error)}\n"
-            "Check the spelling and the connection. For a gated or private model, run `hf auth login`."
-        ) from None

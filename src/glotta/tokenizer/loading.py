@@ -11,7 +11,9 @@ from transformers.utils import logging as transformers_logging
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
+from glotta.runs import hub
 from glotta.runs.durable import read_json, write_json
+from glotta.runs.snapshots import opening
 from glotta.tokenizer.pipeline import Pipeline, pipeline_of
 
 _PIPELINE_STEPS = ("normalizer", "pre_tokenizer")
@@ -37,11 +39,14 @@ def quiet_transformers() -> Iterator[None]:
 
 def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
     remedy = "Set model.tokenizer to a folder or hub id that has a tokenizer.json."
-    try:
-        with quiet_transformers():
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
-    except Exception as error:  # the Rust library raises a bare Exception
-        raise UserError(f"{name}: its tokenizer cannot be opened: {first_line(error)}\n{remedy}") from None
+    with opening(name, trust_remote_code=trust_remote_code) as location, quiet_transformers():
+        if not Path(name).is_dir() and hub.is_away():
+            remedy = "The cached copy may be incomplete. Run this again when the hub answers."
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(**location, trust_remote_code=trust_remote_code)
+        except Exception as error:  # the Rust library raises a bare Exception
+            raise UserError(f"{name}: its tokenizer cannot be opened: {first_line(error)}\n{remedy}") from None
+    tokenizer.init_kwargs.pop("local_files_only", None)  # or it would be saved
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UserError(f"{name}: {type(tokenizer).__name__} is not built on the tokenizers library.\n{remedy}")
     if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:  # without files, transformers makes an empty one

@@ -1,0 +1,102 @@
+"""Asking the Hugging Face hub with a time limit, and keeping other libraries from asking it at all."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from glotta.errors import first_line
+
+T = TypeVar("T")
+
+_SECONDS_WITH_A_COPY = 4
+_SECONDS_WITHOUT_A_COPY = 15
+_ANSWERS = "GLOTTA_HUB_ANSWERS"  # in the environment, so that the processes that a command starts have them too
+_AWAY = "why the hub is away"
+
+
+class NoAnswer(Exception):
+    """The hub is out of reach, silent, overloaded or broken."""
+
+
+@contextmanager
+def remembering_answers() -> Iterator[None]:
+    """Around one command, which then sees one revision of each model, and waits once for a hub that is away."""
+    is_outermost = _ANSWERS not in os.environ
+    os.environ.setdefault(_ANSWERS, "{}")
+    try:
+        yield
+    finally:
+        if is_outermost:
+            del os.environ[_ANSWERS]
+
+
+def answers() -> dict[str, Any]:
+    return json.loads(os.environ.get(_ANSWERS, "{}"))
+
+
+def remember(new: dict[str, Any]) -> None:
+    if _ANSWERS in os.environ:
+        os.environ[_ANSWERS] = json.dumps(answers() | new)
+
+
+def is_away() -> bool:
+    return bool(answers().get(_AWAY))
+
+
+def ask(question: Callable[[], T], *, has_copy: bool) -> T:
+    """The result of `question`, a call to the hub's client. With a cached copy to fall back on, it gets little time.
+
+    A refusal, such as "not found", is raised as the client raises it.
+    """
+    if has_copy and is_away():
+        raise NoAnswer(answers()[_AWAY])
+    seconds = _SECONDS_WITH_A_COPY if has_copy else _SECONDS_WITHOUT_A_COPY
+    try:
+        answer = _within(seconds, question)
+    except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status and status < 500 and status != 429:
+            raise
+        remember({_AWAY: (reason := f"HTTP {status}" if status else first_line(error))})
+        raise NoAnswer(reason) from None
+    remember({_AWAY: None})
+    return answer
+
+
+@contextmanager
+def offline(is_offline: bool = True) -> Iterator[None]:
+    """Any library's request to the hub fails at once, as under HF_HUB_OFFLINE=1, which is read only on import."""
+    from huggingface_hub import get_session
+    from huggingface_hub.errors import OfflineModeIsEnabled
+
+    def refuse(request: Any) -> None:
+        if is_offline:
+            raise OfflineModeIsEnabled(f"{request.url} is not in the cache.")
+
+    hooks = get_session().event_hooks["request"]
+    hooks.append(refuse)
+    try:
+        yield
+    finally:
+        hooks.remove(refuse)
+
+
+def _within(seconds: float, call: Callable[[], T]) -> T:
+    """Many of the client's calls take no timeout, and none covers a name lookup or the waits between retries."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread.join(seconds)
+    if thread.is_alive():
+        raise TimeoutError(f"silent for {seconds:g} seconds")
+    return outcome.result()

@@ -1,0 +1,163 @@
+"""A hub model at one revision, in the hub client's cache: the newest, or the cached one if the hub is away."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from glotta.console import log, stderr
+from glotta.errors import UserError, first_line
+from glotta.runs import durable, hub
+
+SAFE_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
+PICKLED_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
+
+_CONFIGS = ["config.json", "adapter_config.json", "generation_config.json", "model.*.json", "pytorch_model.*.json"]
+_TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*chat_template*.jinja"]
+_VOCABULARIES = ["vocab.json", "vocab.txt", "merges.txt", "tekken.json", "*.model"]
+_DESCRIPTIONS = _CONFIGS + _TOKENIZER + _VOCABULARIES
+_CODE_ELSEWHERE = re.compile(rb'"([\w.-]+/[\w.-]+)--[\w.]+"')  # in an auto_map
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    repository: str
+    commit: str
+    listed: list[str] | None  # the files that glotta may need, or None if the hub has not listed them
+
+    @property
+    def folder(self) -> Path:
+        return _storage(self.repository) / "snapshots" / self.commit
+
+    def fetch_weights(self, patterns: list[str]) -> None:
+        if self.listed is None and self._has_weights():
+            return
+        try:
+            snapshot = self if self.listed is not None else _listed(self.repository, self.commit, has_copy=False)
+            snapshot._fetch(patterns)
+        except Exception as error:
+            raise UserError(
+                f"The weights of {self.repository} are not in the cache, and the Hugging Face hub did not provide "
+                f"them: {first_line(error)}\nCheck the connection, your access (hf auth login) and the free disk space."
+            ) from None
+
+    def _missing(self, patterns: list[str]) -> list[str]:
+        return [name for name in _matching(self.listed or [], patterns) if not (self.folder / name).exists()]
+
+    def _fetch(self, patterns: list[str]) -> None:
+        if self._missing(patterns):
+            _download(self, patterns)
+        # What is used offline stays the old revision until the new one's weights are here too.
+        cached = _cached(self.repository)
+        if cached is None or (cached.commit != self.commit and self._has_weights() >= cached._has_weights()):
+            with suppress(OSError):  # a shared cache may be read-only
+                (references := _storage(self.repository) / "refs").mkdir(exist_ok=True)
+                durable.write_text(references / "main", self.commit)
+
+    def _has_weights(self) -> bool:
+        """All of them, in either form."""
+        indexes = (durable.read_json(index) for index in self.folder.glob("*model.*.index.json"))
+        sharded = [set(index["weight_map"].values()) for index in indexes]
+        single = [{pattern.replace("*", "")} for pattern in SAFE_WEIGHTS + PICKLED_WEIGHTS]
+        return any(all((self.folder / name).exists() for name in names) for names in sharded + single)
+
+
+def snapshot_of(repository: str) -> Snapshot:
+    """With its configuration and tokenizer on disk. It is the same one throughout a command."""
+    try:
+        if known := hub.answers().get(repository):
+            (snapshot := Snapshot(**known))._fetch(_DESCRIPTIONS)  # another machine may have chosen it
+        else:
+            snapshot = _newest_or_cached(repository)
+    except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
+        raise UserError(
+            f"{repository} is not a folder here, and the Hugging Face hub did not provide it: {first_line(error)}\n"
+            "Check the spelling and the connection. For a gated or private model, run `hf auth login`."
+        ) from None
+    hub.remember({repository: asdict(snapshot)})
+    return snapshot
+
+
+@contextmanager
+def opening(name: str, *, trust_remote_code: bool, needs_kernels: bool = False) -> Iterator[dict[str, Any]]:
+    """Gives `from_pretrained` the arguments that open this folder or hub id from the disk alone.
+
+    It still gets a hub model's id and not its folder, since transformers chooses some tokenizers by that id, and peft
+    records it. Only a model's own code and kernels are left for it to fetch, from a hub that answers.
+    """
+    snapshot = None if Path(name).is_dir() else snapshot_of(name)
+    folder = snapshot.folder if snapshot else Path(name)
+    if trust_remote_code:
+        for config in folder.glob("*config.json"):
+            for repository in set(_CODE_ELSEWHERE.findall(config.read_bytes())):
+                snapshot_of(repository.decode())
+    with hub.offline(is_offline := hub.is_away() or not (trust_remote_code or needs_kernels)):
+        if snapshot and (snapshot.folder / "config.json").exists():
+            yield {"pretrained_model_name_or_path": name, "revision": snapshot.commit, "local_files_only": is_offline}
+        else:  # by its id, a tokenizer or an adapter would need the hub to say that there is no config.json
+            yield {"pretrained_model_name_or_path": str(folder)}
+
+
+def _newest_or_cached(repository: str) -> Snapshot:
+    cached = _cached(repository)
+    try:
+        (newest := _listed(repository, "main", has_copy=cached is not None))._fetch(_DESCRIPTIONS)
+    except Exception as error:
+        if cached is None:
+            raise
+        said = "does not answer" if isinstance(error, hub.NoAnswer) else "does not provide it"
+        why = f"the hub {said} ({first_line(error)})"
+        log.info("%s: %s, so the cached revision %s is used.", repository, why, cached.commit[:8])
+        return cached
+    return newest
+
+
+def _listed(repository: str, revision: str, *, has_copy: bool) -> Snapshot:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, list_repo_files, model_info
+
+    def question() -> Snapshot:
+        snapshot = Snapshot(repository, str(model_info(repository, revision=revision).sha), None)
+        names = list_repo_files(repository, revision=snapshot.commit)
+        snapshot = replace(snapshot, listed=_matching(names, _DESCRIPTIONS + SAFE_WEIGHTS + PICKLED_WEIGHTS))
+        # Files are served, and rationed, apart from listings, and a download waits for as long as the user allows.
+        for name in (snapshot._missing(_DESCRIPTIONS) or snapshot._missing(SAFE_WEIGHTS))[:1]:
+            get_hf_file_metadata(hf_hub_url(repository, name, revision=snapshot.commit))
+        return snapshot
+
+    return hub.ask(question, has_copy=has_copy)
+
+
+def _cached(repository: str) -> Snapshot | None:
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = snapshot_download(repository, allow_patterns="config.json", local_files_only=True)
+    except FileNotFoundError:
+        return None
+    return Snapshot(repository, Path(folder).name, None)
+
+
+def _storage(repository: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").expanduser().resolve()
+
+
+def _matching(names: list[str], patterns: list[str]) -> list[str]:
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]
+
+
+def _download(snapshot: Snapshot, patterns: list[str]) -> None:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class SlowDownloadsOnly(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 2, "disable": not stderr.is_terminal})
+
+    snapshot_download(
+        snapshot.repository, revision=snapshot.commit, allow_patterns=patterns, tqdm_class=SlowDownloadsOnly
+    )
