@@ -17,7 +17,7 @@ from glotta.model.calibration import calibrate_rows
 from glotta.model.config import context_length
 from glotta.model.embeddings import carry_embeddings
 from glotta.model.loading import load_model, stored_type
-from glotta.parallel.hardware import DTYPES, best_precision, choose_device, memory_of, use_every_core
+from glotta.parallel.hardware import DTYPES, best_precision, describe, memory_of, use_every_core
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.extension import Extension, learn_extension
 from glotta.tokenizer.loading import quiet_transformers, with_pipeline
@@ -38,8 +38,10 @@ def candidates(source: Source, sample: Sample, count: int) -> Extension:
     return learn_extension(pipeline_of(base), Spelling(base), sample, count)
 
 
-def write_extended(source: Source, sample: Sample, count: int, folder: Path, *, calibrate: bool = True) -> int:
-    """Returns how many tokens were added."""
+def write_extended(
+    source: Source, sample: Sample, count: int, folder: Path, *, device: torch.device, calibrate: bool = True
+) -> torch.device:
+    """Returns the device that has room for the model: `device`, or else the CPU."""
     require_plain_weights(source)
     extension = candidates(source, sample, count).first(count)
     if not (added := len(extension.tokens)):
@@ -60,7 +62,8 @@ def write_extended(source: Source, sample: Sample, count: int, folder: Path, *, 
     model, dtype = _load(source)
     carry_embeddings(model, respelling, new)
     if calibrate and source.task == "causal":
-        _calibrate(model, new, sorted(respelling.new_ids), np.split(ids, np.cumsum(lengths)[:-1]))
+        device = _with_room_for(model, device)
+        _calibrate(model, new, sorted(respelling.new_ids), np.split(ids, np.cumsum(lengths)[:-1]), device)
     elif calibrate:
         log.info("The new rows are not calibrated, which takes a model that generates.")
     with quiet_transformers():
@@ -68,7 +71,7 @@ def write_extended(source: Source, sample: Sample, count: int, folder: Path, *, 
         new.save_pretrained(folder)
     for weights in folder.glob("*.safetensors"):  # they are written for their owner only
         shutil.copymode(folder / "config.json", weights)
-    return added
+    return device
 
 
 def _load(source: Source) -> tuple[PreTrainedModel, torch.dtype]:
@@ -80,13 +83,21 @@ def _load(source: Source) -> tuple[PreTrainedModel, torch.dtype]:
     return load_model(source.files, source.task, vocabulary=size, dtype=dtype, device=cpu, trust=source.trust), dtype
 
 
+def _with_room_for(model: PreTrainedModel, device: torch.device) -> torch.device:
+    if device.type == "cpu" or 1.5 * model.get_memory_footprint() <= memory_of(device):
+        return device
+    log.info("The model is too large for the %s, so it runs on the CPU.", describe(device))
+    return torch.device("cpu")
+
+
 def _calibrate(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, new_ids: list[int], passages: list[np.ndarray]
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    new_ids: list[int],
+    passages: list[np.ndarray],
+    device: torch.device,
 ) -> None:
     use_every_core()
-    device = choose_device()
-    if 1.5 * model.get_memory_footprint() > memory_of(device):
-        device = torch.device("cpu")
     is_fast = device.type != "cpu" or model.dtype == DTYPES[best_precision(device)]
     (model if is_fast else model.float()).to(device).eval()
 

@@ -12,6 +12,7 @@ from glotta.evaluation.likelihood import measure_likelihood
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
 from glotta.inference.sampling import Sampling
+from glotta.parallel.hardware import release_memory
 from glotta.recipe import Source
 from glotta.records import Conversation, Document
 from glotta.runs.summary import Figures, Sample, Scores
@@ -49,6 +50,7 @@ def english_bits_per_byte(model: LanguageModel) -> float:
 def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: Sequence[str]) -> Figures:
     """Times the model as it goes on with held-out text, one prompt at a time, and has it answer the `questions`."""
     log.info("Generating with %s.", model.name)
+    release_memory()
     generator, spelling = Generator(model, model.trust), Spelling(model.tokenizer)
 
     def write(prompt: str, ids: list[int], sampling: Sampling, *, is_question: bool) -> Sample:
@@ -76,6 +78,7 @@ def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: S
 
 
 def _bits_per_byte(model: LanguageModel, path: Path) -> float:
+    release_memory()  # modules refer to each other, so the last model's weights outlive their use
     return measure_likelihood(model, _read(path)).bits_per_byte or 0.0
 
 

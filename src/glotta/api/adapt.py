@@ -6,6 +6,7 @@ from pathlib import Path
 
 from glotta.adapting.request import Request
 from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.hub import remembering_answers
 from glotta.runs.models import locate_model
 from glotta.runs.summary import Summary
 from glotta.tokenizer.texts import Files, Texts
@@ -23,6 +24,7 @@ class AdaptResult(os.PathLike[str]):
         return str(self.folder)
 
 
+@remembering_answers()
 def adapt(
     model: str | os.PathLike[str],
     *,
@@ -33,6 +35,7 @@ def adapt(
     tokens: int | None = None,
     minutes: float | None = None,
     new_tokens: int | None = None,
+    device: str = "auto",
     devices: int | None = None,
     restart: bool = False,
     skip_bad_records: bool = False,
@@ -43,7 +46,7 @@ def adapt(
 
     `replay` is text in the old language, mixed in against forgetting, and `chat` is conversations to tune on last. The
     budget of all training is `tokens` or `minutes`, and by default one pass. `new_tokens` overrides how many tokens the
-    vocabulary gains.
+    vocabulary gains. `device` runs every stage and measurement, and may change on a resume.
     """
 
     def texts(files: Files, flag: str) -> Texts:
@@ -66,5 +69,5 @@ def adapt(
     from glotta.api.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
 
     with folder.locked():
-        summary = Adaptation(request, folder, devices).carry_out(restart=restart)
+        summary = Adaptation(request, folder, device, devices).carry_out(restart=restart)
     return AdaptResult(folder.path, folder.model, summary)

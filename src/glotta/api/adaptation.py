@@ -36,14 +36,14 @@ _QUESTIONS = 3
 
 
 class Adaptation:
-    def __init__(self, request: Request, folder: AdaptationFolder, devices: int | None) -> None:
+    def __init__(self, request: Request, folder: AdaptationFolder, device: str, devices: int | None) -> None:
         if is_launched():
             raise UserError(
                 "glotta adapt starts its own processes, on one machine.\nRun it without torchrun, with --devices. "
                 "For several machines, stop it when a stage begins, train that recipe under torchrun, and run it again."
             )
-        self._request, self._folder, self._devices = request, folder, devices
-        self._world = World.planned(choose_device(), devices)
+        self._request, self._folder, self._device, self._devices = request, folder, device, devices
+        self._world = World.planned(choose_device(device), devices)
         self._trust = Trust(request.trust_remote_code, request.allow_pickle)
         self._base = Source.of(request.base, self._trust)
         self._text, replay = splits_in(folder.data)
@@ -69,9 +69,10 @@ class Adaptation:
             if course.new_tokens and not folder.extended.exists():
                 log.info("\nExtending the vocabulary.")
                 with durable.new_folder(folder.extended) as draft:
-                    write_extended(self._base, draw_sample(self._text.training_text()), course.new_tokens, draft)
+                    sample = draw_sample(self._text.training_text())
+                    write_extended(self._base, sample, course.new_tokens, draft, device=self._world.device)
 
-            chain = StageChain(folder, self._trust, self._devices)
+            chain = StageChain(folder, self._trust, self._device, self._devices)
             start = locate_model(folder.extended) if course.new_tokens else self._request.base
             if course.chat_tokens:
                 chain.check(stages[-1], start)
@@ -139,4 +140,4 @@ class Adaptation:
             yield from [message["content"] for message in messages if message["role"] == "user"][:1]
 
     def _open(self, model: str | Path) -> LanguageModel:
-        return LanguageModel(model, self._trust)
+        return LanguageModel(model, self._trust, device=self._device)

@@ -6,16 +6,22 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.inference.sampling import Sampling
 from glotta.records import Message
+from glotta.runs.hub import remembering_answers
+
+if TYPE_CHECKING:
+    from glotta.inference.chatting import Chat
 
 _COMMAND = re.compile(r"/[a-z]+")
 _HELP = "/reset forgets the conversation, /exit leaves, and Ctrl-C ends an answer."
 
 
+@remembering_answers()
 def chat(
     model: str | os.PathLike[str],
     *,
@@ -26,6 +32,8 @@ def chat(
     top_k: int = 0,
     repetition_penalty: float = 1.0,
     seed: int = 0,
+    device: str = "auto",
+    quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
 ) -> list[Message]:
@@ -33,13 +41,21 @@ def chat(
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     from glotta.inference.chatting import Chat
     from glotta.inference.generation import Generator
+    from glotta.inference.language_model import LanguageModel
+    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
 
-    generator = Generator(model, Trust(trust_remote_code, allow_pickle))
+    opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
+    generator = Generator(opened, opened.trust)
     if generator.chat is None:
-        raise UserError(f"{generator.model.name} is not tuned to chat.\nTo continue a text, use `glotta generate`.")
-    conversation, is_typed = Chat(generator, sampling, system), sys.stdin.isatty()
-    if is_typed:
+        raise UserError(f"{opened.name} is not tuned to chat.\nTo continue a text, use `glotta generate`.")
+    with explaining_lack_of_memory(opened.device, opened.quantization):
+        _converse(conversation := Chat(generator, sampling, system))
+    return conversation.messages
+
+
+def _converse(conversation: "Chat") -> None:
+    if is_typed := sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 - importing it gives `input` line editing and history
         log.info(_HELP)
@@ -56,7 +72,6 @@ def chat(
                 if not is_typed:  # the lines to come count on this one's answer
                     raise
                 log.warning("%s", error)
-    return conversation.messages
 
 
 def _lines(prompt: str) -> Iterator[str]:

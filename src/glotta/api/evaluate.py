@@ -1,6 +1,5 @@
 """`glotta eval`."""
 
-import gc
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from glotta.evaluation.result import Evaluation
 from glotta.extras import require_extra
 from glotta.records.last_words import read_last_words
 from glotta.records.raw import source_at
+from glotta.runs.hub import remembering_answers
 
 if TYPE_CHECKING:
     from glotta.inference.language_model import LanguageModel
@@ -28,6 +28,8 @@ class _Options(TypedDict, total=False):
     include_path: PathLike | None
     limit: int | None
     skip_bad_records: bool
+    device: str
+    quantize: str | None
     trust_remote_code: bool
     allow_pickle: bool
 
@@ -40,6 +42,7 @@ def evaluate(
     data: PathLike | None = None,
     **options: Unpack[_Options],
 ) -> list[Evaluation]: ...
+@remembering_answers()
 def evaluate(
     model: PathLike | Sequence[PathLike],
     data: PathLike | None = None,
@@ -49,13 +52,16 @@ def evaluate(
     include_path: PathLike | None = None,
     limit: int | None = None,
     skip_bad_records: bool = False,
+    device: str = "auto",
+    quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
 ) -> Evaluation | list[Evaluation]:
     """The scores of one model, or of each in a list: on `data`, on lm-eval's `harness` tasks, or on both.
 
     A model is a hub id, a model folder, an adapter folder or a run folder. `include_path` is a folder of task files for
-    lm-eval. `limit` takes only the first records of the data and of each task.
+    lm-eval. `limit` takes only the first records of the data and of each task. `device` and `quantize` are as
+    in `generate`.
     """
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     tasks = [name.strip() for name in (harness.split(",") if isinstance(harness, str) else harness) if name.strip()]
@@ -63,9 +69,12 @@ def evaluate(
     _check_arguments(names, data, task, tasks, folder, limit)
     measure = None if data is None else _measurement(data, task, limit, skip_bad_records=skip_bad_records)
     from glotta.inference.language_model import LanguageModel
+    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
+    from glotta.parallel.hardware import release_memory
 
-    models = [LanguageModel(name, Trust(trust_remote_code, allow_pickle)) for name in names]
+    trust = Trust(trust_remote_code, allow_pickle)
+    models = [LanguageModel(name, trust, device=device, quantize=quantize) for name in names]
     for each in models:  # a fault in the last must not cost the time of the others
         each.files.weights(allow_pickle=allow_pickle)
     benchmarks = None
@@ -75,10 +84,13 @@ def evaluate(
         benchmarks = Harness(tasks, folder, limit)
     results = []
     for each in models:
-        result = measure(each) if measure else Evaluation(each.name)
-        gc.collect()  # modules refer to each other, so their weights outlive their last use
-        results.append(replace(result, harness=benchmarks.run(each)) if benchmarks else result)
-        gc.collect()
+        with explaining_lack_of_memory(each.device, each.quantization):
+            result = measure(each) if measure else Evaluation(each.name)
+            release_memory()  # modules refer to each other, so their weights outlive their last use
+            if benchmarks:
+                result = replace(result, harness=benchmarks.run(each))
+                release_memory()
+        results.append(result)
     return results[0] if isinstance(model, str | os.PathLike) else results
 
 

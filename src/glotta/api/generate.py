@@ -8,10 +8,12 @@ from glotta.errors import UserError
 from glotta.inference.sampling import Sampling
 from glotta.records.prompts import read_prompts
 from glotta.records.raw import source_at
+from glotta.runs.hub import remembering_answers
 
 BATCH_SIZE = 8
 
 
+@remembering_answers()
 def generate(
     model: str | os.PathLike[str],
     prompt: str,
@@ -26,27 +28,35 @@ def generate(
     top_k: int = 0,
     repetition_penalty: float = 1.0,
     seed: int = 0,
+    device: str = "auto",
+    quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
 ) -> str:
     """The model's answer to `prompt`. With `raw`, or from a model that does not chat, its continuation.
 
     `model` is a hub id, a model folder, an adapter folder or a run folder. A temperature of 0 is greedy. `input` is
-    what the prompt is about, as in an Alpaca record.
+    what the prompt is about, as in an Alpaca record. `device` is auto, cpu, cuda or mps. `quantize` is nf4, int8 or
+    none; without it, a run that would not fit the device is quantized as it was in training.
     """
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     from glotta.inference.answering import Framing
     from glotta.inference.generation import Generator
+    from glotta.inference.language_model import LanguageModel
+    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
 
     question = {"role": "user", "content": prompt} | (
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
     )
-    generator = Generator(model, Trust(trust_remote_code, allow_pickle), raw=raw)
+    opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
+    generator = Generator(opened, opened.trust, raw=raw)
     framing = Framing.of(generator, system, answer_start)
-    return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
+    with explaining_lack_of_memory(opened.device, opened.quantization):
+        return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
 
 
+@remembering_answers()
 def generate_file(
     model: str | os.PathLike[str],
     data: str | os.PathLike[str],
@@ -62,6 +72,8 @@ def generate_file(
     top_k: int = 0,
     repetition_penalty: float = 1.0,
     seed: int = 0,
+    device: str = "auto",
+    quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
 ) -> list[dict[str, Any]]:
@@ -78,9 +90,13 @@ def generate_file(
     prompts = read_prompts(source_at(data))
     from glotta.inference.answering import Framing, answer_prompts, write_answers
     from glotta.inference.generation import Generator
+    from glotta.inference.language_model import LanguageModel
+    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
 
-    generator = Generator(model, Trust(trust_remote_code, allow_pickle), raw=raw)
+    opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
+    generator = Generator(opened, opened.trust, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     records = answer_prompts(generator, prompts, framing, sampling, batch_size)
-    return write_answers(path, records) if path else list(records)
+    with explaining_lack_of_memory(opened.device, opened.quantization, batch_size=batch_size):
+        return write_answers(path, records) if path else list(records)

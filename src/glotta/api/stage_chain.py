@@ -15,7 +15,7 @@ from glotta.exporting.source import Source
 from glotta.model.loading import Trust
 from glotta.parallel.hardware import choose_device, release_memory
 from glotta.parallel.world import World
-from glotta.recipe import load_recipe
+from glotta.recipe import Recipe, load_recipe
 from glotta.runs import durable
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.fingerprint import fingerprint, fingerprint_files
@@ -29,6 +29,7 @@ from glotta.training.plan import make_plan
 class StageChain:
     folder: AdaptationFolder
     trust: Trust
+    device: str
     devices: int | None
 
     def check(self, stage: Stage, stand_in: ModelFiles) -> None:
@@ -36,7 +37,8 @@ class StageChain:
         if not RunFolder(self.folder.path / stage.name).exists():
             with self._blaming(stage) as path, muted(True):
                 changes = {"model.base": stand_in.full_model.name, "train.embedding_learning_rate": None}
-                make_plan(load_recipe(path).with_values(changes), World.planned(choose_device(), self.devices))
+                recipe = self._load(path).with_values(changes)
+                make_plan(recipe, World.planned(choose_device(recipe.train.device, key="train.device"), self.devices))
 
     def train(self, stages: list[Stage], start: ModelFiles) -> None:
         """Leaves the last stage's result in model/."""
@@ -49,8 +51,12 @@ class StageChain:
                 model = self._train(stage, path)
         self._export(model, self.folder.model, has_learned_rows=True)
 
+    def _load(self, path: Path) -> Recipe:
+        """Without --device, a stage keeps the train.device that the user may have written into it."""
+        return load_recipe(path, [] if self.device == "auto" else [f"train.device={self.device}"])
+
     def _train(self, stage: Stage, path: Path) -> ModelFiles:
-        recipe, run = load_recipe(path), RunFolder(self.folder.path / stage.name)
+        recipe, run = self._load(path), RunFolder(self.folder.path / stage.name)
         if Path(recipe.output).resolve() != run.path.resolve() or recipe.model.base is None:
             raise UserError(f"A stage needs its own output, {stage.name}, and a model.base.\nChange that back.")
         base, earlier = locate_model(recipe.model.base), run.identity()

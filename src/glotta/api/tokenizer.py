@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
+from glotta.runs.hub import remembering_answers
 from glotta.runs.models import locate_folder, locate_model
 from glotta.runs.output import output_folder
 from glotta.tokenizer.sampling import draw_sample
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _BATCH_CHARACTERS = 1 << 20
 
 
+@remembering_answers()
 def train_tokenizer(
     files: Files,
     *,
@@ -39,6 +41,7 @@ def train_tokenizer(
     return folder
 
 
+@remembering_answers()
 def extend_tokenizer(
     model: str | os.PathLike[str],
     files: Files,
@@ -46,6 +49,7 @@ def extend_tokenizer(
     new_tokens: int,
     output: str | os.PathLike[str],
     calibrate: bool = True,
+    device: str = "auto",
     skip_bad_records: bool = False,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
@@ -53,7 +57,7 @@ def extend_tokenizer(
     """Write `model` with up to `new_tokens` more tokens, learned from `files`, and return its folder.
 
     Each new row starts from the tokens that it replaces. With `calibrate`, it is then shifted so that the model writes
-    the token as often as the text has it. `output` must be new or empty.
+    the token as often as the text has it, which runs the model on `device`. `output` must be new or empty.
     """
     if new_tokens < 1:
         raise UserError(f"--new-tokens is {new_tokens}.\nGive how many to add: 1,000 to 16,000 is usual.")
@@ -65,13 +69,17 @@ def extend_tokenizer(
         from glotta.exporting.source import Source
         from glotta.inference.language_model import LanguageModel
         from glotta.model.loading import Trust
+        from glotta.parallel.hardware import choose_device
         from glotta.tokenizer.extension import require_extensible
 
+        chosen = choose_device(device)
         source = Source.of(located, Trust(trust_remote_code, allow_pickle))
         require_extensible(source.tokenizer, os.fspath(model))
-        write_extended(source, draw_sample(texts.documents("Reading")), new_tokens, draft, calibrate=calibrate)
+        sample = draw_sample(texts.documents("Reading"))
+        used = write_extended(source, sample, new_tokens, draft, device=chosen, calibrate=calibrate)
         if calibrate and source.task == "causal":  # the model runs anyway
-            before, after = (english_bits_per_byte(LanguageModel(each, source.trust)) for each in (model, draft))
+            opened = (LanguageModel(each, source.trust, device=used.type) for each in (model, draft))
+            before, after = map(english_bits_per_byte, opened)
             log.info(
                 "Bits per byte on English go from %.3f to %.3f (%+.1f%%).", before, after, 100 * (after / before - 1)
             )
@@ -79,6 +87,7 @@ def extend_tokenizer(
     return folder
 
 
+@remembering_answers()
 def tokenizer_stats(
     model: str | os.PathLike[str], files: Files, *, skip_bad_records: bool = False, trust_remote_code: bool = False
 ) -> TokenizerStats:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from glotta.api.adapt import adapt
+from glotta.cli.inference import Device
 from glotta.errors import UserError
 
 _FILE_FLAGS = ("--text", "--replay", "--chat")
@@ -34,6 +35,7 @@ def adapt_command(
     tokens: Annotated[float | None, Option(metavar="N", help="The budget of all training. Default: one pass.")] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="The same, as training time on this machine.")] = None,
     new_tokens: Annotated[int | None, Option(metavar="N", help="Tokens to add. Default: those that pay.")] = None,
+    device: Device = "auto",
     devices: Annotated[int | None, Option(metavar="N", help="Processes to start. Default: one for each GPU.")] = None,
     restart: Annotated[bool, Option("--restart", help="Move the old adaptation aside and begin again.")] = False,
     skip_bad_records: Annotated[bool, Option("--skip-bad-records", help="Count unusable records, and go on.")] = False,
@@ -52,6 +54,7 @@ def adapt_command(
         tokens=None if tokens is None else int(tokens),
         minutes=minutes,
         new_tokens=new_tokens,
+        device=device,
         devices=devices,
         restart=restart,
         skip_bad_records=skip_bad_records,

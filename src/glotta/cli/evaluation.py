@@ -11,7 +11,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from glotta.api.evaluate import evaluate
-from glotta.cli.inference import AllowPickle, TrustRemoteCode
+from glotta.cli.inference import AllowPickle, Device, Quantize, TrustRemoteCode
 from glotta.cli.printing import stdout
 from glotta.cli.tokenizer import SkipBadRecords
 from glotta.evaluation.result import Evaluation
@@ -41,6 +41,8 @@ def eval_command(
     limit: Annotated[int | None, Option(metavar="N", help="Score only the first records.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")] = False,
     skip_bad_records: SkipBadRecords = False,
+    device: Device = "auto",
+    quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
 ) -> None:
@@ -54,6 +56,8 @@ def eval_command(
             include_path=include_path,
             limit=limit,
             skip_bad_records=skip_bad_records,
+            device=device,
+            quantize=quantize,
             trust_remote_code=trust_remote_code,
             allow_pickle=allow_pickle,
         )

@@ -17,6 +17,11 @@ TopP = Annotated[float, Option(help="Sample among the tokens that hold this much
 TopK = Annotated[int, Option(help="Sample among this many tokens. 0 sets no limit.")]
 RepetitionPenalty = Annotated[float, Option(help="Above 1, tokens that have occurred become less likely.")]
 Seed = Annotated[int, Option(help="For sampling.")]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
+Quantize = Annotated[
+    str | None,
+    Option(metavar="nf4|int8|none", help="Default: none, or as the run was trained if it would not fit otherwise."),
+]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")]
 AllowPickle = Annotated[bool, Option("--allow-pickle", help="Load pickled weights.")]
 
@@ -41,6 +46,8 @@ def generate_command(
     top_k: TopK = 0,
     repetition_penalty: RepetitionPenalty = 1.0,
     seed: Seed = 0,
+    device: Device = "auto",
+    quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
 ) -> None:
@@ -55,6 +62,8 @@ def generate_command(
         "top_k": top_k,
         "repetition_penalty": repetition_penalty,
         "seed": seed,
+        "device": device,
+        "quantize": quantize,
         "trust_remote_code": trust_remote_code,
         "allow_pickle": allow_pickle,
     }
@@ -84,6 +93,8 @@ def chat_command(
     top_k: TopK = 0,
     repetition_penalty: RepetitionPenalty = 1.0,
     seed: Seed = 0,
+    device: Device = "auto",
+    quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
 ) -> None:
@@ -97,6 +108,8 @@ def chat_command(
         top_k=top_k,
         repetition_penalty=repetition_penalty,
         seed=seed,
+        device=device,
+        quantize=quantize,
         trust_remote_code=trust_remote_code,
         allow_pickle=allow_pickle,
     )

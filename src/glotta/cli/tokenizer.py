@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from glotta.api.tokenizer import extend_tokenizer, tokenizer_stats, train_tokenizer
+from glotta.cli.inference import Device
 
 tokenizer_app = typer.Typer(no_args_is_help=True, help="Train a tokenizer, extend a model's, or measure one.")
 
@@ -45,6 +46,7 @@ def _extend(
     new_tokens: Annotated[int, Option(metavar="N", help="How many tokens to add.")],
     output: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     calibrate: Annotated[bool, Option(help="Run the model briefly, to fit how often it writes each new token.")] = True,
+    device: Device = "auto",
     skip_bad_records: SkipBadRecords = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
     allow_pickle: Annotated[bool, Option("--allow-pickle", help="Load pickled weights.")] = False,
@@ -56,6 +58,7 @@ def _extend(
         new_tokens=new_tokens,
         output=output,
         calibrate=calibrate,
+        device=device,
         skip_bad_records=skip_bad_records,
         trust_remote_code=trust_remote_code,
         allow_pickle=allow_pickle,

@@ -13,6 +13,7 @@ from lm_eval.tasks import TaskManager
 
 from glotta.errors import UserError, did_you_mean, first_line
 from glotta.inference.language_model import LanguageModel
+from glotta.runs import hub
 
 _BATCH_SIZE = 8  # on a GPU. lm-eval keeps the logits of a whole batch, and a CPU gains little by one
 
@@ -32,8 +33,14 @@ class Harness:
     def run(self, model: LanguageModel) -> dict[str, dict[str, float]]:
         batch_size = 1 if model.device.type == "cpu" else _BATCH_SIZE
         with _without_warnings("lm_eval.models.huggingface"):  # about being given a model that is already loaded
-            wrapped = HFLM(model.load(), backend="causal", tokenizer=model.tokenizer, batch_size=batch_size)
-        with redirect_stdout(sys.stderr):
+            wrapped = HFLM(
+                model.load(),
+                backend="causal",
+                tokenizer=model.tokenizer,
+                batch_size=batch_size,
+                mixed_precision_dtype=model.autocast,
+            )
+        with redirect_stdout(sys.stderr), hub.offline(hub.is_away()):
             found = simple_evaluate(
                 model=wrapped, tasks=list(self._names), task_manager=self._manager, limit=self._limit, log_samples=False
             )
@@ -41,7 +48,7 @@ class Harness:
 
     def _check(self, name: str) -> None:
         try:
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), hub.offline(hub.is_away()):
                 tasks = self._manager.load([name])["tasks"]
         except Exception as error:  # a task is a program, and its data may come from anywhere
             raise UserError(

@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 from glotta.console import log
 from glotta.inference.sampling import Sampling
 from glotta.model.loading import Model, unwrapped
+from glotta.model.quantization import without_outliers
 from glotta.tokenizer.loading import quiet_transformers
 
 Watcher = Callable[[list[int]], bool]  # sees an answer's tokens after each new one, and returns whether that is enough
@@ -29,9 +30,11 @@ class Continuation:
 
 
 class Decoder:
-    def __init__(self, network: Model, context: int | None, stops: Collection[int | None]) -> None:
+    def __init__(
+        self, network: Model, context: int | None, stops: Collection[int | None], autocast: torch.dtype | None = None
+    ) -> None:
         """`stops` end an answer, beside the model's own stop tokens."""
-        self._network, self._context = network, context
+        self._network, self._context, self._autocast = network, context, autocast
         listed = network.generation_config.eos_token_id
         own = listed if isinstance(listed, list) else [listed]
         self._stops = sorted({id_ for id_ in (*own, *stops) if id_ is not None})
@@ -74,7 +77,8 @@ class Decoder:
                     results[row] = Continuation(new, has_stopped=False)
             return torch.tensor([result is not None for result in results], device=ids.device)
 
-        with torch.random.fork_rng():
+        device = self._network.device
+        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
             torch.manual_seed(sampling.seed % 2**64)
             room = self._room(width, sampling)
             output = self._generate(prompts, max_new_tokens=room, stopping_criteria=[are_done], **sampling.options())
@@ -87,18 +91,19 @@ class Decoder:
         ids = [[prompt[0]] * (width - len(prompt)) + prompt for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
         ids_BT, mask_BT = (torch.tensor(rows, device=self._network.device) for rows in (ids, mask))
-        with quiet_transformers():
+        with quiet_transformers(), torch.autocast(ids_BT.device.type, self._autocast, self._autocast is not None):
             return self._network.generate(input_ids=ids_BT, attention_mask=mask_BT, **options)
 
     @cached_property
     def _ignores_padding(self) -> bool:
         """Some recurrent models read their padding whatever the mask says."""
         short, long = list(range(40, 43)), list(range(50, 62))
-        alone, padded = (
-            self._generate(prompts, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits[0][0]
-            for prompts in ([short], [short, long])
-        )
-        tolerance = _EXACT if self._network.dtype == torch.float32 else _ROUNDED
+        with without_outliers(self._network):
+            alone, padded = (
+                self._generate(prompts, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits[0][0]
+                for prompts in ([short], [short, long])
+            )
+        tolerance = _ROUNDED if self._autocast else _EXACT
         if (padded - alone).norm() <= tolerance * (alone - alone.mean()).norm():
             return True
         log.info("Not using batches: padding changes this model's answers.")

@@ -31,7 +31,9 @@ class Generator:
     def decoder(self) -> Decoder:
         tokenizer = self.model.tokenizer
         end_of_turn = tokenizer.get_added_vocab().get(self.chat.end_of_turn) if self.chat else None
-        return Decoder(self.model.load(), self.model.context, [tokenizer.eos_token_id, end_of_turn])
+        return Decoder(
+            self.model.load(), self.model.context, [tokenizer.eos_token_id, end_of_turn], self.model.autocast
+        )
 
     def answer(self, messages: list[Message], sampling: Sampling, start: str = "") -> str:
         """`start` is how the answer begins. The result is what follows it."""

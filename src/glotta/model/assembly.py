@@ -4,19 +4,20 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import torch
-from peft import PeftModel
+from peft import PeftModel, load_peft_weights, set_peft_model_state_dict
 from torch import nn
 from transformers import PreTrainedModel
 
 from glotta.console import log
 from glotta.errors import UserError
+from glotta.model.config import is_stored_quantized
 from glotta.model.embeddings import carry_embeddings, never_trained
 from glotta.model.freezing import freeze
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
-from glotta.model.loading import Model, load_adapter, load_model, stored_type, unwrapped
+from glotta.model.loading import Model, Trust, load_adapter, load_model, stored_type, unwrapped
 from glotta.model.lora import add_lora, rows_that_train
 from glotta.model.origin import Origin
-from glotta.model.quantization import quantize
+from glotta.model.quantization import quantizable, quantize
 from glotta.model.rows import train_rows_apart
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Lora, Recipe
@@ -47,6 +48,35 @@ def assemble(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, placement:
     return model.train()
 
 
+def load_quantized(
+    files: ModelFiles,
+    kind: str,
+    *,
+    vocabulary: int,
+    rounded_to: torch.dtype,
+    dtype: torch.dtype,
+    device: torch.device,
+    trust: Trust,
+) -> Model:
+    """A causal model and its adapter for inference, quantized from memory maps a layer at a time, as `assemble` does.
+
+    `rounded_to` is the type that training held the weights in when it quantized them, and `dtype` that of the others.
+    """
+    cpu, stored = torch.device("cpu"), stored_type(files, trust)
+    model: Model = load_model(files, "causal", vocabulary=vocabulary, dtype=stored, device=cpu, trust=trust)
+    model = load_adapter(model, files, trust) if files.base else model
+    for name, weight in model.named_parameters():  # what has trained is neither rounded nor quantized
+        weight.requires_grad_(isinstance(model, PeftModel) and model.active_adapter in name.split("."))
+    for layer in layers_of(model):
+        convert(model, list(quantizable(layer).values()), rounded_to, cpu)
+        convert(model, list(layer.modules()), dtype, device)
+        quantize(layer, kind, dtype, device)
+    convert(model, outside_layers(model), dtype, device)
+    if isinstance(model, PeftModel):  # its copies of whole modules were read into the base's narrower type
+        set_peft_model_state_dict(model, load_peft_weights(str(files.folder), device="cpu"))
+    return model.requires_grad_(False)
+
+
 def _from_scratch(recipe: Recipe, origin: Origin, placement: Placement) -> Model:
     with torch.device("meta"):
         model = origin.build()
@@ -63,7 +93,7 @@ def _from_scratch(recipe: Recipe, origin: Origin, placement: Placement) -> Model
 
 
 def _from_base(files: ModelFiles, recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, where: Placement) -> Model:
-    is_quantized = bool(getattr(origin.config, "quantization_config", None))
+    is_quantized = is_stored_quantized(origin.config)
     if is_quantized and recipe.model.quantize:
         log.info("%s is stored quantized, and stays as it is whatever model.quantize says.", files.name)
     # An adapter's fp32 copies of whole modules, and a merge, would be rounded in a narrower base.

@@ -1,0 +1,72 @@
+"""A stand-in for the Hugging Face hub on the loopback interface, which the real client talks to."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+class LocalHub(ThreadingHTTPServer):
+    """`fault` is None, "stall", "hang up" or an HTTP status. It strikes the paths that contain `faulty_paths`."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.newest, self.commits, self.requests = {}, {}, []
+        self.fault, self.faulty_paths, self.closing = None, "/", threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def publish(self, repository, folder):
+        commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
+        self.commits[commit] = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+        self.newest[repository] = commit
+        return commit
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server, unquote(urlsplit(self.path).path)
+        hub.requests.append(path)
+        fault = hub.fault if hub.faulty_paths in path else None
+        if fault == "stall":
+            hub.closing.wait()
+        elif fault != "hang up":
+            self._send(*((fault, b"", {"Retry-After": "60"}) if fault else self._answer(path)))
+
+    do_HEAD = do_GET
+
+    def _answer(self, path):
+        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
+        if not match or match[1] not in self.server.newest:
+            return 404, b"", {"X-Error-Code": "RepoNotFound"}
+        repository, verb, revision, name = match.groups()
+        commit = self.server.newest[repository] if revision in (None, "main") else revision
+        files = self.server.commits[commit]
+        ids = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+        if name and name not in files:
+            return 404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+        if verb == "resolve":
+            return 200, files[name], {"ETag": ids[name], "X-Repo-Commit": commit}
+        tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": ids[name]} for name in files]
+        info = {"id": repository, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        return 200, json.dumps(tree if verb == "tree" else info).encode(), {}
+
+    def _send(self, status, body, headers):
+        self.send_response(status)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def log_message(self, *_):
+        pass

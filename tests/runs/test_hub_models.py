@@ -1,0 +1,195 @@
+"""Hub models, with a hub that works and with one that does not. Requests are counted, since each could be a wait."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from huggingface_hub import constants, hf_api
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import glotta
+from glotta.model.loading import Trust, load_model
+from glotta.runs import hub as hub_access
+from glotta.runs.models import locate_model
+from tests import tiny
+from tests.local_hub import LocalHub
+
+LORA = {"lora": {"rank": 2}, "train": {"steps": 1}}
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch, base_model):
+    """Serves me/tiny. The client has read its settings by now, so they are changed in it and for new processes."""
+    with LocalHub() as server:
+        files = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        for key, value in {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": files}.items():
+            monkeypatch.setattr(constants, key, value)
+        monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf" / "hub"))
+        monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "hf" / "modules"))
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        os.environ.update(HF_ENDPOINT=server.url, HF_HOME=str(tmp_path / "hf"), HF_HUB_CACHE=constants.HF_HUB_CACHE)
+        os.environ.update(HF_HUB_OFFLINE="0", HF_HUB_DISABLE_TELEMETRY="1")
+        server.publish("me/tiny", base_model())
+        yield server
+
+
+@pytest.fixture
+def fail(hub, monkeypatch):
+    def begin(fault, paths="/"):
+        hub.fault, hub.faulty_paths, hub.requests = fault, paths, []
+        if fault == "stall":
+            monkeypatch.setattr(hub_access, "_SECONDS_WITH_A_COPY", 0.5)
+            monkeypatch.setattr(hub_access, "_SECONDS_WITHOUT_A_COPY", 0.5)
+
+    return begin
+
+
+def said_by(model, **options):
+    return glotta.generate(model, "the cat", max_new_tokens=6, **options)
+
+
+@pytest.mark.parametrize("fault", ["stall", "hang up", 429, 503, 404])
+def test_a_cached_model_asks_a_failing_hub_once_and_says_so_once(hub, fail, base_model, capsys, fault):
+    assert said_by("me/tiny") == said_by(base_model())
+    assert "cached" not in capsys.readouterr().err
+    fail(fault)
+    assert said_by("me/tiny") == said_by(base_model())
+    assert len(hub.requests) == 1
+    assert capsys.readouterr().err.count(f"so the cached revision {hub.newest['me/tiny'][:8]} is used") == 1
+
+
+def test_every_command_works_from_what_transformers_cached_and_names_the_base_by_its_id(
+    hub, fail, recipe_for, base_model, tmp_path, cli
+):
+    AutoModelForCausalLM.from_pretrained("me/tiny")
+    AutoTokenizer.from_pretrained("me/tiny")
+    recipe, run, data = recipe_for(base="me/tiny", **LORA), tmp_path / "run", tmp_path / "data.jsonl"
+    (text := tmp_path / "text.txt").write_text(tiny.foreign_text(), encoding="utf-8")
+    for command in (
+        ["check", recipe],
+        ["train", recipe],
+        ["eval", run, "me/tiny", "--data", data],
+        ["export", run, "--format", "hf", "--output", tmp_path / "merged"],
+        ["tokenizer", "stats", "me/tiny", text],
+        ["tokenizer", "extend", "me/tiny", text, "--new-tokens", 5, "--output", tmp_path / "wider", "--no-calibrate"],
+    ):
+        fail(429)
+        status, _, said = cli(*command)
+        assert (status, len(hub.requests), said.count("the cached revision")) == (0, 1, 1), said
+    assert json.loads((run / "model/adapter_config.json").read_text())["base_model_name_or_path"] == "me/tiny"
+    assert not [file for file in run.rglob("*.json") if constants.HF_HUB_CACHE in file.read_text()]
+    fingerprints = {locate_model(name).fingerprint(allow_pickle=False) for name in ("me/tiny", base_model())}
+    assert len(fingerprints) == 1
+
+
+def test_a_command_takes_the_newest_revision_and_keeps_to_it(hub, base_model):
+    with hub_access.remembering_answers():
+        locate_model("me/tiny")
+        hub.publish("me/tiny", base_model("qwen2"))
+        assert said_by("me/tiny") == said_by(base_model())
+    assert said_by("me/tiny") == said_by(base_model("qwen2")) != said_by(base_model())
+
+
+def test_the_old_revision_serves_until_the_new_one_has_its_weights(hub, fail, base_model, recipe_for):
+    said_by("me/tiny")
+    hub.publish("me/tiny", base_model("qwen2"))
+    glotta.check(recipe_for(base="me/tiny"))
+    for fault, paths in [(503, "/"), ("stall", "/resolve/")]:
+        fail(fault, paths)
+        assert said_by("me/tiny") == said_by(base_model())
+
+
+@pytest.mark.parametrize("fault", ["stall", 429])
+def test_what_is_not_cached_is_refused_by_name_and_comes_when_the_hub_is_back(hub, fail, base_model, tmp_path, fault):
+    AutoModelForCausalLM.from_pretrained(base_model()).save_pretrained(folder := tmp_path / "x", max_shard_size="50KB")
+    tiny.tokenizer().save_pretrained(folder)
+    hub.publish("me/shards", folder)
+    min(locate_model("me/shards").weights(allow_pickle=False)).unlink()
+    fail(fault)
+    with pytest.raises(glotta.UserError, match="me/tiny is not a folder here, and the Hugging Face hub did not"):
+        said_by("me/tiny")
+    with pytest.raises(glotta.UserError, match="The weights of me/shards are not in the cache"):
+        said_by("me/shards")
+    hub.fault = None
+    assert said_by("me/shards") == said_by(base_model())
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_model_whose_code_is_on_the_hub_works_without_it_too(hub, fail, base_model, recipe_for, tmp_path, is_local):
+    folder = shutil.copytree(base_model(), tmp_path / "own")
+    (folder / "own.py").write_text(
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
+        f"class Config(LlamaConfig):\n    model_type = 'own{is_local}'\n"
+        "class Model(LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    home = "me/code--own" if is_local else "own"
+    classes = {"AutoConfig": f"{home}.Config", "AutoModelForCausalLM": f"{home}.Model"}
+    edit_config(folder, model_type=f"own{is_local}", auto_map=classes)
+    hub.publish("me/code" if is_local else "me/own", folder)
+    name = str(folder) if is_local else "me/own"
+    assert said_by(name, trust_remote_code=True) == said_by(base_model())
+    fail(429)
+    run = glotta.train(recipe_for(base=name, model={"trust_remote_code": True}, **LORA))
+    assert (run.steps, len(hub.requests)) == (1, 1)
+
+
+def test_an_adapter_on_the_hub_opens_without_it(hub, fail, recipe_for):
+    run = glotta.train(recipe_for(base="me/tiny", **LORA))
+    hub.publish("me/adapter", run.model)
+    expected = said_by(run)
+    assert said_by("me/adapter") == expected
+    fail(429)
+    assert (said_by("me/adapter"), len(hub.requests)) == (expected, 1)
+
+
+def test_no_kernel_is_taken_from_the_hub_whatever_the_config_asks(hub, base_model, tmp_path, capsys):
+    folder = shutil.copytree(base_model("mixtral"), tmp_path / "model")
+    edit_config(folder, attn_implementation="flash_attention_2", experts_implementation="sonicmoe")
+    options = {"vocabulary": 1, "dtype": torch.float32, "device": torch.device("cpu"), "trust": Trust()}
+    assert not load_model(locate_model(folder), "causal", **options).train().eval().use_kernels
+    assert said_by(folder) == said_by(base_model("mixtral"))
+    assert hub.requests == []
+    assert "asks for the kernel flash_attention_2" in capsys.readouterr().err
+
+
+def test_a_data_set_does_not_wait_for_a_hub_that_stalls(hub, fail):
+    fail("stall")
+    with pytest.raises(glotta.UserError, match="me/absent: the hub does not answer"):
+        glotta.evaluate("me/tiny", "hf://datasets/me/absent")
+    assert len(hub.requests) == 1
+
+
+AS_ON_A_CPU_WITH_BF16 = """
+import ctypes, sys
+
+find = ctypes.CDLL.__getitem__
+class Yes:
+    def __call__(self):
+        asked.append(True)
+        return True
+asked = []
+ctypes.CDLL.__getitem__ = lambda library, name: Yes() if name == "has_avx512bf16_cpu" else find(library, name)
+
+import glotta
+glotta.generate(glotta.train(sys.argv[1]), "the cat", max_new_tokens=1, quantize="nf4")
+assert asked
+"""
+
+
+def test_adapters_and_quantizing_ask_the_hub_nothing_on_a_cpu_with_bf16(hub, recipe_for):
+    hub.fault = 404
+    command = [sys.executable, "-c", AS_ON_A_CPU_WITH_BF16, recipe_for(**LORA)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, hub.requests) == (0, []), result.stderr
+    assert "kernels" not in result.stderr
+
+
+def edit_config(folder, **fields):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | fields))
