@@ -65,6 +65,14 @@ def test_a_cached_model_asks_a_failing_hub_once_and_says_so_once(hub, fail, base
     assert capsys.readouterr().err.count(f"so the cached revision {hub.newest['me/tiny'][:8]} is used") == 1
 
 
+def test_offline_mode_asks_nothing(hub, fail, monkeypatch, capsys):
+    expected = said_by("me/tiny")
+    fail(None)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert (said_by("me/tiny"), hub.requests) == (expected, [])
+    assert "(HF_HUB_OFFLINE is set), so the cached revision" in capsys.readouterr().err
+
+
 def test_every_command_works_from_what_transformers_cached_and_names_the_base_by_its_id(
     hub, fail, recipe_for, base_model, tmp_path, cli
 ):

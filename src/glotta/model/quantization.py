@@ -1,6 +1,8 @@
 """Frozen weights in 4 or 8 bits, through bitsandbytes. A layer at a time, so that a sharded model is never whole."""
 
+import ctypes
 import logging
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -60,6 +62,8 @@ def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: tor
         with hub.offline():  # on an Apple GPU, the first use looks for a kernel there
             layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
     keep_trainable(layer)
+    if platform.libc_ver()[0] == "glibc":  # it would hold on to the freed weights of layer after layer
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def keep_trainable(model: nn.Module) -> None:

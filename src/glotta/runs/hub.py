@@ -16,6 +16,7 @@ _SECONDS_WITH_A_COPY = 4
 _SECONDS_WITHOUT_A_COPY = 15
 _ANSWERS = "GLOTTA_HUB_ANSWERS"  # in the environment, so that the processes that a command starts have them too
 _AWAY = "why the hub is away"
+_SWITCHED_OFF = "HF_HUB_OFFLINE is set"
 
 
 class NoAnswer(Exception):
@@ -52,6 +53,11 @@ def ask(question: Callable[[], T], *, has_copy: bool) -> T:
 
     A refusal, such as "not found", is raised as the client raises it.
     """
+    from huggingface_hub import is_offline_mode
+
+    if is_offline_mode():
+        remember({_AWAY: _SWITCHED_OFF})
+        raise NoAnswer(_SWITCHED_OFF)
     if has_copy and is_away():
         raise NoAnswer(answers()[_AWAY])
     seconds = _SECONDS_WITH_A_COPY if has_copy else _SECONDS_WITHOUT_A_COPY
