@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+OLDEST := .venv-oldest/bin
+OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks
 # Compiling every installed module takes minutes, so each is compiled when it is first imported, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-oldest lint bench
 
 setup: .venv/.everything
 
@@ -20,6 +22,11 @@ demo: .venv/.core
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
+
+# Outside CI, since PyPI's build of the oldest PyTorch brings gigabytes of CUDA.
+test-oldest: .venv-oldest/.everything
+	$(OLDEST)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet $(OLDEST_TESTS)
+	$(OLDEST)/glotta train recipes/demo.yaml output="$$(mktemp -d)"
 
 lint: setup
 	$(BIN)/ruff check .
@@ -37,4 +44,12 @@ bench: setup
 
 .venv/.everything: .venv/.core
 	$(INSTALL) '.[dev]'
+	@touch $@
+
+# Each lower bound in pyproject.toml becomes an exact version.
+.venv-oldest/.everything: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	grep -oE '[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-oldest/constraints.txt
+	$(OLDEST)/python -m pip install --quiet --no-compile --constraint .venv-oldest/constraints.txt \
+		--editable '.[gguf,harness,quant]' pytest pytest-xdist trl
 	@touch $@
