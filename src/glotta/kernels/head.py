@@ -1,12 +1,12 @@
 """The output head and cross-entropy in one, a chunk of rows at a time, so that all logits never exist at once.
 
-Shapes: T target tokens, D hidden size, V vocabulary.
+Shapes: T target tokens, D hidden size, V vocabulary, N trained rows.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -37,6 +37,13 @@ class LogitTransform:
         return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
 
 
+class TrainedRows(NamedTuple):
+    """Rows that take the place of some in a frozen head."""
+
+    ids_N: Tensor
+    weight_ND: Tensor
+
+
 def plain_head_losses(
     hidden_TD: Tensor, weight_VD: Tensor, bias_V: Tensor | None, labels_T: Tensor, transform: LogitTransform
 ) -> Tensor:
@@ -54,15 +61,18 @@ def chunked_head_losses(
     chunk_rows: int | None = None,
     multiply: Multiply = torch.mm,
     compiled: bool = False,
+    trained_rows: TrainedRows | None = None,
 ) -> Tensor:
     """The loss of each row, or with `summed` their sum. `compiled` fuses all that follows the product in one kernel."""
     device, dtype = hidden_TD.device, torch.promote_types(hidden_TD.dtype, weight_VD.dtype)
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else dtype
     rows = chunk_rows or chunk_size(len(weight_VD), device, compiled=compiled)
-    wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in (hidden_TD, weight_VD, bias_V)]
-    job = _Job(labels_T, transform, dtype, rows, wanted, multiply, compiled)
+    ids_N, rows_ND = trained_rows or (None, None)
+    tensors = hidden_TD, weight_VD, bias_V, rows_ND
+    wanted = [torch.is_grad_enabled() and tensor is not None and tensor.requires_grad for tensor in tensors]
+    job = _Job(labels_T, ids_N, transform, dtype, rows, wanted, multiply, compiled)
     with torch.autocast(device.type, enabled=False):
-        return _HeadLoss.apply(hidden_TD, weight_VD, bias_V, job, summed)
+        return _HeadLoss.apply(job, summed, *tensors)
 
 
 def chunk_size(vocabulary: int, device: torch.device, *, compiled: bool = False) -> int:
@@ -82,22 +92,30 @@ def _is_cached(device: torch.device) -> bool:
 @dataclass(frozen=True)
 class _Job:
     labels: Tensor
+    trained_ids: Tensor | None
     transform: LogitTransform
     dtype: torch.dtype
     chunk_rows: int
-    wanted: list[bool]  # the gradients of hidden, weight and bias
+    wanted: list[bool]  # the gradients of hidden, weight, bias and the trained rows
     multiply: Multiply
     compiled: bool
 
     def sweep(
-        self, hidden: Tensor, weight: Tensor, bias: Tensor | None, *, gradients: bool, row_weights: Tensor | None = None
+        self,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        trained: Tensor | None,
+        *,
+        gradients: bool,
+        row_weights: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor | None]]:
         """Each row's loss, and the wanted gradients of their weighted sum."""
         vocabulary, losses = len(weight), hidden.new_empty(len(hidden), dtype=torch.float32)
         hidden, weight = hidden.to(self.dtype), _padded(weight, self.dtype)
-        grad_hidden, grad_weight, grad_bias = (
+        grad_hidden, grad_weight, grad_bias, grad_trained = (
             torch.zeros_like(tensor, dtype=torch.float32) if gradients and wanted and tensor is not None else None
-            for tensor, wanted in zip((hidden, weight, bias), self.wanted, strict=True)
+            for tensor, wanted in zip((hidden, weight, bias, trained), self.wanted, strict=True)
         )
         chunks = max(1, -(-len(hidden) // self.chunk_rows))
         is_mkl = _is_cached(hidden.device) and self.dtype == torch.float32 and self.multiply is torch.mm
@@ -106,19 +124,26 @@ class _Job:
             rows = slice(len(hidden) * chunk // chunks, len(hidden) * (chunk + 1) // chunks)
             # With `gradients`, the products turn into their own gradient. Those of the padding are zero, and stay so.
             products = self.multiply(hidden[rows], weight.T) if buffer is None else _into(buffer, hidden[rows], weight)
+            if trained is not None:
+                products[:, self.trained_ids] = hidden[rows] @ trained.T.to(self.dtype)
             self._score(products[:, :vocabulary], bias, self.labels[rows], losses[rows], gradients=gradients)
             if row_weights is not None:
                 products.mul_(row_weights[rows, None])
             if grad_bias is not None:
                 grad_bias += products[:, :vocabulary].sum(0, dtype=torch.float32)
+            if grad_trained is not None:
+                grad_trained += products[:, self.trained_ids].T @ hidden[rows]
+            if grad_hidden is not None and trained is not None:
+                grad_hidden[rows] = products[:, self.trained_ids] @ trained.to(self.dtype)
+                products.index_fill_(1, self.trained_ids, 0)
             if grad_hidden is not None:
-                grad_hidden[rows] = self.multiply(products, weight)
+                grad_hidden[rows] += self.multiply(products, weight)
             if grad_weight is not None and self.dtype == torch.float32 and self.multiply is torch.mm:
                 grad_weight.addmm_(products.T, hidden[rows])
             elif grad_weight is not None:
                 grad_weight += self.multiply(products.T, hidden[rows])
             del products  # before the next chunk's are made
-        return losses, [grad_hidden, None if grad_weight is None else grad_weight[:vocabulary], grad_bias]
+        return losses, [grad_hidden, None if grad_weight is None else grad_weight[:vocabulary], grad_bias, grad_trained]
 
     def _score(self, products: Tensor, bias: Tensor | None, labels: Tensor, losses: Tensor, *, gradients: bool) -> None:
         if self.compiled and len(products) > 1:  # a single row would be compiled for anew
@@ -200,12 +225,12 @@ class _HeadLoss(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, job: _Job, summed: bool) -> Tensor:
+    def forward(ctx: Any, job: _Job, summed: bool, *tensors: Any) -> Tensor:
         early = any(job.wanted) and (summed or not any(job.wanted[1:]))
-        losses, gradients = job.sweep(hidden, weight, bias, gradients=early)
+        losses, gradients = job.sweep(*tensors, gradients=early)
         ctx.job, ctx.gradients = job, gradients if early else None
         if not early:
-            ctx.save_for_backward(hidden, weight, bias)
+            ctx.save_for_backward(*tensors)
         return losses.sum() if summed else losses
 
     @staticmethod
@@ -216,4 +241,4 @@ class _HeadLoss(torch.autograd.Function):
         else:
             factor = upstream[:, None] if upstream.ndim else upstream
             gradients = [None if gradient is None else gradient.mul_(factor) for gradient in gradients]
-        return *gradients, None, None
+        return None, None, *gradients

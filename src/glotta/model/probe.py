@@ -22,6 +22,7 @@ from glotta.model.packing import PACKED, Kernel
 from glotta.model.quantization import without_outliers
 from glotta.model.reference import Reference, Trial
 from glotta.model.scorer import ComputePath, Scorer
+from glotta.model.token_rows import layers_with_rows
 
 _LENGTHS = (13, 5, 22)
 _SHARED = (7, 4)  # the others begin with this many tokens of the last, as a system prompt and then a question would
@@ -74,6 +75,7 @@ def _shortcuts(scorer: Scorer, wishes: Wishes) -> dict[str, dict[str, Any]]:
         ("the chunked output head", {"head": "chunked"}, True),
         ("the compiled loss", {"compiled_head": True}, wishes.compiled_head),
         ("fused LoRA", {"fused_lora": True}, wishes.fused_lora and fusable_layers(model)),
+        ("token rows apart", {"rows_apart": True}, wishes.fused_lora and layers_with_rows(model)),
         ("fused norms", {"fused_norms": True}, wishes.fused_norms and fusable_norms(model)),
         ("experts in half precision", {"autocast_experts": True}, scorer.autocast and trained_experts(model)),
         ("oneDNN", {"matmul": wishes.matmul}, wishes.matmul != "default"),

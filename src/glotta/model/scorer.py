@@ -21,6 +21,7 @@ from glotta.model.fusing import set_backend, set_fused, set_fused_norms
 from glotta.model.last_layer import AtTargets, set_at_targets
 from glotta.model.loading import Model, unwrapped
 from glotta.model.packing import Kernel, Packing
+from glotta.model.token_rows import set_rows_apart, weights_of
 from glotta.tokenizer.loading import quiet_transformers
 
 # Shown to the model as its head's output. The ends are far out, because a soft cap leaves small logits as they are.
@@ -36,6 +37,7 @@ class ComputePath:
     fused_norms: bool = False
     compiled_head: bool = False
     autocast_experts: bool = False
+    rows_apart: bool = False
     matmul: str = "default"
     # The rest are for the packed layout.
     kernel: Kernel = "sdpa"
@@ -53,6 +55,7 @@ class ComputePath:
             "a compiled loss": self.compiled_head,
             "experts in half precision": self.autocast_experts,
             "fused LoRA": self.fused_lora,
+            "trained token rows apart from their tables": self.rows_apart,
             "fused norms": self.fused_norms,
             "products by oneDNN": self.matmul == "onednn",
             f"{self.kernel} attention": self.kernel != "sdpa",
@@ -73,7 +76,7 @@ class Scorer(nn.Module):
         self.path = ComputePath("alone", self.own_attention, "plain")
         self._device = device
         self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
-        self._transform: LogitTransform | None = None
+        self.transform: LogitTransform | None = None
         self._at_targets: list[AtTargets] = []  # in a list, which keeps it from becoming a child of this module too
         self.has_router_loss = False  # known after the first pass
 
@@ -90,6 +93,7 @@ class Scorer(nn.Module):
         set_fused(self.model, path.fused_lora)
         set_fused_norms(self.model, path.fused_norms)
         set_autocast_experts(self.model, path.autocast_experts)
+        set_rows_apart(self.model, path.rows_apart)
         set_backend(self.model, path.matmul)
         self._at_targets = set_at_targets(self.model, path.trims_last_layer)
         self.path = path
@@ -160,14 +164,15 @@ class Scorer(nn.Module):
 
         with ExitStack() as hooks:
             hooks.enter_context(head.register_forward_pre_hook(divert))
-            if self._transform is None:
+            if self.transform is None:
                 hooks.enter_context(head.register_forward_hook(lambda *_: torch.tensor([[_RAMP]], device=self._device)))
             output = self.model(**inputs, **self._options)
-        self._transform = self._transform or _fit_transform(output.logits)
+        self.transform = self.transform or _fit_transform(output.logits)
         (rows,), bias = hidden, getattr(head, "bias", None)
         rows, labels = rows.index_select(0, targets.to(rows.device)), labels.to(rows.device)
         kernel = partial(chunked_head_losses, multiply=BACKENDS[self.path.matmul], compiled=self.path.compiled_head)
-        return output, kernel(rows, head.weight, bias, labels, self._transform, summed=summed)
+        weight, trained_rows = weights_of(head)
+        return output, kernel(rows, weight, bias, labels, self.transform, summed=summed, trained_rows=trained_rows)
 
 
 def _fit_transform(response: Tensor) -> LogitTransform:
