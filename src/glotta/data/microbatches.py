@@ -13,7 +13,7 @@ Unit = tuple[Segment, ...]  # segments whose loss is computed together, so that 
 MicroBatch = list[Unit]
 
 _LEAST_FILL = 0.75  # of a padded row
-_SHARED_TOKEN_COST = 1 / 16  # each segment attends to a copy of the keys and values that it shares
+SHARED_TOKEN_COST = 1 / 16  # each segment attends to a copy of the keys and values that it shares
 
 
 def divide(
@@ -54,8 +54,8 @@ def _packed(longest_first: list[Unit], budget: int, processes: int) -> list[Micr
 def _kept_with_kin(units: Sequence[Unit], budget: int, processes: int) -> list[MicroBatch]:
     """Sorted, so that units which begin alike are neighbours, and cut into as few and as even runs as will do."""
     ordered = sorted(units, key=lambda unit: sort_key(unit[0]))
-    alone = [distinct_tokens(unit) + _SHARED_TOKEN_COST * (_tokens(unit) - distinct_tokens(unit)) for unit in ordered]
-    saved = [0, *((1 - _SHARED_TOKEN_COST) * shared_length(a[0], b[0]) for a, b in pairwise(ordered))]
+    alone = [distinct_tokens(unit) + SHARED_TOKEN_COST * (_tokens(unit) - distinct_tokens(unit)) for unit in ordered]
+    saved = [0, *((1 - SHARED_TOKEN_COST) * shared_length(a[0], b[0]) for a, b in pairwise(ordered))]
 
     def cut(most: int) -> list[MicroBatch]:
         runs: list[MicroBatch] = []

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from glotta.data.example import Example
+from glotta.data.order import Order, Slot
 from glotta.data.shuffle import shuffled
 from glotta.data.views import Examples
 
@@ -16,7 +16,7 @@ _STREAM = 3
 
 
 @dataclass(frozen=True)
-class Mixture:
+class Mixture(Order):
     """Each source is read in shuffled passes, one after another, at a fixed share of the slots."""
 
     sources: Sequence[Examples]
@@ -33,14 +33,14 @@ class Mixture:
     def tokens_per_step(self) -> float:
         return float(self.batch_size * sum(map(Fraction, self.weights)) / sum(self._slot_rates))
 
-    def batch_at(self, step: int) -> list[Example]:
+    def slots_at(self, step: int) -> list[Slot]:
         before, after = self.drawn((step - 1) * self.batch_size), self.drawn(step * self.batch_size)
         batch = []
         for number, (source, start, stop) in enumerate(zip(self.sources, before, after, strict=True)):
             passes, positions = np.divmod(np.arange(start, stop), len(source))
             for pass_ in np.unique(passes).tolist():
                 indices = shuffled(positions[passes == pass_], len(source), self.seed, _STREAM, number, pass_)
-                batch += [source[index] for index in indices.tolist()]
+                batch += [(source, index) for index in indices.tolist()]
         return batch
 
     def passes(self, steps: int) -> list[float]:

@@ -12,6 +12,8 @@ from glotta.data.example import Example
 from glotta.data.shuffle import shuffled
 from glotta.data.views import Examples
 
+Slot = tuple[Examples, int]  # one example of a batch: its source, and its index there
+
 _STREAM = 0
 
 
@@ -22,14 +24,17 @@ class Order(Protocol):
     @property
     def tokens_per_step(self) -> float: ...
 
-    def batch_at(self, step: int) -> list[Example]: ...
+    def slots_at(self, step: int) -> list[Slot]: ...
+
+    def batch_at(self, step: int) -> list[Example]:
+        return [source[index] for source, index in self.slots_at(step)]
 
     def passes(self, steps: int) -> list[float]:
         """How often `steps` steps go through each source."""
 
 
 @dataclass(frozen=True)
-class Epochs:
+class Epochs(Order):
     """Each epoch visits every example once, in an order of its own. Its last batch may be short."""
 
     sources: Sequence[Examples]
@@ -44,13 +49,13 @@ class Epochs:
     def tokens_per_step(self) -> float:
         return sum(source.tokens for source in self.sources) / self.steps_per_epoch
 
-    def batch_at(self, step: int) -> list[Example]:
+    def slots_at(self, step: int) -> list[Slot]:
         epoch, batch = divmod(step - 1, self.steps_per_epoch)
         total = int(self._offsets[-1])
         slots = np.arange(batch * self.batch_size, min((batch + 1) * self.batch_size, total))
         indices = shuffled(slots, total, self.seed, _STREAM, epoch)
         owners = np.searchsorted(self._offsets, indices, side="right") - 1
-        return [self.sources[o][int(index - self._offsets[o])] for o, index in zip(owners, indices, strict=True)]
+        return [(self.sources[o], int(index - self._offsets[o])) for o, index in zip(owners, indices, strict=True)]
 
     def passes(self, steps: int) -> list[float]:
         epochs, batches = divmod(steps, self.steps_per_epoch)

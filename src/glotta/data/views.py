@@ -31,6 +31,9 @@ class Examples(Protocol):
 
     def __getitem__(self, index: int) -> Example: ...
 
+    def tokens_of(self, index: int) -> int:
+        """Of one example, without reading it."""
+
 
 @dataclass(frozen=True)
 class Conversations:
@@ -51,6 +54,9 @@ class Conversations:
         return Example(
             self.name, tuple(labelled(self.store.tokens[span], self.store.is_target[span]) for span in spans)
         )
+
+    def tokens_of(self, index: int) -> int:
+        return int(self.lengths[index * self._width : (index + 1) * self._width].sum())
 
     @property
     def _width(self) -> int:
@@ -99,6 +105,9 @@ class Windows:
             parts += np.split(self.store.tokens[first:last], self.store.ends[inside] - first)
             start, span = start + last - first, span + 1
         return Example(self.name, tuple(map(labelled, parts)))
+
+    def tokens_of(self, index: int) -> int:
+        return self._edge(index + 1) - self._edge(index)
 
     @cached_property
     def tokens(self) -> int:

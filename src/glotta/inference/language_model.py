@@ -11,6 +11,7 @@ from glotta.inference.memory import Weights
 from glotta.model.assembly import load_quantized
 from glotta.model.config import context_length, load_config, require_task
 from glotta.model.loading import Model, Trust, load_adapter, load_model
+from glotta.parallel.allocator import use_expandable_segments
 from glotta.parallel.hardware import DTYPES, best_precision, choose_device, describe, use_every_core
 from glotta.runs.models import locate_model
 from glotta.tokenizer.chat import ChatFormat
@@ -67,6 +68,7 @@ class LanguageModel:
     def load(self, vocabulary: int | None = None) -> Model:
         """The weights. They are the caller's to keep or let go, so that several models need the memory of one."""
         use_every_core()
+        use_expandable_segments(self.device)
         model = self._read(vocabulary or self.encoder.size).eval()
         if self.dtype == torch.float16:
             self._require_finite(model)

@@ -14,11 +14,10 @@ from glotta.model.config import build_model, is_stored_quantized
 from glotta.model.layers import layers_of
 from glotta.model.loading import Trust, stored_type
 from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
-from glotta.parallel.hardware import describe, memory_of
+from glotta.parallel.hardware import describe, is_out_of_memory, memory_of
 from glotta.runs.models import ModelFiles
 
 _SHARE_FOR_WEIGHTS = 0.75  # the rest is for the attention cache, the logits and the driver
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
 
 
 @dataclass(frozen=True)
@@ -82,8 +81,8 @@ class Weights:
 def explaining_lack_of_memory(device: torch.device, quantization: str | None, *, batch_size: int = 1) -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:  # only CUDA has a class of its own for it
-        if not isinstance(error, torch.OutOfMemoryError) and not any(words in str(error) for words in _OUT_OF_MEMORY):
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
             raise
         ways = {
             "a lower --batch-size": batch_size > 1,

@@ -43,8 +43,7 @@ def assemble(recipe: Recipe, origin: Origin, tokenizer: RunTokenizer, placement:
     else:
         model = _settled(_from_base(origin.source, recipe, origin, tokenizer, placement), recipe, placement)
     if recipe.train.activation_checkpointing is True:
-        base = unwrapped(model)  # transformers renamed the method within the releases that are supported
-        getattr(base, "activation_checkpointing_enable", base.gradient_checkpointing_enable)({"use_reentrant": False})
+        enable_checkpointing(model)
     return model.train()
 
 
@@ -125,6 +124,11 @@ def _from_base(files: ModelFiles, recipe: Recipe, origin: Origin, tokenizer: Run
         log.info("The rows of these tokens train %s: %s", manner, _spelled(rows, tokenizer))
         train_rows_apart(model, rows, alone=alone)
     return model
+
+
+def enable_checkpointing(model: Model) -> None:
+    base = unwrapped(model)  # transformers renamed the method within the releases that are supported
+    getattr(base, "activation_checkpointing_enable", base.gradient_checkpointing_enable)({"use_reentrant": False})
 
 
 def _settled(

@@ -111,7 +111,7 @@ def _blended(rows: Tensor, pieces: list[list[int]], blend: _Blend | None) -> Ten
 
 
 def _resize(model: PreTrainedModel, size: int) -> None:
-    with quiet_transformers(), torch.random.fork_rng():
+    with quiet_transformers(), torch.random.fork_rng([]):
         model.resize_token_embeddings(size, mean_resizing=False)
 
 

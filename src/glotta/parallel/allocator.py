@@ -1,7 +1,4 @@
-"""Keeping freed memory for the next step, on a CPU.
-
-glibc gives large blocks back as they are freed, so each step would fault in and zero its activations anew.
-"""
+"""Settings of the memory allocators. Where the environment has its own, those stand."""
 
 import ctypes
 import os
@@ -16,9 +13,16 @@ _LARGEST_FROM_HEAP = 32 << 20  # glibc's own limit. Larger blocks would also lea
 _USUAL_TRIM, _NEVER = 2 * _LARGEST_FROM_HEAP, -1
 
 
+def use_expandable_segments(device: torch.device) -> None:
+    """Micro-batches differ in size, and would leave CUDA's memory in fragments that none of them fits."""
+    settings = "".join(os.environ.get(name, "") for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"))
+    if device.type == "cuda" and platform.system() == "Linux" and not settings:
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")  # the variables may have been read
+
+
 @contextmanager
 def keeping_freed_memory(device: torch.device) -> Iterator[None]:
-    """Does nothing for another device or C library, or where the environment has its own settings for malloc."""
+    """glibc gives large blocks back as they are freed, so each step on a CPU would fault in its activations anew."""
     is_tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
     if device.type != "cpu" or platform.libc_ver()[0] != "glibc" or is_tuned:
         yield

@@ -1,10 +1,12 @@
 """When one process fails, the others fail in their next exchange. All then report the first failure, not their own."""
 
 import atexit
+import itertools
 import json
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch.distributed as dist
@@ -13,6 +15,10 @@ from glotta.errors import GlottaError, UserError, first_line
 from glotta.parallel.world import World, leave
 
 FAILURE_FILE = "GLOTTA_FAILURE_FILE"  # set by a launcher that will report the failure itself
+
+_RESUME = "\nRun the same command to resume."
+_SECONDS_TO_NOTICE = 30  # enough for processes that fail together to close their trackers
+_jobs = itertools.count()  # every process runs the same ones
 
 
 class Stopped(GlottaError):
@@ -23,21 +29,36 @@ class Stopped(GlottaError):
         self.exit_status = 128 + signal_number
 
 
+class Restartable(GlottaError):
+    """The run's folder now holds what should prevent this failure, so the processes are to be started again."""
+
+    exit_status = 75  # EX_TEMPFAIL
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message if message.endswith(_RESUME) else f"{message}{_RESUME}")
+
+    @property
+    def cause(self) -> str:
+        return str(self).removesuffix(_RESUME)
+
+
 @contextmanager
 def sharing_failure(world: World) -> Iterator[None]:
     if world.store is None:
         yield
         return
+    store = dist.PrefixStore(f"job {next(_jobs)}", world.store)
     try:
-        yield
+        with _ending_with_the_others(store):
+            yield
     except (Exception, KeyboardInterrupt) as error:
         if world.device.type == "cuda":
             atexit.unregister(leave)  # NCCL would wait for processes that are waiting for this one
         first = own = _describe(error, world.rank)
         is_first_on_this_machine = True
         try:
-            first = world.store.compare_set("failure", "", own).decode()
-            is_first_on_this_machine = world.store.add(f"told/{world.rank // world.local_size}", 1) == 1
+            first = store.compare_set("failure", "", own).decode()
+            is_first_on_this_machine = store.add(f"told/{world.rank // world.local_size}", 1) == 1
         except dist.DistError:
             pass  # the machine that kept the store is gone
         if is_first_on_this_machine and FAILURE_FILE in os.environ:
@@ -49,9 +70,32 @@ def sharing_failure(world: World) -> Iterator[None]:
         raise failure from None
 
 
+@contextmanager
+def _ending_with_the_others(store: dist.Store) -> Iterator[None]:
+    """NCCL does not notice that a process is gone, and would wait for it until its time limit."""
+    is_done = threading.Event()
+
+    def watch() -> None:
+        with suppress(dist.DistError):
+            while not is_done.wait(1):
+                if store.check(["failure"]):
+                    failure = failure_from(store.get("failure").decode())
+                    if not is_done.wait(_SECONDS_TO_NOTICE):
+                        os._exit(failure.exit_status)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        watcher.join()
+
+
 def failure_from(description: str) -> GlottaError:
     fields = json.loads(description)
-    failure = (UserError if fields["status"] == UserError.exit_status else GlottaError)(fields["message"])
+    kinds: dict[int, type[GlottaError]] = {kind.exit_status: kind for kind in (UserError, Restartable)}
+    failure = kinds.get(fields["status"], GlottaError)(fields["message"])
     failure.exit_status = fields["status"]
     return failure
 

@@ -15,6 +15,14 @@ from glotta.errors import UserError
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _FEW_CORES = 4
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "alloc_failed",
+)
 
 
 def choose_device(name: str = "auto", *, key: str = "--device") -> torch.device:
@@ -77,6 +85,12 @@ def memory_of(device: torch.device) -> int:
         return torch.mps.recommended_max_memory()
     limit = _control_group("memory.max")
     return min(psutil.virtual_memory().total, limit[0]) if limit else psutil.virtual_memory().total
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an error class for it."""
+    is_worded = isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+    return is_worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def release_memory() -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -58,13 +59,19 @@ class Strategy:
         """By name. A tied weight appears once."""
         return {name: weight for name, weight in self.objective.scorer.model.named_parameters() if weight.requires_grad}
 
-    def micro_batches(self, units: list[Unit]) -> list[MicroBatch]:
-        """This process's part of `units`, which are the same on every process."""
+    def micro_batches(self, units: list[Unit], *, are_own: bool = False) -> list[MicroBatch]:
+        """This process's part of `units`, which are the same on every process unless they `are_own`.
+
+        Every process gets equally many, so some may be empty.
+        """
         path, world = self.objective.scorer.path, self.world
         # Where each segment is a pass of its own, equally many micro-batches must mean equally many passes.
         budget = 1 if path.layout == "alone" else decided(self.train.micro_batch_tokens)
-        shares = divide(units, budget, world.size, padded=path.layout != "packed", shared=path.shares_prefixes)
-        return shares[world.rank]
+        cut = partial(divide, units, budget, padded=path.layout != "packed", shared=path.shares_prefixes)
+        if not are_own:
+            return cut(world.size)[world.rank]
+        (own,) = cut(1)
+        return own + [[] for _ in range(max(world.gather(len(own))) - len(own))]
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         """Adds the gradient of `scale` times the summed loss, and returns that sum unscaled."""

@@ -63,6 +63,14 @@ class World:
             dist.all_gather_object(values, value, group=self.control)
         return values
 
+    def by_the_first(self, name: str, work: Callable[[], str]) -> str:
+        """The first process to get here does `work`, and any others get its result. None waits for the rest."""
+        if self.store is None:
+            return work()
+        if self.store.add(f"{name}/arrived", 1) == 1:
+            self.store.set(name, work())
+        return self.store.get(name).decode()
+
     def from_main(self, work: Callable[[], T]) -> T:
         """The main process does `work` while the others wait. All get its result, or its error."""
         if self.size == 1:

@@ -239,7 +239,7 @@ DURATIONS = ("epochs", "steps", "tokens")
 
 
 class Checkpoint(Section):
-    every: Count = 100
+    every: Count | None = None  # unset, checkpoints come as often as saving stays cheap
     every_minutes: Amount = 30
     keep: PositiveCount = 3
     keep_best: bool = False

@@ -9,6 +9,7 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from glotta.model.fusing import fusable_norms
 from glotta.model.layers import layers_of
 from glotta.model.loading import Model, unwrapped
 
@@ -34,6 +35,8 @@ class Layer:
     matrices: list[Matrix]
     activation_copies: int  # how many tensors the activation function keeps, beside its input
     dropouts: int
+    norm_width: int  # of all its norms' inputs together
+    has_fused_norms: bool
 
     @property
     def learns(self) -> bool:
@@ -48,38 +51,59 @@ class Anatomy:
     hidden: int
     heads: int
     attention_width: int
+    key_width: int
     drops_attention: bool
-    has_plain_attention: bool  # no fused kernel can compute it
+    caps_attention: bool
+    has_plain_attention: bool  # the model takes no fused kernel
+    is_tied: bool
+    stream_itemsize: int  # of the residual stream, which has the embedding's type
 
 
 def anatomy_of(skeleton: Model) -> Anatomy:
     base = unwrapped(skeleton)
     config = base.config.get_text_config()
-    layers = [_layer(layer, getattr(config, "num_experts_per_tok", None) or 0) for layer in layers_of(skeleton)]
+    settings, heads = config.to_dict(), getattr(config, "num_attention_heads", 0)
+    head_size = heads and (settings.get("head_dim") or config.hidden_size // heads)
+    attention_width, key_width = heads * head_size, (settings.get("num_key_value_heads") or heads) * head_size
+    # A norm as wide as one head takes all the queries, or all the keys.
+    widths, fused = {head_size: (attention_width + key_width) // 2}, set(fusable_norms(skeleton))
+    layers = [
+        _layer(layer, getattr(config, "num_experts_per_tok", None) or 0, widths, fused) for layer in layers_of(skeleton)
+    ]
     embedding_trains = any(weight.requires_grad for weight in base.get_input_embeddings().parameters())
     first = 0 if embedding_trains else next((n for n, layer in enumerate(layers) if layer.learns), len(layers))
-    head = base.get_output_embeddings().weight
-    heads = getattr(config, "num_attention_heads", 0)
-    settings = config.to_dict()
+    embedding, head = (_table(module) for module in (base.get_input_embeddings(), base.get_output_embeddings()))
     return Anatomy(
         layers,
         layers[first:],
         Matrix(head.shape[1], len(head), head.requires_grad),
         config.hidden_size,
         heads,
-        attention_width=heads and heads * (settings.get("head_dim") or config.hidden_size // heads),
+        attention_width,
+        key_width,
         drops_attention=any(rate for key, rate in settings.items() if key.startswith("att") and "drop" in key),
-        has_plain_attention=not base._supports_sdpa or bool(settings.get("attn_logit_softcapping")),
+        caps_attention=bool(settings.get("attn_logit_softcapping")),
+        has_plain_attention=not base._supports_sdpa,
+        is_tied=bool(settings.get("tie_word_embeddings")),
+        stream_itemsize=embedding.itemsize,
     )
 
 
-def _layer(layer: nn.Module, experts_per_token: int) -> Layer:
-    parts = list(_parts(layer))
+def _table(module: Any) -> Tensor:
+    """Rows that train beside an adapter are kept apart from it, and cost next to nothing."""
+    return module.token_adapter.base_layer.weight if hasattr(module, "token_adapter") else module.weight
+
+
+def _layer(layer: nn.Module, experts_per_token: int, norm_widths: dict[int, int], fused: set[nn.Module]) -> Layer:
+    parts: list[Any] = list(_parts(layer))
     activations = [part for part in parts if type(part).__module__ in _ACTIVATION_MODULES]
+    norms = [part for part in parts if "Norm" in type(part).__name__ and getattr(part, "weight", None) is not None]
     return Layer(
         [matrix for part in parts for matrix in _matrices(part, experts_per_token)],
         max((_copies_kept(part) for part in activations if not any(True for _ in part.parameters())), default=0),
         sum(isinstance(part, nn.Dropout) and part.p > 0 for part in parts),
+        sum(norm_widths.get(norm.weight.numel(), norm.weight.numel()) for norm in norms),
+        has_fused_norms=all(norm in fused or isinstance(norm, nn.LayerNorm) for norm in norms),
     )
 
 

@@ -2,36 +2,59 @@
 
 import shutil
 import time
-from dataclasses import dataclass, field
 
 from glotta.console import log
 from glotta.parallel.state import Piece, StateReader, write_pieces
 from glotta.parallel.strategy import Strategy
+from glotta.recipe import Checkpoint
 from glotta.runs import durable
 from glotta.runs.checkpoints import Position, describe_file, write_manifest
 from glotta.runs.folder import RunFolder
 from glotta.runs.identity import Identity
 from glotta.training.step import Diverged
 
+_USUAL_STEPS = 100
+_SHARE_FOR_SAVING = 0.03  # of the time
+_NEGLIGIBLE_SECONDS = 2  # of saving in all, however short the run is
 
-@dataclass
+
 class Checkpointer:
-    run: RunFolder
-    identity: Identity
-    strategy: Strategy
-    last_saved: float = field(default_factory=time.monotonic)
+    def __init__(self, run: RunFolder, settings: Checkpoint, steps: int, strategy: Strategy) -> None:
+        self.run, self.settings, self.steps, self.strategy = run, settings, steps, strategy
+        self._started = self._last_saved = time.monotonic()
+        self._durations: list[float] = []
+        self._has_waited = False
 
-    def is_due(self, step: int, *, validated: bool) -> bool:
-        """In the main process's opinion, since clocks differ."""
-        settings = self.identity.recipe.checkpoint
-        return self.strategy.world.is_main and (
-            step == self.identity.steps
-            or (settings.every > 0 and step % settings.every == 0)
-            or 0 < 60 * settings.every_minutes <= time.monotonic() - self.last_saved
-            or (validated and settings.keep_best and self.run.best_step(step) == step)
-        )
+    def is_due(self, step: int, *, ends_epoch: bool, validated: bool) -> bool:
+        """In the main process's opinion, since clocks differ. What the user has not asked for must be cheap."""
+        settings = self.settings
+        if not self.strategy.world.is_main:
+            return False
+        if step == self.steps or (validated and settings.keep_best and self.run.best_step(step) == step):
+            return True
+        by_clock = 0 < 60 * settings.every_minutes <= time.monotonic() - self._last_saved
+        if settings.every is not None:
+            return by_clock or ends_epoch or (settings.every > 0 and step % settings.every == 0)
+        if by_clock and settings.every_minutes != Checkpoint().every_minutes:
+            return True
+        return (by_clock or ends_epoch or step % _USUAL_STEPS == 0) and self._can_afford()
 
-    def save(self, position: Position) -> None:
+    def _can_afford(self) -> bool:
+        """Whether one more, as slow as the last, keeps saving within its share of the time."""
+        spent = sum(self._durations) + sum(self._durations[-1:])
+        if spent <= max(_NEGLIGIBLE_SECONDS, _SHARE_FOR_SAVING * (time.monotonic() - self._started)):
+            return True
+        if not self._has_waited:
+            self._has_waited = True
+            log.info(
+                "A checkpoint takes %.1f s, so some are left out, to keep saving under %.0f%% of the time. "
+                "checkpoint.every sets a fixed interval.",
+                *(self._durations[-1], 100 * _SHARE_FOR_SAVING),
+            )
+        return False
+
+    def save(self, position: Position, identity: Identity) -> None:
+        started = time.monotonic()
         world, folder = self.strategy.world, self.run.checkpoint_at(position.step)
         draft = world.from_main(lambda: durable.start_draft(folder))
         try:
@@ -41,22 +64,23 @@ class Checkpointer:
             parts = world.gather({file.name: describe_file(file) for file in written})
             if world.is_main:
                 durable.flush(self.run.metrics.path)
-                write_manifest(draft, position, self.identity, {k: v for part in parts for k, v in part.items()})
+                write_manifest(draft, position, identity, {k: v for part in parts for k, v in part.items()})
                 durable.publish(draft, folder)
-                self.run.prune_checkpoints(self.identity.recipe.checkpoint)
+                self.run.prune_checkpoints(self.settings)
         except BaseException:
             if world.size == 1:  # other processes may still be writing there; a resume clears it
                 shutil.rmtree(draft, ignore_errors=True)
             raise
         world.barrier()
-        self.last_saved = time.monotonic()
+        self._last_saved = time.monotonic()
+        self._durations.append(self._last_saved - started)
 
     def restore_best(self) -> None:
         """With `keep_best`, leaves the model with the weights that validated best."""
-        if not self.identity.recipe.checkpoint.keep_best:
+        if not self.settings.keep_best:
             return
         if best := self.strategy.world.from_main(self.run.best_checkpoint):
-            if best.position.step != self.identity.steps:
+            if best.position.step != self.steps:
                 self.strategy.restore_weights(StateReader(best.files))
             log.info("The model is that of step %s, which has the lowest validation loss.", f"{best.position.step:,}")
 

@@ -23,14 +23,14 @@ class Estimate:
 
 def estimate(plan: Plan) -> Estimate:
     world, train = plan.world, plan.recipe.train
-    footprint = Footprint.of(plan.recipe, plan.origin, plan.skeleton, world)
+    footprint = Footprint.of(plan.recipe, plan.origin, plan.skeleton, world, plan.shards)
     workload = workload_of(plan, footprint.anatomy)
     needed = max(
         footprint.needed(load, accumulates=workload.accumulates, has_stepped=plan.steps > 1)
         for load in workload.micro_batches
     )
     # This process has the libraries, the tokenizer and the data that training would have.
-    baseline = _RUNTIME_BYTES + (psutil.Process().memory_info().rss if world.device.type == "cpu" else 0)
+    baseline = _RUNTIME_BYTES + (psutil.Process().memory_info().rss if footprint.is_cpu else 0)
 
     use_every_core(world.local_size)
     rate = world.size * operations_per_second(world.device, DTYPES[train.precision], footprint.anatomy.hidden)

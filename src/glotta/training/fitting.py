@@ -4,9 +4,11 @@ from dataclasses import replace
 from statistics import median_low
 
 from glotta.data.corpus import Corpus
+from glotta.data.microbatches import SHARED_TOKEN_COST
 from glotta.data.prefixes import shared_lengths, sort_key
 from glotta.model.loading import Model, unwrapped
 from glotta.model.origin import Origin
+from glotta.model.packing import KEPT_KEYS
 from glotta.parallel.choice import obstacle
 from glotta.parallel.world import World
 from glotta.recipe import Recipe
@@ -29,13 +31,14 @@ def fitted_to_memory(
 
     Sharding and checkpointing cost time, so each is chosen only if the smallest micro-batch does not fit without.
     """
-    footprint, budget = Footprint.of(recipe, origin, skeleton, world), recipe.train.micro_batch_tokens
+    footprint, budget = Footprint.of(recipe, origin, skeleton, world, world.size), recipe.train.micro_batch_tokens
     longest, usable = max(source.longest for source in corpus.train), _USABLE_SHARE * world.memory
+    prefixes = _sampled_prefixes(corpus)
     smallest = max(0 if budget == "auto" else budget, longest)
 
     def fits(recipe: Recipe, tokens: int, shards: int = world.size) -> bool:
-        worst = Load(tokens, targets=tokens, pairs=tokens * min(tokens, longest))
-        return replace(footprint, recipe=recipe, shards=shards).needed(worst) <= usable
+        needed = replace(footprint, recipe=recipe, shards=shards).needed
+        return all(needed(load) <= usable for load in _worst_loads(tokens, longest, prefixes, recipe.train.batch_size))
 
     is_sharded = not fits(recipe, smallest) and world.size > 1 and not obstacle("fsdp", recipe, origin, world)
     recipe = fill(recipe, {"train.strategy": "fsdp" if is_sharded else "ddp"})
@@ -47,19 +50,31 @@ def fitted_to_memory(
     is_fsdp = recipe.train.strategy == "fsdp" and world.local_size > 1
     shards = next((size for size in groups if is_fsdp and fits(recipe, smallest, size)), world.size)
 
-    most = _enough_for_a_cpu(footprint, corpus) if world.device.type == "cpu" else _MOST_MICRO_BATCH_TOKENS
+    most = _enough_for_a_cpu(footprint, prefixes) if footprint.is_cpu else _MOST_MICRO_BATCH_TOKENS
     fitting = (tokens for tokens in range(most, 0, -_MICRO_BATCH_STEP) if fits(recipe, tokens, shards))
     return fill(recipe, {"train.micro_batch_tokens": next(fitting, _MICRO_BATCH_STEP)}), shards
 
 
-def _enough_for_a_cpu(footprint: Footprint, corpus: Corpus) -> int:
-    """A narrow model needs more tokens to outweigh its calls, and a long prefix is paid for once a micro-batch."""
-    least = _CPU_MICRO_BATCH_TOKENS * (2 if footprint.anatomy.hidden <= _NARROW_MODEL else 1)
+def _worst_loads(tokens: int, longest: int, prefixes: list[int], batch_size: int) -> list[Load]:
+    """Full micro-batches in which every token is a target: with the most keys that are kept, and the most of all."""
+    longest = min(tokens, longest)
+    shared = min((batch_size - 1) * max(prefixes), (tokens - min(tokens, max(prefixes))) / SHARED_TOKEN_COST)
+    keys = {tokens + min(shared, (KEPT_KEYS - 1) * tokens), tokens + shared}
+    return [Load(tokens, targets=tokens, pairs=tokens * longest, keys=count, longest=longest) for count in keys]
+
+
+def _sampled_prefixes(corpus: Corpus) -> list[int]:
+    """For each of a few sequences, how many tokens it has in common with the most similar one before it."""
     sample = [
         source[index].segments[0]
         for source in corpus.train
         for index in range(0, len(source), max(1, len(source) // _SAMPLED_EXAMPLES))
     ]
-    prefix = median_low(shared_lengths(sorted(sample, key=sort_key)))
-    wanted = min(_PREFIXES_IN_A_MICRO_BATCH * prefix, _MOST_MICRO_BATCH_TOKENS)
+    return shared_lengths(sorted(sample, key=sort_key))
+
+
+def _enough_for_a_cpu(footprint: Footprint, prefixes: list[int]) -> int:
+    """A narrow model needs more tokens to outweigh its calls, and a long prefix is paid for once a micro-batch."""
+    least = _CPU_MICRO_BATCH_TOKENS * (2 if footprint.anatomy.hidden <= _NARROW_MODEL else 1)
+    wanted = min(_PREFIXES_IN_A_MICRO_BATCH * median_low(prefixes), _MOST_MICRO_BATCH_TOKENS)
     return max(least, wanted - wanted % _MICRO_BATCH_STEP)

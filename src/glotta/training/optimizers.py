@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from glotta.console import log
 from glotta.model.layers import layers_of
+from glotta.model.quantization import import_bitsandbytes
 from glotta.model.rows import CHANGE
 from glotta.parallel.hardware import DTYPES, best_precision
 from glotta.parallel.world import World
@@ -29,6 +30,7 @@ def make_optimizer(train: Train, model: nn.Module, world: World | None = None) -
         is_exact = train.precision == "fp32"  # not TF32, which rounds as half precision does
         return Muon(groups, rate, betas, world, torch.float32 if is_exact else DTYPES[best_precision(world.device)])
 
+    import_bitsandbytes()
     from glotta.training.eight_bit import EightBitAdamW
 
     is_paged = train.optimizer == "paged_adamw_8bit"

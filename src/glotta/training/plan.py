@@ -71,7 +71,6 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     chosen = open_choices(recipe)
     started = datetime.fromisoformat(earlier.started) if earlier else datetime.now().replace(microsecond=0)
     earlier_choices = earlier.choices_for(recipe, _hardware(world)) if earlier else {}
-    recipe = defaults.fill(recipe, {"train.device": world.device.type})
     require_precision(recipe.train.precision, world.device)
     _require_extras(recipe)
     kinds = source_kinds(recipe.data, recipe.train.objective)
@@ -79,6 +78,7 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     origin = Origin.of(recipe)
     if origin.adapter:
         recipe = with_settings_of(origin.adapter, recipe)
+    recipe = defaults.fill(recipe, {"train.device": world.device.type})
     recipe = defaults.with_earlier_choices(recipe, earlier_choices)
     recipe = defaults.with_job_defaults(recipe, origin, has_chats=has_chats)
     recipe = defaults.fill(recipe, {"train.precision": best_precision(world.device)})
@@ -99,6 +99,12 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     recipe, shards = fitted_to_memory(defaults.fill(recipe, choices), origin, model, corpus, world)
     if decided(recipe.train.warmup_steps) > steps:
         log.warning("The warm-up is longer than the run's %d steps, so the full rate is never reached.", steps)
+    if (idle := world.size - recipe.train.batch_size) > 0:
+        log.warning(
+            "A batch of %d leaves %d of the %d devices idle, unless its examples hold several documents. "
+            "Set train.batch_size to a multiple of %d.",
+            *(recipe.train.batch_size, idle, world.size, world.size),
+        )
     plan = Plan(recipe, (), origin, model, tokenizer, corpus, order, steps, started, world, shards)
     recipe = tuned(plan)
     if earlier:  # a choice stays a choice when the resolved recipe.yaml is what is run

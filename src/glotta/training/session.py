@@ -5,23 +5,26 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from glotta.console import Transcript, log, muted, transcript
 from glotta.errors import UserError
+from glotta.kernels.attention import without_cudnn_attention
 from glotta.objectives import Dpo
-from glotta.parallel.allocator import keeping_freed_memory
-from glotta.parallel.failures import sharing_failure
-from glotta.parallel.hardware import allowing_tf32, choose_device, use_every_core
+from glotta.parallel.allocator import keeping_freed_memory, use_expandable_segments
+from glotta.parallel.failures import Restartable, sharing_failure
+from glotta.parallel.hardware import allowing_tf32, choose_device, release_memory, use_every_core
 from glotta.parallel.launch import die_with_launcher, launch
 from glotta.parallel.state import StateReader
 from glotta.parallel.world import World, is_launched, join
 from glotta.recipe import Recipe
+from glotta.runs import hub
 from glotta.runs.checkpoints import Position, SavedCheckpoint
 from glotta.runs.folder import RunFolder
 from glotta.runs.identity import Identity
 from glotta.training.checkpointing import Checkpointer
-from glotta.training.explanations import explaining_failure
+from glotta.training.explanations import explaining_failure, require_fitting
 from glotta.training.loop import run_steps
 from glotta.training.loss_scale import LossScale
 from glotta.training.monitor import monitoring
@@ -29,6 +32,7 @@ from glotta.training.plan import Plan, make_plan
 from glotta.training.reference import complete_reference, load_reference, save_reference
 from glotta.training.result import write_result
 from glotta.training.setup import announce, build_strategy
+from glotta.training.shrinking import Shrinker
 from glotta.training.start import Start
 from glotta.training.step import Stepper
 from glotta.training.stopping import listening_for_stop
@@ -48,18 +52,26 @@ def train_run(
 ) -> RunFolder:
     """`on_finish` is called once, by the main process of the attempt that finishes the run."""
     run, device = RunFolder(Path(recipe.output)), choose_device(recipe.train.device, key="train.device")
+    use_expandable_segments(device)
     if is_launched():
         die_with_launcher()
         world = join(device)
         if devices not in (None, world.local_size):
             raise UserError(f"--devices is {devices}, and torchrun started {world.local_size} here.\nOmit --devices.")
-    elif (world := World.planned(device, devices)).size > 1:
-        _relaunch(recipe, world.size, from_checkpoint, restart=restart)
-        return run
-    use_every_core(world.local_size)
-    with sharing_failure(world), muted(not world.is_main):
         _attempt(recipe, world, run, from_checkpoint, restart=restart, on_finish=on_finish)
-    return run
+        return run
+    world = World.planned(device, devices)
+    while True:
+        try:
+            if world.size > 1:
+                _relaunch(recipe, world.size, from_checkpoint, restart=restart)
+            else:
+                _attempt(recipe, world, run, from_checkpoint, restart=restart, on_finish=on_finish)
+            return run
+        except Restartable as failure:
+            log.warning("%s The run starts again from its last checkpoint.", failure.cause)
+        restart = False  # that has been done
+        release_memory()
 
 
 def _relaunch(recipe: Recipe, processes: int, from_checkpoint: Path | None, *, restart: bool) -> None:
@@ -86,16 +98,24 @@ def _attempt(
         held.enter_context(run.locked())
         start = Start.find(run, from_checkpoint, restart=restart)
         plans.append(make_plan(recipe, world, start.earlier))
+        if restart or not run.is_finished():
+            require_fitting(plans[0])  # before the identity, for which the weights are fetched
         start.require_same_run(identity := start.named(plans[0].identity()))
         return None if start.is_finished(identity) else (start, identity, start.checkpoint())
 
-    with ExitStack() as held, transcript() as lines:
+    use_every_core(world.local_size)
+    with sharing_failure(world), muted(not world.is_main), ExitStack() as held, transcript() as lines:
         if (decision := world.from_main(lead)) is None:
             log.info("%s is already finished. Its model is in %s.", run.path, run.model)
             return
         start, identity, checkpoint = decision
+        hub.remember(world.from_main(hub.answers))  # the same revisions everywhere, and no second wait for the hub
         plan = plans[0] if world.is_main else _follow(identity, world)
-        with explaining_failure(plan, run), allowing_tf32(plan.recipe.train.precision == "tf32"):
+        with (
+            explaining_failure(plan, run),
+            allowing_tf32(plan.recipe.train.precision == "tf32"),
+            without_cudnn_attention(),
+        ):
             _train(plan, identity, start, checkpoint, lines)
         if world.is_main:
             on_finish(run)
@@ -121,12 +141,14 @@ def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckp
     run, world = start.run, plan.world
     strategy = build_strategy(plan)
     announce(plan, strategy)
+    shrinker = Shrinker(strategy, identity)
     if isinstance(objective := strategy.objective, Dpo):
         if checkpoint:
             objective.reference = world.from_main(lambda: load_reference(checkpoint.folder.parent.parent))
-        complete_reference(objective, strategy, plan)
+        shrinker.fitting(partial(complete_reference, objective, strategy, plan))
 
-    world.from_main(lambda: start.open_folder(identity, checkpoint))
+    world.from_main(lambda: start.open_folder(shrinker.identity, checkpoint))
+    shrinker.run = run
     if world.is_main:
         lines.path = run.path / "train.log"
         if isinstance(objective, Dpo):
@@ -142,17 +164,18 @@ def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckp
 
     witness = Witness(plan, strategy, run.path)
     world.from_main(lambda: witness.note_start(checkpoint))
-    checkpointer, shares = Checkpointer(run, identity, strategy), objective.scorer.path.shares_prefixes
+    checkpointer = Checkpointer(run, plan.recipe.checkpoint, plan.steps, strategy)
+    stepper, shares = Stepper(strategy, plan.recipe.seed, loss_scale), objective.scorer.path.shares_prefixes
     with listening_for_stop() as stop:
         with (
             monitoring(plan, identity, run, position.step, shares_prefixes=shares) as monitor,
             keeping_freed_memory(world.device),
         ):
-            run_steps(plan, position, Stepper(strategy, plan.recipe.seed, loss_scale), monitor, checkpointer, stop)
+            run_steps(plan, position, stepper, shrinker, monitor, checkpointer, stop)
         monitor.summary(position)
         checkpointer.restore_best()
         write_result(plan, strategy, run.model)
-        world.from_main(lambda: run.record(identity, finished=True))
+        world.from_main(lambda: run.record(shrinker.identity, finished=True))
     world.from_main(witness.note_end)
     log.info("Finished. The model is in %s.", run.model)
 

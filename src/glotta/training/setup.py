@@ -21,7 +21,7 @@ from glotta.parallel.hardware import DTYPES, describe
 from glotta.parallel.peak import can_choose_backend
 from glotta.parallel.strategy import Strategy
 from glotta.recipe import decided
-from glotta.training.memory import compiles_head
+from glotta.training.activations import compiles_head
 from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan
 
@@ -41,9 +41,9 @@ def build_strategy(plan: Plan) -> Strategy:
         log.info("The router's load-balancing loss is added. model.config.%s=false leaves it out.", switch)
         scorer.balance_experts()
     plan.world.barrier()  # loading may take one process far longer than a collective would wait
-    strategy.start(_objective(plan, scorer), partial(make_optimizer, recipe.train, world=plan.world))
+    strategy.start(objective_for(plan, scorer), partial(make_optimizer, recipe.train, world=plan.world))
     ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
-    length, wishes = decided(recipe.data.max_length), _wishes(plan, strategy)
+    length, wishes = decided(recipe.data.max_length), wishes_for(plan, can_fuse_lora=strategy.can_fuse_lora)
     choose_path(scorer, ids, length, wishes, trial=strategy.trial, is_sharded=strategy.shards_weights)
     path = plan.world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
     if recipe.trains_rows_apart:
@@ -83,12 +83,12 @@ def announce(plan: Plan, strategy: Strategy) -> None:
     log.info("Plan: %s of %s, at a rate of %g, with %s.", steps, train.batch_size, train.learning_rate, train.optimizer)
 
 
-def _wishes(plan: Plan, strategy: Strategy) -> Wishes:
+def wishes_for(plan: Plan, *, can_fuse_lora: bool) -> Wishes:
     train, device = plan.recipe.train, plan.world.device
     return Wishes(
         matmul=decided(train.matmul) if can_choose_backend(device, DTYPES[train.precision]) else "default",
         kernels=kernels_for(device, DTYPES[train.precision], max(source.longest for source in plan.corpus.train)),
-        fused_lora=strategy.can_fuse_lora,
+        fused_lora=can_fuse_lora,
         fused_norms=True,
         compiled_head=compiles_head(train, device) and (train.compile is True or "train.compile" in plan.chosen),
         shared_prefixes=plan.has_prompts,
@@ -105,7 +105,7 @@ def _some_text(plan: Plan) -> Iterator[Segment]:
             yield labelled(tokens[:_DAMPING_LENGTH])
 
 
-def _objective(plan: Plan, scorer: Scorer) -> Objective:
+def objective_for(plan: Plan, scorer: Scorer) -> Objective:
     train = plan.recipe.train
     if train.objective == "masked":
         return Masked(scorer, Masker.of(plan.tokenizer, decided(train.mask_rate)))

@@ -31,12 +31,16 @@ class Stepper:
     seed: int
     loss_scale: LossScale | None = None  # fp16 only
 
-    def accumulate_gradients(self, batch: list[Example], step: int) -> float:
-        """Leaves the gradient of the whole batch's mean loss, however the batch is cut, and returns that loss."""
-        objective, world = self.strategy.objective, self.strategy.world
-        units = [unit for slot, one in enumerate(batch) for unit in objective.units(one, (self.seed, step, slot))]
-        weight = max(1, objective.weight(units))
-        micro_batches, losses = self.strategy.micro_batches(units), []
+    def accumulate_gradients(self, batch: list[Example], step: int, slots: list[int] | None = None) -> float:
+        """Leaves the gradient of the whole batch's mean loss, however the batch is cut, and returns that loss.
+
+        With `slots`, `batch` holds only the examples in those, and the other processes have the rest.
+        """
+        objective, world, are_own = self.strategy.objective, self.strategy.world, slots is not None
+        examples = zip(slots or range(len(batch)), batch, strict=True)
+        units = [unit for slot, example in examples for unit in objective.units(example, (self.seed, step, slot))]
+        weight = max(1, world.total(objective.weight(units))[0] if are_own else objective.weight(units))
+        micro_batches, losses = self.strategy.micro_batches(units, are_own=are_own), []
         for index, micro_batch in enumerate(micro_batches):
             torch.manual_seed(int(random_words(1, self.seed, step, world.rank, index)[0]))  # dropout saves no state
             is_last = index == len(micro_batches) - 1

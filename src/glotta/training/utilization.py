@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from glotta.data.example import Example
+from glotta.data.dealing import Share
 from glotta.parallel.hardware import DTYPES
 from glotta.parallel.peak import peak_flops
 from glotta.training.anatomy import anatomy_of
@@ -21,11 +21,13 @@ class Utilization:
 
     def __init__(self, plan: Plan, *, shares_prefixes: bool) -> None:
         self._train, self._anatomy, self._shared = plan.recipe.train, anatomy_of(plan.skeleton), shares_prefixes
+        self._world = plan.world
         (self.peak,) = plan.world.total(peak_flops(plan.world.device, DTYPES[self._train.precision]))
         self.last = self.total = Work(0.0, 0.0)
 
-    def note_step(self, batch: list[Example], seconds: float) -> None:
-        self.last = Work(step_operations(self._anatomy, load_of(batch, self._train, shared=self._shared)), seconds)
+    def note_step(self, share: Share, seconds: float) -> None:
+        operations = step_operations(self._anatomy, load_of(share.examples, self._train, shared=self._shared))
+        self.last = Work(operations if share.slots is None else self._world.total(operations)[0], seconds)
         self.total = Work(self.total.operations + self.last.operations, self.total.seconds + seconds)
 
     def of(self, work: Work) -> float:

@@ -1,7 +1,7 @@
 """The micro-batches that a run will really meet, from a sample of its steps."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,9 +26,20 @@ class Load:
     tokens: float
     targets: float
     pairs: float  # of positions in one sequence: the sum of the squared lengths
+    keys: float  # tokens, with a shared prefix counted for each sequence that attends to it
+    longest: float
+
+    def __add__(self, other: "Load") -> "Load":
+        sums = (
+            self.tokens + other.tokens,
+            self.targets + other.targets,
+            self.pairs + other.pairs,
+            self.keys + other.keys,
+        )
+        return Load(*sums, max(self.longest, other.longest))
 
     def times(self, factor: float) -> "Load":
-        return Load(factor * self.tokens, factor * self.targets, factor * self.pairs)
+        return Load(factor * self.tokens, factor * self.targets, factor * self.pairs, factor * self.keys, self.longest)
 
 
 @dataclass(frozen=True)
@@ -40,14 +51,18 @@ class Workload:
 
 
 def workload_of(plan: "Plan", anatomy: Anatomy) -> Workload:
-    """Expects that the probe will allow shared prefixes, unless the model's shape speaks against it."""
-    train, corpus = plan.recipe.train, plan.corpus
-    matrices = [matrix for layer in anatomy.layers for matrix in layer.matrices]
-    drops = train.objective != "dpo" and (anatomy.drops_attention or any(layer.dropouts for layer in anatomy.layers))
-    shared = plan.has_prompts and not (drops or anatomy.has_plain_attention or any(m.drops_input for m in matrices))
+    train, corpus, shared = plan.recipe.train, plan.corpus, expects_shared_prefixes(plan, anatomy)
     return sample_workload(
         train, plan.order, plan.steps, corpus.train, corpus.validation, plan.world.size, shared=shared
     )
+
+
+def expects_shared_prefixes(plan: "Plan", anatomy: Anatomy) -> bool:
+    """Whether the probe will allow them, as far as the model's shape tells."""
+    train = plan.recipe.train
+    matrices = [matrix for layer in anatomy.layers for matrix in layer.matrices]
+    drops = train.objective != "dpo" and (anatomy.drops_attention or any(layer.dropouts for layer in anatomy.layers))
+    return plan.has_prompts and not (drops or anatomy.has_plain_attention or any(m.drops_input for m in matrices))
 
 
 def load_of(batch: Iterable[Example], train: Train, *, shared: bool) -> Load:
@@ -68,12 +83,14 @@ def sample_workload(
     batches, budget = [_units(order.batch_at(int(step)), train) for step in sampled], decided(train.micro_batch_tokens)
     shares = [share for units in batches for share in divide(units, budget, processes, padded=False, shared=shared)]
     micro_batches = [_load(micro_batch, train, shared=shared) for share in shares for micro_batch in share]
-    step = Load(*np.sum([astuple(load) for load in micro_batches], axis=0).tolist()).times(1 / len(batches))
+    step = sum(micro_batches, Load(0, 0, 0, 0, 0)).times(1 / len(batches))
     tokens = max(1, sum(len(segment) for units in batches for unit in units for segment in unit) / len(batches))
     if len(sampled) < steps:  # the longest example is likely to be in a step that was not sampled
         longest = max(source.longest for source in sources)
         sides = 2 if train.objective == "dpo" else 1
-        micro_batches.append(Load(longest, longest * step.targets / tokens, longest**2 / sides))
+        micro_batches.append(
+            Load(longest, longest * step.targets / tokens, longest**2 / sides, longest, longest / sides)
+        )
     held_out = step.times(sum(source.tokens for source in validation) / tokens)
     return Workload(micro_batches, any(len(share) > 1 for share in shares), step, held_out)
 
@@ -93,4 +110,4 @@ def _load(units: Iterable[Unit], train: Train, *, shared: bool) -> Load:
     lengths = np.array([len(segment) for segment in segments])
     own = lengths - shared_lengths(segments) if shared else lengths
     targets = sum(segment.targets for segment in segments) * (train.mask_rate or 1)
-    return Load(int(own.sum()), targets, int(own @ lengths))
+    return Load(int(own.sum()), targets, int(own @ lengths), int(lengths.sum()), int(lengths.max(initial=0)))

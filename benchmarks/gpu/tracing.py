@@ -1,0 +1,157 @@
+"""The memory that a job's steps take on a GPU, from running them on tensors that have shapes and no contents."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import glotta
+from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
+from glotta.kernels import head, norm
+from glotta.kernels.head import LogitTransform
+from glotta.model.assembly import enable_checkpointing
+from glotta.model.layers import layers_of
+from glotta.model.packing import PACKED
+from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
+from glotta.model.scorer import ComputePath, Scorer
+from glotta.parallel.hardware import DTYPES
+from glotta.parallel.strategy import Strategy
+from glotta.parallel.world import World
+from glotta.recipe import RecipeLike
+from glotta.training.anatomy import anatomy_of
+from glotta.training.optimizers import make_optimizer
+from glotta.training.plan import Plan, make_plan
+from glotta.training.setup import objective_for, wishes_for
+from glotta.training.workload import expects_shared_prefixes
+
+
+def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
+    """The most bytes that tensors hold at once in the first steps, on the fastest path. No weights are read.
+
+    What a kernel holds only while it runs is missed, and so is what compiling the layers saves.
+    """
+    with cuda_on_cpu(), _as_fused_on_cuda():
+        plan = make_plan(glotta.load_recipe(recipe), World(torch.device("cpu")))
+        path = _fastest_path(plan)
+        with FakeTensorMode(allow_non_fake_inputs=True), _LiveBytes() as live:
+            strategy = _without_contents(plan, path)
+            for step in range(1, min(steps, plan.steps) + 1):
+                units = [
+                    unit for example in plan.order.batch_at(step) for unit in strategy.objective.units(example, (0,))
+                ]
+                for micro_batch in strategy.micro_batches(units):
+                    strategy.backward(micro_batch, 1.0, is_last=True)
+                strategy.optimizer.step()
+                strategy.optimizer.zero_grad()
+    return live.peak
+
+
+class _LiveBytes(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.now = self.peak = 0
+        self._seen: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operation is torch.ops.aten._local_scalar_dense.default:  # such as Muon's count of steps
+            return 0
+        result = operation(*args, **kwargs or {})
+        for storage in (
+            each.untyped_storage() for each in tree_leaves(result) if isinstance(each, Tensor) and each.is_cpu
+        ):
+            if storage not in self._seen:
+                self._seen.add(storage)
+                self._count(storage.nbytes())
+                weakref.finalize(storage, self._count, -storage.nbytes())
+        return result
+
+    def _count(self, size: int) -> None:
+        self.now += size
+        self.peak = max(self.peak, self.now)
+
+
+class _Quantized(nn.Module):
+    """Holds and allocates what a layer of bitsandbytes does. That library's own weights need contents."""
+
+    def __init__(self, linear: nn.Linear, kind: str) -> None:
+        super().__init__()
+        self.like = linear.weight.detach()
+        size = round(self.like.numel() * BYTES_PER_WEIGHT[kind])
+        self.weight = nn.Parameter(torch.empty(size, dtype=torch.uint8), requires_grad=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Dequantizing.apply(x.to(self.like.dtype), self.like.shape).to(x.dtype)
+
+
+class _Dequantizing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, shape: torch.Size) -> Tensor:
+        ctx.shape = shape
+        return x @ x.new_empty(shape).T
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return upstream @ upstream.new_empty(ctx.shape), None
+
+
+def _fastest_path(plan: Plan) -> ComputePath:
+    wishes = wishes_for(plan, can_fuse_lora=True)
+    return ComputePath(
+        "packed",
+        PACKED,
+        "chunked",
+        fused_lora=True,
+        fused_norms=True,
+        rows_apart=True,
+        autocast_experts=True,
+        compiled_head=wishes.compiled_head,
+        kernel=wishes.kernels[0],
+        shares_prefixes=expects_shared_prefixes(plan, anatomy_of(plan.skeleton)),
+        trims_last_layer=wishes.trimmed_last_layer,
+    )
+
+
+def _without_contents(plan: Plan, path: ComputePath) -> Strategy:
+    model, train, made = plan.skeleton, plan.recipe.train, dict[Tensor, nn.Parameter]()
+    for layer in layers_of(model) if plan.recipe.model.quantize else ():
+        for name, linear in quantizable(layer).items():
+            layer.set_submodule(name, _Quantized(linear, plan.recipe.model.quantize))
+    for module in model.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if weight.is_meta and weight not in made:
+                made[weight] = nn.Parameter(torch.empty(weight.shape, dtype=weight.dtype), weight.requires_grad)
+            setattr(module, name, made.get(weight, weight))
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
+    if train.activation_checkpointing:
+        enable_checkpointing(model)
+    dtype = DTYPES[train.precision]
+    scorer = Scorer(model.train(), plan.world.device, None if dtype == torch.float32 else dtype)
+    scorer.transform = LogitTransform()  # which it would read from a pass's values
+    scorer.take(path)
+    strategy = Strategy(plan.world, train)
+    strategy.start(objective_for(plan, scorer), lambda model: make_optimizer(train, model, plan.world))
+    return strategy
+
+
+@contextmanager
+def _as_fused_on_cuda() -> Iterator[None]:
+    """There, the loss holds a value for each row, PyTorch's norm keeps what glotta's does, and a mask is of bytes."""
+
+    def dropout(x: Tensor, p: float, *_: Any) -> Tensor:
+        return torch.native_dropout(x, p, True)[0] if p else x
+
+    with (
+        mock.patch.object(head, "_compiled", return_value=lambda products, *_: products[:, 0].float()),
+        mock.patch.object(norm, "is_cuda_like", return_value=False),
+        mock.patch.object(F, "dropout", dropout),
+    ):
+        yield

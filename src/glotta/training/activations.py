@@ -1,0 +1,144 @@
+"""The memory that a micro-batch takes on its way through the model, from the model's shape. Figures are bytes."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import torch
+
+from glotta.kernels.devices import has_flash_attention, is_cuda_like
+from glotta.kernels.head import chunk_size, padded_vocabulary
+from glotta.model.packing import KEPT_KEYS
+from glotta.parallel.hardware import DTYPES
+from glotta.recipe import Recipe, Train
+from glotta.training.anatomy import Anatomy, Layer
+from glotta.training.workload import Load
+
+# On a CPU, short-lived tensors leave holes between those that are kept, and malloc cannot give a hole back.
+# As a share of all that the layers compute, whether or not checkpointing frees it.
+_CPU_HEAP_SLACK = 0.25
+
+
+def compiles_head(train: Train, device: torch.device) -> bool:
+    return is_cuda_like(device) and DTYPES[train.precision].itemsize == 2
+
+
+@dataclass(frozen=True)
+class Activations:
+    recipe: Recipe
+    device: torch.device
+    anatomy: Anatomy
+
+    def kept(self, load: Load) -> float:
+        """For the backward pass, when the forward pass ends."""
+        layers = self._layers(load)
+        slack = _CPU_HEAP_SLACK * sum(layers) if self.is_cpu else 0
+        if self._is_checkpointed:
+            return len(layers) * load.tokens * self.anatomy.hidden * self.anatomy.stream_itemsize + slack
+        return sum(layers) + slack
+
+    def working(self, load: Load) -> float:
+        """On top of that, for a while: in the head, and then in one layer after another."""
+        layer, head = max(self._layers(load), default=0), self._head(load)
+        recomputed = layer if self._is_checkpointed else 0
+        if not is_cuda_like(self.device):  # what the one frees seldom fits the other
+            return head + recomputed + layer
+        gradients = max(load.tokens * self._gradients_per_token, self._attention(load))
+        return max(head, recomputed + gradients + self.head_gradient * self.anatomy.is_tied)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu" and not is_cuda_like(self.device)
+
+    @property
+    def head_gradient(self) -> int:
+        """It is computed whole, beside the one that it is added to. So is the embedding's."""
+        return 4 * self.anatomy.head.size if self.anatomy.head.trains else 0
+
+    @property
+    def _itemsize(self) -> int:
+        return DTYPES[self.recipe.train.precision].itemsize
+
+    @property
+    def _is_checkpointed(self) -> bool:
+        return self.recipe.train.activation_checkpointing is True
+
+    @property
+    def _drops_attention(self) -> bool:
+        return self.anatomy.drops_attention and self.recipe.train.objective != "dpo"
+
+    def _head(self, load: Load) -> float:
+        head, size, is_compiled = self.anatomy.head, self._itemsize, compiles_head(self.recipe.train, self.device)
+        chunks = math.ceil(load.targets / chunk_size(head.outputs, self.device, compiled=is_compiled))
+        logits = load.targets / max(chunks, 1) * head.outputs
+        if self.is_cpu:  # it takes the softmax in small parts
+            return 4 * logits + self.head_gradient
+        is_padded = padded_vocabulary(head.outputs, self.device) > head.outputs
+        copy = size * head.size if is_padded or head.trains else 0  # a padded head, or a chunk's part of the gradient
+        states = (load.tokens * size + load.targets * (2 * size + 4)) * head.inputs
+        return logits * (size if is_compiled or size == 4 else size + 4) + self.head_gradient + copy + states
+
+    def _layers(self, load: Load) -> list[float]:
+        """What each keeps, of those that the backward pass goes through."""
+        is_recomputed = is_cuda_like(self.device) and (not self._has_flash or load.keys > KEPT_KEYS * load.tokens)
+        shared = 0 if is_recomputed else (load.keys - load.tokens) * 2 * self.anatomy.key_width * self._itemsize
+        return [
+            load.tokens * per_token + shared + load.pairs * self._kept_per_pair for per_token in self._kept_per_token
+        ]
+
+    @cached_property
+    def _has_flash(self) -> bool:
+        return self._itemsize == 2 and has_flash_attention(self.device) and not self.anatomy.caps_attention
+
+    def _attention(self, load: Load) -> float:
+        """On a GPU, in one layer: keys gathered for each sequence, with a gradient for each head that reads them."""
+        anatomy, size = self.anatomy, self._itemsize
+        is_grouped = anatomy.key_width < anatomy.attention_width
+        gathered = 2 * size * load.keys * (2 * anatomy.key_width + (anatomy.attention_width if is_grouped else 0))
+        if self._has_flash:
+            return gathered
+        per_cell = size + (anatomy.heads * 14 if anatomy.caps_attention else 0)  # a mask, and scores in several forms
+        return 1.5 * gathered + load.tokens * (load.longest * per_cell + 6 * size * anatomy.attention_width)
+
+    @cached_property
+    def _gradients_per_token(self) -> int:
+        """Those of the feed-forward's widest values. peft's own LoRA has its input and its result in fp32."""
+        matrices = [matrix for layer in self.anatomy.backward_layers for matrix in layer.matrices]
+        is_unfused = self.recipe.model.quantize or any(matrix.drops_input for matrix in matrices)
+        return max((matrix.uses * matrix.inputs for matrix in matrices), default=0) * (
+            8 if is_unfused else 2 * self._itemsize
+        )
+
+    @cached_property
+    def _kept_per_token(self) -> list[int]:
+        return [self._kept_by(layer) for layer in self.anatomy.backward_layers]
+
+    def _kept_by(self, layer: Layer) -> int:
+        """What a layer keeps of one token for the backward pass."""
+        hidden, size, matrices = self.anatomy.hidden, self._itemsize, layer.matrices
+        inner = max((matrix.uses * matrix.inputs for matrix in matrices), default=0)
+        # Every product is kept by attention, an activation function or a gate, but the two that join the stream.
+        values = sum(matrix.uses * (matrix.outputs + matrix.rank) for matrix in matrices) - 2 * hidden
+        is_gated = sum(matrix.uses * matrix.outputs for matrix in matrices if matrix.outputs >= inner) >= 2 * inner
+        values += self.anatomy.attention_width + inner * (layer.activation_copies + is_gated)
+        # A matrix that learns keeps its input. Neighbours share theirs, unless each has cast or dropped its own.
+        learners = [matrix for matrix in matrices if matrix.trains or matrix.rank]
+        trains = any(matrix.trains for matrix in matrices)
+        casts = size < 4 and (trains or bool(self.recipe.model.quantize))
+        dropped = sum(matrix.inputs for matrix in learners if matrix.drops_input)
+        inputs = [matrix.uses * matrix.inputs for matrix in learners]
+        values += sum(inputs) if casts or dropped else sum(width for width, _ in groupby(inputs)) + 2 * hidden
+        if is_cuda_like(self.device) and learners and not (dropped or self.recipe.model.quantize):
+            values -= self.anatomy.attention_width  # there, attention's output is itself the next matrix's input
+        # A fused norm keeps its input. Another keeps that in fp32, and its result too if it learns.
+        norms = layer.norm_width * (self.anatomy.stream_itemsize if layer.has_fused_norms else 8 if trains else 4)
+        masks = (dropped + layer.dropouts * hidden) * (size if self.is_cpu else 1)
+        return size * values + norms + masks
+
+    @property
+    def _kept_per_pair(self) -> int:
+        """A fused attention kernel keeps no scores. On a CPU, there is none with dropout or a soft cap."""
+        anatomy, drops = self.anatomy, self._drops_attention
+        is_plain = anatomy.has_plain_attention or (not is_cuda_like(self.device) and (drops or anatomy.caps_attention))
+        return 4 * anatomy.heads * (3 if drops else 2) if is_plain else 0
