@@ -8,6 +8,7 @@ from glotta.console import log
 from glotta.errors import UserError
 from glotta.exporting.card import model_card
 from glotta.extras import require_extra
+from glotta.runs.hub import remembering_answers
 from glotta.runs.models import locate_model
 from glotta.runs.output import output_folder
 
@@ -24,6 +25,7 @@ class ExportResult(os.PathLike[str]):
         return str(self.folder)
 
 
+@remembering_answers()
 def export(
     model: str | os.PathLike[str],
     *,

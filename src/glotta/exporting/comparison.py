@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from glotta.errors import GlottaError
-from glotta.model.loading import Model
+from glotta.exporting.streaming import Streamed
 
 # Several scripts, and the places where splitting rules disagree: digits, contractions, and runs of white space.
 PROBE_TEXT = (
@@ -25,9 +25,10 @@ class NotTheSame(GlottaError):
 
 
 @torch.no_grad()
-def logits_of(model: Model, ids: list[int]) -> Tensor:
+def logits_of(streamed: Streamed, ids: list[int]) -> Tensor:
     inputs = torch.tensor([ids])
-    return model.eval()(input_ids=inputs, attention_mask=torch.ones_like(inputs)).logits[0].float()
+    with streamed.running() as model:
+        return model.eval()(input_ids=inputs, attention_mask=torch.ones_like(inputs)).logits[0].float()
 
 
 def require_same_logits(found: Tensor, expected: Tensor, precision: str, who: str) -> float:

@@ -1,32 +1,59 @@
 """The base that a QLoRA adapter was trained on, in ordinary weights."""
 
-import copy
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from glotta.console import Progress
+from glotta.exporting.streaming import Streamed
 from glotta.model.layers import layers_of
 from glotta.model.quantization import quantizable, quantize
 
+_CPU = torch.device("cpu")
+
 
 @torch.no_grad()
-def round_as_trained(model: PreTrainedModel, kind: str, frozen_type: torch.dtype) -> None:
-    """An adapter learns around its base's rounding errors, so merged into the exact base it is another model."""
-    for layer in layers_of(model.requires_grad_(False)):
-        for linear in quantizable(layer).values():
+def round_as_trained(base: Streamed, kind: str, frozen_type: torch.dtype, scratch: Path | None) -> None:
+    """An adapter learns around its base's rounding errors, so merged into the exact base it is another model.
+
+    With `scratch`, the quantized weights wait there, since quantizing on a CPU is too slow to repeat at each reading.
+    """
+    layers = layers_of(base.model.requires_grad_(False))
+    linears = [linear for layer in layers for linear in quantizable(layer).values()]
+    with Progress("Quantizing", len(linears)) as progress:
+        for done, linear in enumerate(linears, start=1):
             # Training narrows the weights first, which decides to which side some of them round.
-            holder = nn.Sequential(copy.deepcopy(linear).to(frozen_type))
-            quantize(holder, kind, frozen_type, torch.device("cpu"))
-            restored = _dequantized(holder[0].weight, kind)
-            linear.weight.copy_(restored.T if isinstance(linear, Conv1D) else restored)
+            packed = _quantized(base.copy_of(linear).to(frozen_type), kind, frozen_type)
+            if scratch:
+                save_file(packed, file := scratch / f"quantized-{done}.safetensors")
+                base.defer(linear.weight, partial(_read, file, kind, linear))
+            else:
+                linear.weight.copy_(_dequantized(packed, kind, linear))
+            progress.update(done, f"{done} of {len(linears)} matrices")
 
 
-def _dequantized(weight: Any, kind: str) -> Tensor:
-    from bitsandbytes.functional import dequantize_4bit
+def _quantized(linear: nn.Module, kind: str, frozen_type: torch.dtype) -> dict[str, Tensor]:
+    quantize(holder := nn.Sequential(linear), kind, frozen_type, _CPU)
+    weight: Any = holder[0].weight
+    del holder[0].weight  # an NF4 weight refers to its module, so both would stay until Python collects cycles
+    return {"codes": weight.data} | (weight.quant_state.as_dict(packed=True) if kind == "nf4" else {"SCB": weight.SCB})
 
+
+def _read(file: Path, kind: str, linear: nn.Module) -> Tensor:
+    return _dequantized(load_file(file), kind, linear)
+
+
+def _dequantized(packed: dict[str, Tensor], kind: str, linear: nn.Module) -> Tensor:
+    from bitsandbytes.functional import QuantState, dequantize_4bit
+
+    codes = packed.pop("codes")
     if kind == "nf4":
-        return dequantize_4bit(weight.data, weight.quant_state)
-    return weight.data * weight.SCB[:, None] / 127
+        values = dequantize_4bit(codes, QuantState.from_dict(packed, _CPU))
+    else:
+        values = codes * packed["SCB"][:, None] / 127
+    return (values.T if isinstance(linear, Conv1D) else values).float().contiguous()

@@ -1,35 +1,37 @@
 """A folder that transformers and vLLM open with neither glotta nor peft."""
 
-import shutil
 from pathlib import Path
 
 import torch
-from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 
 from glotta.console import log
 from glotta.exporting.comparison import PROBE_TEXT, NotTheSame, logits_of, require_same_ids, require_same_logits
+from glotta.exporting.offloading import load_offloaded, load_stored
+from glotta.exporting.shards import save_streamed
 from glotta.exporting.source import Source
-from glotta.exporting.standalone import load_standalone
-from glotta.model.config import auto_class
+from glotta.exporting.standalone import scratch_in, stream_standalone
+from glotta.exporting.streaming import Streamed
+from glotta.runs.models import locate_model
 from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
 
 
 def export_hf(source: Source, folder: Path) -> float:
     """Returns the largest logit error of the model as it reloads from `folder`."""
-    standalone = load_standalone(source)
-    if standalone.stop_ids:
-        _set_stop_tokens(standalone.model, standalone.stop_ids, source.tokenizer.pad_token_id)
+    with scratch_in(folder) as scratch:
+        standalone = stream_standalone(source, scratch)
+        if standalone.stop_ids:
+            _set_stop_tokens(standalone.model, standalone.stop_ids, source.tokenizer.pad_token_id)
+        save_streamed(standalone.streamed, folder, scratch)
     with quiet_transformers():
-        standalone.model.save_pretrained(folder, max_shard_size="5GB")
         source.tokenizer.save_pretrained(folder)
-    for weights in folder.glob("*.safetensors"):  # they are written for their owner only, and a server may be another
-        shutil.copymode(folder / "config.json", weights)
 
-    ids, logits = standalone.probe_ids, standalone.probe_logits
+    ids, logits, is_streamed = standalone.probe_ids, standalone.probe_logits, bool(standalone.streamed.readers)
     del standalone  # makes room for the reloaded model
     _check_tokenizer(source, folder)
-    error = _check_model(source, folder, ids, logits)
+    with scratch_in(folder) as scratch:
+        found = logits_of(_reloaded(source, folder, scratch if is_streamed else None), ids)
+    error = require_same_logits(found, logits, "fp32", "The reloaded model")
     log.info("Reloaded it: the token ids are the same, and the logits are within %.2g.", error)
     return error
 
@@ -56,11 +58,11 @@ def _check_tokenizer(source: Source, folder: Path) -> None:
         require_same_ids(reloaded(text).input_ids, source.tokenizer(text).input_ids, "The reloaded tokenizer")
 
 
-def _check_model(source: Source, folder: Path, ids: list[int], expected: Tensor) -> float:
-    with quiet_transformers():
-        model, report = auto_class(source.task).from_pretrained(
-            folder, dtype=torch.float32, trust_remote_code=source.trust.remote_code, output_loading_info=True
-        )
-    if report["missing_keys"]:
-        raise NotTheSame(f"The reloaded model lacks {min(report['missing_keys'])}.")
-    return require_same_logits(logits_of(model, ids), expected, "fp32", "The reloaded model")
+def _reloaded(source: Source, folder: Path, scratch: Path | None) -> Streamed:
+    """With `scratch`, its layers stay on disk."""
+    files = locate_model(folder)
+    # On the meta device, transformers matches every name and shape and reads nothing.
+    model, missing = load_stored(files, source.task, source.trust, torch.float32, {"": "meta" if scratch else "cpu"})
+    if missing:
+        raise NotTheSame(f"The reloaded model lacks {min(missing)}.")
+    return load_offloaded(files, source.task, source.trust, scratch) if scratch else Streamed(model)

@@ -35,7 +35,7 @@ class Source:
         tokenizer = load_tokenizer(files.tokenizer_name, trust_remote_code=trust.remote_code)
         chats = task == "causal" and tokenizer.chat_template and not tokenizer.init_kwargs.get(NEVER_CHATTED)
         chat = ChatFormat(tokenizer, tokenizer.get_chat_template()) if chats else None
-        return cls(files, config, task, tokenizer, Encoder(tokenizer), chat, _run_of(files), trust)
+        return cls(files, config, task, tokenizer, Encoder(tokenizer), chat, files.run, trust)
 
     @property
     def recipe(self) -> Recipe | None:
@@ -45,9 +45,3 @@ class Source:
     def prompt(self, text: str) -> str:
         """`text` as the model meets it in use."""
         return self.chat.render([{"role": "user", "content": text}], prompt=True) if self.chat else text
-
-
-def _run_of(files: ModelFiles) -> RunFolder | None:
-    """A run's `model` folder stands for the run too, since only the run knows that its base was quantized."""
-    folders = (files.folder, files.folder.resolve())
-    return next((run for each in folders if (run := RunFolder(each.parent)).exists() and run.model == each), None)

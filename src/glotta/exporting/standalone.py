@@ -1,43 +1,64 @@
 """The source as one plain model in fp32: no adapter, no quantized layers, and every stop token listed."""
 
-import warnings
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from glotta.console import log
-from glotta.errors import UserError
+from glotta.errors import UserError, first_line
 from glotta.exporting.comparison import PROBE_TEXT, PROBE_TOKENS, logits_of, require_same_logits
 from glotta.exporting.dequantizing import round_as_trained
+from glotta.exporting.merging import merged
+from glotta.exporting.offloading import load_offloaded
 from glotta.exporting.source import Source
+from glotta.exporting.streaming import NotStreamable, Streamed
 from glotta.extras import require_extra
 from glotta.model.config import context_length
-from glotta.model.loading import Model, load_adapter, load_model
+from glotta.model.embeddings import adopt_vocabulary, grow_embeddings
+from glotta.model.loading import load_adapter, load_model
 from glotta.parallel.hardware import DTYPES, use_every_core
+from glotta.tokenizer.marks import replaces_base_vocabulary
 
 
 @dataclass(frozen=True)
 class Standalone:
-    model: PreTrainedModel
+    streamed: Streamed
     stop_ids: list[int]  # the tokenizer's EOS first
     probe_ids: list[int]
     probe_logits: Tensor  # from before the merge
 
+    @property
+    def model(self) -> PreTrainedModel:
+        return self.streamed.model
+
 
 def load_standalone(source: Source) -> Standalone:
-    use_every_core()
-    files, base = source.files, _load_base(source)
-    trained: Model = load_adapter(base, files, source.trust) if files.base else base
-    ids = _probe_ids(source)
-    logits = logits_of(trained, ids)
-    if not logits.isfinite().all():
-        raise UserError(f"{files.name} gives logits that are not finite, so its weights are broken.\nTrain it again.")
-    model = _merged(trained, source) if files.base else base
-    if files.base:
-        require_same_logits(logits_of(model, ids), logits, "fp32", "The merged model")
-    return Standalone(model, _stop_ids(model, source), ids, logits)
+    """Whole, in memory."""
+    return _standalone(source, scratch=None)
+
+
+def stream_standalone(source: Source, scratch: Path) -> Standalone:
+    """With its layers on disk, if it can be. They can be read for as long as `scratch` exists."""
+    try:
+        return _standalone(source, scratch)
+    except NotStreamable as reason:
+        log.warning("%s is held in memory whole, at 4 bytes a weight, since %s.", source.files.name, reason)
+    gc.collect()  # makes room
+    return load_standalone(source)
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """On the output's disk, since the system's temporary folder may be in memory."""
+    with TemporaryDirectory(prefix="scratch-", dir=folder) as scratch:
+        yield Path(scratch)
 
 
 def require_plain_weights(source: Source) -> None:
@@ -48,30 +69,66 @@ def require_plain_weights(source: Source) -> None:
         )
 
 
-def _load_base(source: Source) -> PreTrainedModel:
+def _standalone(source: Source, scratch: Path | None) -> Standalone:
+    use_every_core()
+    files, trained = source.files, _load_base(source, scratch)
+    if files.base:
+        _put_adapter_on(trained, source)
+    ids = _probe_ids(source)
+    logits = logits_of(trained, ids)
+    if not logits.isfinite().all():
+        if trained.readers:  # it may use a layer's weights without calling the layer
+            raise NotStreamable("its logits are not finite when it is read a layer at a time")
+        raise UserError(f"{files.name} gives logits that are not finite, so its weights are broken.\nTrain it again.")
+    plain = _merged(trained, source) if files.base else trained
+    if files.base:
+        require_same_logits(logits_of(plain, ids), logits, "fp32", "The merged model")
+    return Standalone(plain, _stop_ids(plain.model, source), ids, logits)
+
+
+def _load_base(source: Source, scratch: Path | None) -> Streamed:
     require_plain_weights(source)
-    recipe = source.recipe
-    kind = recipe.model.quantize if recipe and source.files.base else None
+    files, recipe, size = source.files, source.recipe, source.encoder.size
+    kind = recipe.model.quantize if recipe and files.base else None
     if kind:
         require_extra("quant", f"Merging an adapter that was trained on {kind} weights")
-    cpu, size = torch.device("cpu"), source.encoder.size
-    base = load_model(source.files, source.task, vocabulary=size, dtype=torch.float32, device=cpu, trust=source.trust)
+    if scratch:
+        base = load_offloaded(files.full_model, source.task, source.trust, scratch)
+        if files.base and replaces_base_vocabulary(files.folder):
+            adopt_vocabulary(base.model, source.tokenizer, size)
+        grow_embeddings(base.model, size)
+    else:
+        cpu = torch.device("cpu")
+        base = Streamed(
+            load_model(files, source.task, vocabulary=size, dtype=torch.float32, device=cpu, trust=source.trust)
+        )
     if recipe and kind:
         log.info("The adapter was trained on %s weights, so it is merged into those, dequantized.", kind)
-        round_as_trained(base, kind, DTYPES[recipe.train.precision])
+        round_as_trained(base, kind, DTYPES[recipe.train.precision], scratch)
     return base
 
 
-def _merged(adapted: Model, source: Source) -> PreTrainedModel:
-    if adapted.active_peft_config.is_prompt_learning:
+def _put_adapter_on(base: Streamed, source: Source) -> None:
+    """Some adapters rewrite their base as they load, as PiSSA and OLoRA do."""
+    try:
+        base.model = load_adapter(base.model, source.files, source.trust)
+    except UserError as error:
+        if base.readers:
+            raise NotStreamable(f"the adapter does not load without the base's weights: {first_line(error)}") from None
+        raise
+    if base.readers and not base.is_intact():
+        raise NotStreamable("the adapter uses the base's weights as it loads")
+
+
+def _merged(adapted: Streamed, source: Source) -> Streamed:
+    if adapted.model.active_peft_config.is_prompt_learning:
         raise UserError(f"{source.files.name} is a learned prompt, which no weights can hold.\nUse it through peft.")
-    was_tied = getattr(adapted.config, "tie_word_embeddings", False)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # on tied weights; the result is checked
-        model = adapted.merge_and_unload()
+    was_tied = getattr(adapted.model.config, "tie_word_embeddings", False)
+    plain = merged(adapted)
     log.info("Merged the adapter into %s.", source.files.full_model.name)
-    if was_tied and not model.config.tie_word_embeddings:
+    if was_tied and not plain.model.config.tie_word_embeddings:
         log.info("The adapter has a head apart from the embedding, so the two are no longer tied.")
-    return model
+    return plain
 
 
 def _probe_ids(source: Source) -> list[int]:

@@ -75,7 +75,7 @@ def load_model(
         log.warning("%s lacks %d tensors, which start from random values: %s", name, len(missing), _some(missing))
 
     keep_trainable(model)
-    _recompute_buffers_in_fp32(model)
+    recompute_buffers_in_fp32(model)
     if files.base and replaces_base_vocabulary(files.folder):  # the adapter holds every row that differs
         tokenizer = load_tokenizer(files.name, trust_remote_code=trust.remote_code)
         adopt_vocabulary(model, tokenizer, max(tokenizer.get_vocab().values()) + 1)
@@ -118,7 +118,7 @@ def unwrapped(model: Model) -> PreTrainedModel:
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
-def _recompute_buffers_in_fp32(model: PreTrainedModel) -> None:
+def recompute_buffers_in_fp32(model: PreTrainedModel) -> None:
     """A constant such as Gemma's embedding scale is made in the type of loading, which may not be that of training."""
     if model.is_custom_code():  # its initialization may overwrite loaded weights
         return

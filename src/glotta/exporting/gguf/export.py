@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 
 from gguf import GGML_QUANT_VERSION, GGUFWriter, LlamaFileType
-from transformers import PreTrainedModel
 
 from glotta.console import log
 from glotta.exporting.comparison import PROBE_TEXT, PROBE_TOKENS, logits_of, require_same_ids, require_same_logits
@@ -15,7 +14,8 @@ from glotta.exporting.gguf.modelfile import modelfile
 from glotta.exporting.gguf.tensors import write_tensors
 from glotta.exporting.gguf.vocabulary import Vocabulary
 from glotta.exporting.source import Source
-from glotta.exporting.standalone import load_standalone
+from glotta.exporting.standalone import Standalone, scratch_in, stream_standalone
+from glotta.exporting.streaming import Streamed
 
 _FILE_TYPES = {"f16": LlamaFileType.MOSTLY_F16, "q8_0": LlamaFileType.MOSTLY_Q8_0}
 
@@ -23,28 +23,34 @@ _FILE_TYPES = {"f16": LlamaFileType.MOSTLY_F16, "q8_0": LlamaFileType.MOSTLY_Q8_
 def export_gguf(source: Source, file: Path, type: str, name: str) -> float | None:
     """Returns the largest logit error in llama.cpp, or None if llama.cpp is not there to ask."""
     architecture, vocabulary = Architecture.of(source.config, source.files.name), Vocabulary.of(source)
-    standalone = load_standalone(source)  # only now, so that a refusal does not wait for the weights
-    model, spelled = standalone.model, source.tokenizer.convert_ids_to_tokens
+    with scratch_in(file.parent) as scratch:
+        standalone = stream_standalone(source, scratch)  # only now, so that a refusal does not wait for the weights
+        _write(file, standalone, architecture, vocabulary, type, name)
+        _write_modelfile(file, vocabulary, standalone.stop_ids)
+        _check_ids(file, vocabulary)
+        return _check_logits(file, source, standalone.streamed, architecture.context, type)
 
+
+def _write(
+    file: Path, standalone: Standalone, architecture: Architecture, vocabulary: Vocabulary, type: str, name: str
+) -> None:
     with closing(GGUFWriter(file, architecture.family)) as writer:
         writer.add_name(name)
         writer.add_file_type(_FILE_TYPES[type])
         writer.add_quantization_version(GGML_QUANT_VERSION)
         architecture.write(writer)
-        vocabulary.write(writer, len(model.get_input_embeddings().weight), standalone.stop_ids)
-        write_tensors(writer, model, architecture, type)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
+        vocabulary.write(writer, len(standalone.model.get_input_embeddings().weight), standalone.stop_ids)
+        write_tensors(writer, standalone.streamed, architecture, type)
 
+
+def _write_modelfile(file: Path, vocabulary: Vocabulary, stop_ids: list[int]) -> None:
+    source = vocabulary.source
+    spelled = source.tokenizer.convert_ids_to_tokens
     bos = "" if vocabulary.added_bos is None else spelled(vocabulary.added_bos)
-    text = modelfile(file.name, source.chat, spelled(standalone.stop_ids), bos)
+    text = modelfile(file.name, source.chat, spelled(stop_ids), bos)
     file.with_name("Modelfile").write_text(text, encoding="utf-8", newline="\n")
     if source.tokenizer.chat_template and not source.chat:
         log.info("The model has not learned its chat template. Run it with `llama-completion -no-cnv`.")
-
-    _check_ids(file, vocabulary)
-    return _check_logits(file, source, model, architecture.context, type)
 
 
 def _check_ids(file: Path, vocabulary: Vocabulary) -> None:
@@ -59,7 +65,7 @@ def _check_ids(file: Path, vocabulary: Vocabulary) -> None:
     log.info("llama.cpp gives the same token ids.")
 
 
-def _check_logits(file: Path, source: Source, model: PreTrainedModel, context: int, type: str) -> float | None:
+def _check_logits(file: Path, source: Source, model: Streamed, context: int, type: str) -> float | None:
     if not shutil.which(llama_cpp.DEBUG):
         log.warning("The logits were not verified, since llama.cpp's %s is not on the PATH.", llama_cpp.DEBUG)
         return None

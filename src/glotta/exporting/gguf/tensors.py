@@ -1,6 +1,8 @@
 """The weights, under llama.cpp's names and in its layout and types."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import gguf
 import numpy as np
@@ -12,43 +14,57 @@ from transformers import PreTrainedModel
 from glotta.console import Progress, counted, log
 from glotta.exporting.gguf.architecture import Architecture
 from glotta.exporting.gguf.refusal import Unsupported
+from glotta.exporting.streaming import Reader, Streamed
 
 _Q8_BLOCK = gguf.GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0][0]
 
 
-def write_tensors(writer: GGUFWriter, model: PreTrainedModel, architecture: Architecture, type: str) -> None:
-    tensors = dict(_converted(model, architecture))
-    indivisible = 0
+def write_tensors(writer: GGUFWriter, streamed: Streamed, architecture: Architecture, type: str) -> None:
+    """Writes the file: all that `writer` has been told, and then the tensors, each as it is read."""
+    tensors = [(name, shape, read, _kind(shape, type)) for name, shape, read in _converted(streamed, architecture)]
+    for name, shape, _, kind in tensors:
+        size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
+        writer.add_tensor_info(name, shape, np.dtype(np.float32), size, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
     with Progress("Converting", len(tensors)) as progress:
-        for done, (name, tensor) in enumerate(tensors.items(), start=1):
-            if tensor.ndim == 1:
-                kind = GGMLQuantizationType.F32  # llama.cpp takes norms and biases in no other type
-            elif type == "q8_0" and tensor.shape[1] % _Q8_BLOCK == 0:
-                kind = GGMLQuantizationType.Q8_0
-            else:
-                kind = GGMLQuantizationType.F16
-                indivisible += type == "q8_0"
-            if tensor.ndim > 1 and not tensor.abs().max() <= np.finfo(np.float16).max.item():
-                raise Unsupported(model.name_or_path, f"{name} has values beyond the range of F16")
-            writer.add_tensor(name, gguf.quantize(tensor.numpy(), kind), raw_dtype=kind)
+        for done, (name, _, read, kind) in enumerate(tensors, start=1):
+            writer.write_tensor_data(_encoded(read(), kind, name, streamed.model.name_or_path))
             progress.update(done, name)
-    if indivisible:
+    if type == "q8_0" and (indivisible := sum(kind == GGMLQuantizationType.F16 for *_, kind in tensors)):
         log.info("Kept %s in F16: Q8_0 needs rows that divide by %d.", counted(indivisible, "tensor"), _Q8_BLOCK)
 
 
-def _converted(model: PreTrainedModel, architecture: Architecture) -> Iterator[tuple[str, Tensor]]:
+def _kind(shape: torch.Size, type: str) -> GGMLQuantizationType:
+    if len(shape) == 1:
+        return GGMLQuantizationType.F32  # llama.cpp takes norms and biases in no other type
+    return GGMLQuantizationType.Q8_0 if type == "q8_0" and shape[1] % _Q8_BLOCK == 0 else GGMLQuantizationType.F16
+
+
+def _encoded(tensor: Tensor, kind: GGMLQuantizationType, name: str, model: str) -> np.ndarray:
+    if tensor.ndim > 1 and not torch.maximum(tensor.max(), -tensor.min()) <= np.finfo(np.float16).max.item():
+        raise Unsupported(model, f"{name} has values beyond the range of F16")
+    return gguf.quantize(tensor.numpy(), kind)
+
+
+def _converted(streamed: Streamed, architecture: Architecture) -> Iterator[tuple[str, torch.Size, Reader]]:
+    model = streamed.model
     family = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture.family)
     names = gguf.get_tensor_name_map(family, architecture.config.num_hidden_layers)
+
+    def read(name: str, weight: Tensor) -> Tensor:
+        is_rotated = architecture.family == "llama" and (".q_proj." in name or ".k_proj." in name)
+        return _interleaved(streamed.read(weight), architecture.head_size) if is_rotated else streamed.read(weight)
+
     # A tied head is not among the parameters, and llama.cpp then uses the embedding too.
-    for name, parameter in model.named_parameters():
+    for name, weight in model.named_parameters():
         if (new_name := names.get_name(name, try_suffixes=(".weight", ".bias"))) is None:
             raise Unsupported(model.name_or_path, f"llama.cpp has no place for {name}")
-        tensor = parameter.detach()
-        if architecture.family == "llama" and (".q_proj." in name or ".k_proj." in name):
-            tensor = _interleaved(tensor, architecture.head_size)
-        yield new_name, tensor
+        yield new_name, weight.shape, partial(read, name, weight)
     if architecture.rope_type == "llama3":
-        yield "rope_freqs.weight", _slowdowns(model, architecture)
+        slowdowns = _slowdowns(model, architecture)
+        yield "rope_freqs.weight", slowdowns.shape, slowdowns.clone
 
 
 def _interleaved(rows: Tensor, head_size: int) -> Tensor:

@@ -1,0 +1,107 @@
+"""Opening a model in fp32 with its layers left on disk, through transformers' disk offloading.
+
+transformers notes where each weight lies in the model's files. Those that it has to convert, such as pickled ones or
+experts that it fuses, it writes to the scratch folder one by one.
+"""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.integrations.accelerate import load_offloaded_parameter
+
+from glotta.errors import first_line
+from glotta.exporting.streaming import NotStreamable, Streamed
+from glotta.model.config import Task, auto_class, load_config
+from glotta.model.layers import layers_of
+from glotta.model.loading import Trust, load_model, recompute_buffers_in_fp32, stored_type
+from glotta.runs.models import ModelFiles
+from glotta.runs.snapshots import opening
+from glotta.tokenizer.loading import quiet_transformers
+
+
+def load_offloaded(files: ModelFiles, task: Task, trust: Trust, scratch: Path) -> Streamed:
+    """A full model, with the vocabulary that it is stored with.
+
+    It is opened twice. The offloaded one only serves weights, since peft would write offloaded copies of its own.
+    """
+    model = load_model(files, task, vocabulary=0, dtype=torch.float32, device=torch.device("meta"), trust=trust)
+    if not (layers := set(layers_of(model))):
+        raise NotStreamable("it has no repeated layers")
+    dtype = stored_type(files, trust)  # in any other type, loading would read every weight
+    logging.getLogger("accelerate.big_modeling").setLevel(logging.ERROR)  # it would say that weights are offloaded
+    try:
+        stored, missing = load_stored(files, task, trust, dtype, _device_map(model, layers), scratch)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise NotStreamable(f"transformers cannot leave its layers on disk: {first_line(error)}") from None
+    if absent := [name for name in missing if stored.get_parameter_or_buffer(name).is_meta]:
+        raise NotStreamable(f"its files lack {min(absent)}")
+    if any(stored.get_parameter_or_buffer(name).is_meta for name in stored.all_tied_weights_keys):
+        raise NotStreamable("its layers share weights")
+    recompute_buffers_in_fp32(stored)
+    if any(buffer.dtype == dtype != torch.float32 for _, buffer in stored.named_non_persistent_buffers()):
+        raise NotStreamable("its own code computes constants in the type of its files")
+    return _filled(model, stored.float())
+
+
+def load_stored(
+    files: ModelFiles,
+    task: Task,
+    trust: Trust,
+    dtype: torch.dtype,
+    device_map: dict[str, str],
+    scratch: Path | None = None,
+) -> tuple[PreTrainedModel, set[str]]:
+    """A full model as plain transformers opens it, and the names of the tensors that its files lack."""
+    is_safe = all(path.suffix == ".safetensors" for path in files.weights(allow_pickle=trust.pickle))
+    config = load_config(files, trust_remote_code=trust.remote_code)
+    with opening(files.name, trust_remote_code=trust.remote_code) as location, quiet_transformers():
+        model, report = auto_class(task).from_pretrained(
+            **location,
+            config=config,
+            dtype=dtype,
+            device_map=device_map,
+            offload_folder=scratch,
+            trust_remote_code=trust.remote_code,
+            use_safetensors=is_safe,
+            use_kernels=False,
+            output_loading_info=True,
+        )
+    return model, report["missing_keys"]
+
+
+def _device_map(module: nn.Module, layers: set[nn.Module], prefix: str = "") -> dict[str, str]:
+    own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+    places = {prefix + name: "cpu" for name, _ in own}
+    for name, child in module.named_children():
+        if child in layers or layers.isdisjoint(child.modules()):
+            places[prefix + name] = "disk" if child in layers else "cpu"
+        else:
+            places |= _device_map(child, layers, f"{prefix}{name}.")
+    return places
+
+
+def _filled(model: PreTrainedModel, stored: PreTrainedModel) -> Streamed:
+    """Gives a model on the meta device the tensors of `stored`, or readers for the matrices that are on disk."""
+    streamed = Streamed(model)
+    tensor: Tensor
+    for path, tensor in (
+        stored.state_dict(keep_vars=True) | dict(stored.named_buffers(remove_duplicate=False))
+    ).items():
+        if tensor.is_meta and tensor.ndim > 1 and tensor.is_floating_point():
+            tensor = nn.Parameter(torch.empty(()).expand(tensor.shape))
+            streamed.defer(tensor, partial(_read, stored, path))
+        elif tensor.is_meta:  # norms and biases are small, and an adapter may bring its own
+            tensor = nn.Parameter(_read(stored, path).clone(), tensor.requires_grad)
+        owner, _, name = path.rpartition(".")
+        setattr(model.get_submodule(owner), name, tensor)
+    return streamed
+
+
+def _read(stored: PreTrainedModel, path: str) -> Tensor:
+    """The file is mapped anew each time, so its pages do not stay resident."""
+    weight = load_offloaded_parameter(stored, path)
+    return weight.float() if weight.is_floating_point() else weight
