@@ -3,6 +3,7 @@
 An update is scaled to the size of AdamW's (Liu et al., 2025), so that one rate and one weight decay serve both.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +20,9 @@ from glotta.parallel.world import World
 
 _FIRST_MOMENTUM, _MOMENTUM, _MOMENTUM_WARMUP_STEPS = 0.7, 0.95, 300
 _ADAMW_RMS = 0.2
-_STACKED_WEIGHTS = 1 << 24  # for each process. Small matrices are quicker together, and large ones must fit.
+_STACKED_WEIGHTS = 1 << 24  # small matrices are quicker together, and large ones must fit.
+
+_Stack = list[dict[str, Any]]  # parameter groups whose matrices have one shape
 
 
 def momentum_at(step: float) -> float:
@@ -46,13 +49,13 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             if group["matrix"] is None:
                 self._adamw(group)
-        for groups in stacks:
-            directions = torch.cat([self._direction(group, momentum) for group in groups])
-            for group, update in zip(groups, self._orthogonalized(directions).chunk(len(groups)), strict=True):
-                (weight,), shape = group["params"], group["matrix"]
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                size = _ADAMW_RMS * max(shape[-2:]) ** 0.5
-                weight.add_(self._part_of(update.reshape(shape), weight), alpha=-group["lr"] * size)
+        for first in range(0, len(stacks), self._world.size):
+            for groups, updates in self._updates(stacks[first : first + self._world.size], momentum):
+                for group, update in zip(groups, updates, strict=True):
+                    (weight,), shape = group["params"], group["matrix"]
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    size = _ADAMW_RMS * max(shape[-2:]) ** 0.5
+                    weight.add_(self._part_of(update, weight), alpha=-group["lr"] * size)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
@@ -67,13 +70,13 @@ class Muon(torch.optim.Optimizer):
         settings |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "amsgrad": False, "maximize": False}
         adamw(weights, [weight.grad for weight in weights], first, second, [], steps, fused=True, **settings)
 
-    def _stacks(self) -> Iterator[list[dict[str, Any]]]:
+    def _stacks(self) -> Iterator[_Stack]:
         alike = defaultdict(list)
         for group in self.param_groups:
             if group["matrix"] is not None and any(weight.grad is not None for weight in group["params"]):
                 alike[group["matrix"]].append(group)
         for shape, groups in alike.items():
-            count = self._world.size * max(1, _STACKED_WEIGHTS // shape.numel())
+            count = min(math.ceil(len(groups) / self._world.size), max(1, _STACKED_WEIGHTS // shape.numel()))
             yield from (groups[first : first + count] for first in range(0, len(groups), count))
 
     def _steps_taken(self, group: dict[str, Any]) -> float:
@@ -92,13 +95,24 @@ class Muon(torch.optim.Optimizer):
             part = self._gathered(part.to(self._world.device))[: shape.numel()]
         return part.reshape(-1, *shape[-2:])
 
-    def _orthogonalized(self, matrices: Tensor) -> Tensor:
-        """Every process holds them all, so each does its share."""
+    def _updates(self, stacks: list[_Stack], momentum: float) -> Iterator[tuple[_Stack, Tensor]]:
+        """Each process orthogonalizes one stack. It holds that and one other, however many processes there are."""
         world = self._world
-        if len(matrices) < world.size or world.size == 1:
-            return orthogonalized(matrices, self._dtype)
-        shares = F.pad(matrices, (0, 0, 0, 0, 0, -len(matrices) % world.size)).chunk(world.size)
-        return self._gathered(orthogonalized(shares[world.rank], self._dtype))[: len(matrices)]
+        for rank, groups in enumerate(stacks):
+            directions = [self._direction(group, momentum) for group in groups]
+            if rank == world.rank:
+                own = torch.cat(directions)
+            del directions
+        if world.rank < len(stacks):
+            own = orthogonalized(own, self._dtype).contiguous()
+        for rank, groups in enumerate(stacks):
+            shape = len(groups), *groups[0]["matrix"]
+            updates = (
+                own.view(shape) if rank == world.rank else torch.empty(shape, dtype=self._dtype, device=world.device)
+            )
+            if world.size > 1:
+                dist.broadcast(updates, rank)
+            yield groups, updates
 
     def _part_of(self, whole: Tensor, like: Tensor) -> Tensor:
         if isinstance(like, DTensor):
