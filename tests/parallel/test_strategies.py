@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import glotta
 from tests import tiny
 from tests.objectives.test_dpo import pairs
-from tests.parallel.jobs import run_under_torchrun
+from tests.parallel.jobs import bytes_left_by_a_forward_pass, figure_of, observed, run_under_torchrun
 
 STRATEGIES = {
     "ddp": {"strategy": "ddp"},
@@ -32,6 +33,10 @@ SAME_CURVE = [
     ("nf4", "fsdp", 2),
 ]
 ROUNDED = [("int8", "fsdp", 2), *[(job, s, 2) for job in ("bf16", "fp16") for s in ("ddp", "fsdp", "zero2", "zero3")]]
+HALVED = [("full", "fp16"), ("masked", "bf16"), ("nf4", "bf16"), ("own-rate", "bf16")]
+ROUNDED += [(f"{job}-{precision}", "fsdp", 2) for job, precision in HALVED] + [("full-fp16", "ddp", 2)]
+# FSDP2 goes first: stage 3 replaces `F.linear`, for the rest of the process, with one that keeps no cast.
+OBSERVED = [("deep-gpt2", "fsdp"), ("deep-lora", "fsdp"), ("deep-gpt2", "zero3"), ("deep-mixtral", "zero3")]
 # Saved on 2 processes under the first, and continued under the second.
 HANDOVERS = [
     ("ddp", "fsdp", 3),
@@ -97,6 +102,16 @@ class Runs:
             **{kind: lora | {"model": {"base": llama, "quantize": kind}} for kind in ("nf4", "int8")},
             **{precision: lora | {"train": {"precision": precision}} for precision in ("bf16", "fp16")},
         }
+        for job, precision in HALVED:
+            train = self.jobs[job].get("train", {}) | {"precision": precision}
+            self.jobs[f"{job}-{precision}"] = self.jobs[job] | {"train": train}
+        # Their matrices have over 100,000 weights, since stage 3 leaves smaller ones whole.
+        deep = {"gpt2": {"n_embd": 192, "n_layer": 10}, "mixtral": {"num_hidden_layers": 10, "intermediate_size": 800}}
+        for name, fields in deep.items():
+            base = tiny.save_model(folder / name, name, initializer_range=0.02, **fields)
+            data = text | {"max_length": 8}
+            self.jobs[f"deep-{name}"] = {"model": {"base": base}, "data": data, "train": {"precision": "bf16"}}
+        self.jobs["deep-lora"] = self.jobs["deep-mixtral"] | {"lora": {"rank": 1}}
 
     def path(self, *name):
         return self.folder / "-".join(map(str, name))
@@ -118,7 +133,8 @@ def runs(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOTTA_CACHE", str(runs.folder / "cache"))
         for processes in (2, 1, 3):
-            jobs = [runs.job(*case) for case in SAME_CURVE + ROUNDED if case[2] == processes]
+            jobs = [observed(bytes_left_by_a_forward_pass, runs.job(*case)) for case in OBSERVED if processes == 2]
+            jobs += [runs.job(*case) for case in SAME_CURVE + ROUNDED if case[2] == processes]
             jobs += [
                 runs.job(job, second, count, "after", first, start=runs.path(job, first, 2))
                 for job, first, second, count in HANDOVERS
@@ -149,6 +165,16 @@ def test_the_curve_and_the_model_are_those_of_one_plain_process(runs, job, strat
 @pytest.mark.parametrize(("job", "strategy", "processes"), ROUNDED)
 def test_rounded_arithmetic_stays_near_one_plain_process(runs, job, strategy, processes):
     assert_same_curve(runs.path(job, strategy, processes), runs.plain(job), tolerance=0.05)
+
+
+@pytest.mark.parametrize(("job", "strategy"), OBSERVED)
+def test_a_forward_pass_leaves_no_copy_of_the_weights_behind(runs, job, strategy):
+    weights = load_file(runs.jobs[job]["model"]["base"] / "model.safetensors")
+    assert figure_of(runs.path(job, strategy)) < sum(weight.bfloat16().nbytes for weight in weights.values())
+
+
+def test_gathering_in_half_precision_rounds_nothing_that_autocast_would_not(runs):
+    assert_same_curve(runs.path("full-fp16", "fsdp", 2), runs.path("full-fp16", "ddp", 2), tolerance=1e-6)
 
 
 @pytest.mark.parametrize(("job", "first", "second", "processes"), HANDOVERS)

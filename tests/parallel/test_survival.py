@@ -4,7 +4,6 @@ import os
 import re
 import resource
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ import pytest
 import glotta
 from benchmarks.survival import survive
 from tests import tiny
-from tests.parallel.jobs import TORCHRUN
+from tests.parallel.jobs import TORCHRUN, free_port
 
 GLOTTA = [sys.executable, "-m", "glotta"]
 ENDLESS = {"steps": 100_000, "schedule": "constant", "warmup_steps": 0}
@@ -80,8 +79,7 @@ def test_a_mistake_that_the_main_process_finds_is_told_once_with_status_2(recipe
 
 def test_two_launchers_joined_as_two_nodes_train_one_model(recipe_for, tmp_path):
     recipe = recipe_for(train={"strategy": "fsdp", "learning_rate": 1e-3})
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     nodes = [
         subprocess.Popen(
             [*TORCHRUN, *meeting, f"--node-rank={rank}", "-m", "glotta", "train", recipe],

@@ -1,4 +1,9 @@
-"""FSDP2: each process holds some rows of every weight, of its gradient and of its optimizer state."""
+"""FSDP2: each process holds some rows of every weight, of its gradient and of its optimizer state.
+
+Each layer is gathered while it runs, in the type in which it is multiplied. Gathered in fp32, it would be cast by
+autocast, which keeps every cast until the backward pass: a whole copy of the model on each device. The rest is the
+root's group, which is gathered in fp32 for a whole pass: the embedding, the head, and the layers' small weights.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,33 +13,76 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
+from transformers.pytorch_utils import Conv1D
 
+from glotta.console import log
+from glotta.data.microbatches import MicroBatch
 from glotta.model.quantization import make_shardable
+from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
+from glotta.parallel.hardware import DTYPES
+from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors
 from glotta.parallel.strategy import MakeOptimizer, Strategy
 from glotta.parallel.world import World, start_process_group
 from glotta.recipe import Train
 
+_SMALL_SHARE = 0.01  # of a layer's weights
+
 
 class Fsdp(Strategy):
-    name = "FSDP2"
+    """`shards` neighbouring processes share one copy of the model. If there are more, they hold replicas of it."""
+
     shards_weights = True
 
     def __init__(self, world: World, train: Train, shards: int) -> None:
         super().__init__(world, train)
         start_process_group(world.device)
-        self._mesh = init_device_mesh(world.device.type, (world.size,))
+        self._shards, self._replicas = shards, world.size // shards
+        self._replica, self._shard = divmod(world.rank, shards)
+        sizes = {"replica": self._replicas, "shard": shards} if self._replicas > 1 else {"shard": shards}
+        self._mesh = init_device_mesh(world.device.type, tuple(sizes.values()), mesh_dim_names=tuple(sizes))
+        self._left_to_root: list[nn.Parameter] = []
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"FSDP2, as {self._replicas} replicas of {self._shards} shards" if self._replicas > 1 else "FSDP2"
 
     def place(self, layer: nn.Module) -> None:
         make_shardable(layer)
-        fully_shard(layer, mesh=self._mesh)
+        if self.train.activation_checkpointing is not True:
+            recompute(layer, merges_adapter)
+        dtype = DTYPES[self.train.precision]
+        # torch 2.11 would cast quantized bytes too. Such a layer has little to cast but its adapter.
+        if dtype == torch.float32 or not all(weight.is_floating_point() for weight in layer.parameters()):
+            fully_shard(layer, mesh=self._mesh)
+            return
+        small = _small_fp32_weights(layer)
+        self._left_to_root += small
+        # The inputs are the residual stream and the rotary tables, which keep the types that they have on one device.
+        policy = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        fully_shard(layer, mesh=self._mesh, mp_policy=policy, ignored_params=set(small))
 
     def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
-        fully_shard(objective, mesh=self._mesh)  # the embedding and the head, which may be tied, are its group
+        objective.small_weights = nn.ParameterList(self._left_to_root)  # FSDP2 takes them for weights tied to its own
+        self._left_to_root.clear()
+        fully_shard(objective, mesh=self._mesh)
         super().start(objective, make_optimizer)
+        self._merges_adapter = any(map(merges_adapter, objective.modules()))
+        if self._merges_adapter:
+            log.info("With LoRA on sharded experts, the fast paths are verified by their loss, not their gradients.")
+
+    def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
+        cast(FSDPModule, self.objective).set_requires_all_reduce(is_last)  # between replicas, once a step
+        return super().backward(units, scale, is_last=is_last)
+
+    @contextmanager
+    def trial(self) -> Iterator[TokenLosses]:
+        """A probe's backward pass through merged experts would need them all whole."""
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self._merges_adapter), super().trial() as losses:
+            yield losses
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -49,7 +97,7 @@ class Fsdp(Strategy):
             root.reshard()  # with no backward pass to come, the root would stay whole
 
     def state(self) -> Iterator[Piece]:
-        for name, weight in self.trained.items():
+        for name, weight in self.trained.items() if self._replica == 0 else ():
             tensors = {f"weights/{name}": weight.detach()}
             tensors |= {f"optimizer/{name}/{k}": t for k, t in optimizer_tensors(self.optimizer.state.get(weight, {}))}
             for key, tensor in tensors.items():
@@ -71,12 +119,20 @@ class Fsdp(Strategy):
         return DTensor.from_local(rows, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
 
     def _rows(self, tensor: Tensor) -> range:
-        each = -(-len(tensor) // self.world.size)
-        return range(len(tensor))[self.world.rank * each : (self.world.rank + 1) * each]
+        each = -(-len(tensor) // self._shards)
+        return range(len(tensor))[self._shard * each : (self._shard + 1) * each]
 
     def _gradients(self) -> list[Tensor]:
         with torch.no_grad():
             return [cast(DTensor, gradient).to_local() for gradient in super()._gradients()]
 
     def _norm(self, gradients: list[Tensor]) -> float:
-        return math.sqrt(self.world.total(super()._norm(gradients) ** 2)[0])
+        return math.sqrt(self.world.total(super()._norm(gradients) ** 2)[0] / self._replicas)
+
+
+def _small_fp32_weights(layer: nn.Module) -> list[nn.Parameter]:
+    """Those of norms, routers and decay rates, which models want unrounded. Not linear maps, and not experts."""
+    limit = _SMALL_SHARE * sum(weight.numel() for weight in layer.parameters())
+    linear = {w for module in layer.modules() if isinstance(module, nn.Linear | Conv1D) for w in module.parameters()}
+    others = (weight for weight in layer.parameters() if weight.dtype == torch.float32 and weight not in linear)
+    return [weight for weight in others if weight.ndim == 1 or weight.numel() < limit]

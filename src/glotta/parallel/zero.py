@@ -10,7 +10,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from glotta.console import log
 from glotta.data.microbatches import MicroBatch
 from glotta.errors import UserError
+from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
+from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader
 from glotta.parallel.strategy import MakeOptimizer, Rescaling, Strategy
 from glotta.parallel.world import World, start_process_group
@@ -39,17 +42,23 @@ class Zero(Strategy):
         self.shards_weights = self._settings.stage == 3
         self.can_fuse_lora = not self.shards_weights  # stage 3 gathers a weight only when its own module is called
         self._rescaling, self._norm_found = Rescaling(1, 0), math.inf
+        self._largest_layer = 0  # a count of weights
         start_process_group(world.device)
         self._deepspeed = _import_deepspeed(world)
 
     def place(self, layer: nn.Module) -> None:
         if self.shards_weights:
-            self._deepspeed.zero.Init(module=layer, config_dict_or_path=self._config(), dtype=torch.float32)
+            self._largest_layer = max(self._largest_layer, sum(weight.numel() for weight in layer.parameters()))
+            if self.train.activation_checkpointing is not True:
+                recompute(layer, _saves_copy)
+            self._shard(layer)
 
     def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
         super().start(objective, make_optimizer)
-        self.place(objective)
-        if self.shards_weights:  # the chunked head uses these after the head's own call has returned
+        if self.shards_weights:
+            log.info("Under stage 3, the fast paths are verified by their loss, not their gradients.")
+            self._shard(objective)
+            # The chunked head uses these after the head's own call has returned.
             for weight in objective.scorer.model.get_output_embeddings().parameters():
                 self._deepspeed.zero.register_external_parameter(objective.scorer, weight)
         self._moments = {weight: _moments(group) for group in self.optimizer.param_groups for weight in group["params"]}
@@ -68,7 +77,8 @@ class Zero(Strategy):
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         self._engine.set_gradient_accumulation_boundary(is_last)
-        loss = self._engine(units)
+        with self._without_cached_casts():
+            loss = self._engine(units)
         self._engine.backward(loss * (scale * self.world.size))
         if not is_last:
             self._engine.step()  # between boundaries, this only does its bookkeeping
@@ -77,6 +87,12 @@ class Zero(Strategy):
     def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
         with self._evaluating():
             return self._engine(units, each_token=each_token)
+
+    @contextmanager
+    def trial(self) -> Iterator[TokenLosses]:
+        """Stage 3 would take a probe's backward pass through experts for a step's, and queue their gradients."""
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.shards_weights), super().trial() as losses:
+            yield losses
 
     def update(self, learning_rate: float, rescaling: Rescaling) -> float:
         self._rescaling, self._norm_found = rescaling, math.inf
@@ -123,6 +139,19 @@ class Zero(Strategy):
         with self._deepspeed.zero.GatheredParameters([weight]):
             return weight.detach().clone()
 
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        with super()._evaluating(), self._without_cached_casts():
+            yield
+
+    def _shard(self, module: nn.Module) -> None:
+        self.world.barrier()  # it sends weights, and loading may take one process longer than NCCL would wait
+        self._deepspeed.zero.Init(module=module, config_dict_or_path=self._config(), dtype=torch.float32)
+
+    def _without_cached_casts(self) -> torch.autocast:
+        """The scorer's autocast inherits this. Its cache would hold a cast of every weight until the pass ends."""
+        return torch.autocast(self.world.device.type, enabled=False, cache_enabled=not self.shards_weights)
+
     def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:
         tensor = saved.read(name).to(self.world.device)
         if not self.shards_weights:
@@ -145,7 +174,10 @@ class Zero(Strategy):
 
     def _config(self) -> dict[str, Any]:
         zero: dict[str, Any] = {"stage": self._settings.stage, "reduce_bucket_size": _BUCKET}
-        zero |= {} if self.shards_weights else {"allgather_bucket_size": _BUCKET}
+        if self.shards_weights:  # by default, a billion gathered weights would wait for their next use
+            zero |= {"stage3_max_reuse_distance": 0, "stage3_max_live_parameters": 2 * self._largest_layer}
+        else:
+            zero["allgather_bucket_size"] = _BUCKET
         if self._settings.offload:
             zero["offload_optimizer"] = {"device": "cpu", "pin_memory": self.world.device.type == "cuda"}
         return {
@@ -156,6 +188,13 @@ class Zero(Strategy):
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,
         }
+
+
+def _saves_copy(module: nn.Module) -> bool:
+    """Even a view keeps a gathered weight alive here. DeepSpeed sees to `nn.Linear`, and not to experts or GPT-2."""
+    own = list(module.parameters(recurse=False))
+    has_matrices = len(own) == len(list(module.parameters())) and any(weight.ndim > 1 for weight in own)
+    return merges_adapter(module) or (has_matrices and not isinstance(module, nn.Linear))
 
 
 def _moments(group: dict[str, Any]) -> tuple[str, ...]:
