@@ -1,0 +1,148 @@
+"""recipes/slurm.sh under a real Slurm: a controller and two nodes of this test's own, on loopback."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests import tiny
+from tests.parallel.jobs import free_port
+
+pytestmark = pytest.mark.skipif(
+    not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))), reason="Slurm is not installed"
+)
+
+SETTINGS = """
+ClusterName=glotta
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={port}
+SlurmUser={user}
+SlurmdUser={user}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket={folder}/munge.socket,cred_expire=10
+StateSaveLocation={folder}
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/%n.pid
+SlurmdSpoolDir={folder}/%n
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+GresTypes=gpu
+MailProg=/bin/true
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+def run(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("slurm")
+    host, user = socket.gethostname().partition(".")[0], getpass.getuser()
+    names = host, f"{host}-second"  # the script reaches the first by its name
+    nodes = "".join(f"NodeName={name} NodeAddr=127.0.0.1 Port={free_port()} CPUs=4\n" for name in names)
+    (folder / "slurm.conf").write_text(SETTINGS.format(host=host, port=free_port(), user=user, folder=folder) + nodes)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def start(*command):
+        daemon = daemons.enter_context(subprocess.Popen(command, cwd=folder))
+        daemons.callback(daemon.terminate)
+
+    with ExitStack() as daemons:
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        wait_until((folder / "munge.socket").exists)
+        start("slurmctld", "-D")
+        for name in names:
+            start("slurmd", "-D", "-N", name)
+        wait_until(lambda: run("sinfo", "--noheader", "--format=%t") == "idle")
+        yield
+        run("scancel", "--partition=all")
+        wait_until(lambda: not run("squeue", "--noheader"))
+
+
+class Job:
+    def __init__(self, recipe, output):
+        self.run, self._log = output, output.with_suffix(".log")
+        self._log.touch()
+        shape = ["--nodes=2", "--ntasks-per-node=2", "--cpus-per-task=1", "--gpus-per-node=0"]
+        script = tiny.REPOSITORY / "recipes" / "slurm.sh"
+        self.id = run("sbatch", "--parsable", f"--output={self._log}", *shape, script, recipe, f"output={output}")
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def field(self, name):
+        return run("squeue", "--noheader", "--states=all", f"--jobs={self.id}", f"--Format={name}")
+
+    def wait_for(self, text, times=1):
+        wait_until(lambda: self.log.count(text) >= times or self.field("state") in ("FAILED", "COMPLETED"))
+        assert self.log.count(text) >= times, self.log
+
+    def ending(self):
+        wait_until(lambda: not run("squeue", "--noheader", f"--jobs={self.id}"))
+        return self.field("state"), int(self.field("restartcnt"))
+
+    def workers(self):
+        return [p for p in psutil.process_iter(["name", "cmdline"]) if p.info["name"] == "glotta" and self._is_own(p)]
+
+    def _is_own(self, process):
+        return f"output={self.run}" in process.info["cmdline"]
+
+
+def test_a_job_that_is_requeued_and_runs_out_of_time_ends_like_an_undisturbed_one(cluster, recipe_for, tmp_path):
+    settings = {"steps": 60, "strategy": "fsdp", "learning_rate": 1e-3}
+    recipe = recipe_for(tiny.chats(300), train=settings, checkpoint={"every": 10})
+    job = Job(recipe, tmp_path / "disturbed")
+
+    job.wait_for("step 12/")
+    run("scontrol", "requeue", job.id)
+    job.wait_for("step 30/")
+    for worker in (workers := job.workers()):
+        worker.suspend()  # Slurm looks at the time twice a minute, by when the run would be over
+    run("scontrol", "update", f"JobId={job.id}", "TimeLimit=10")
+    job.wait_for("The time limit is near.")
+    run("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
+    for worker in workers:
+        worker.resume()
+
+    assert (job.ending(), len(workers)) == (("COMPLETED", 2), 4), job.log
+    assert "as 2 replicas of 2 shards" in job.log
+    assert (job.log.count("Continuing from"), "which is saved" in job.log, "Traceback" in job.log) == (2, True, False)
+    undisturbed = Job(recipe, tmp_path / "undisturbed")
+    assert undisturbed.ending() == ("COMPLETED", 0)
+    tiny.assert_same_weights(job.run, undisturbed.run)
+    assert tiny.curve(job.run) == tiny.curve(undisturbed.run)
+
+
+def test_a_job_that_is_cancelled_or_mistaken_is_not_requeued(cluster, recipe_for, tmp_path):
+    cancelled = Job(recipe_for(train={"steps": 100_000}), tmp_path / "cancelled")
+    cancelled.wait_for("step 2/")
+    run("scancel", cancelled.id)
+    assert cancelled.ending() == ("CANCELLED", 0)
+
+    mistaken = Job(recipe_for([tiny.chat("a", "b"), {"messages": []}]), tmp_path / "mistaken")
+    assert mistaken.ending() == ("FAILED", 0)
+    assert "data.jsonl, line 2" in mistaken.log
