@@ -5,12 +5,12 @@ import logging
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from glotta.runs import hub
@@ -88,29 +88,3 @@ def without_outliers(model: nn.Module) -> Iterator[None]:
     finally:
         for state, threshold in zip(states, thresholds, strict=True):
             state.threshold = threshold
-
-
-def make_shardable(layer: nn.Module) -> None:
-    """Turns quantized weights into plain bytes, which can be sharded. Their small scales stay whole on each process."""
-    module: Any
-    for module in layer.modules():
-        if type(module).__module__.startswith("bitsandbytes"):
-            if is_int8 := hasattr(module, "init_8bit_state"):
-                module.init_8bit_state()
-                module.state.CB = None
-            module.weight = nn.Parameter(module.weight.data.as_subclass(Tensor), requires_grad=False)
-            module.forward = partial(_int8_forward if is_int8 else _nf4_forward, module)
-
-
-def _nf4_forward(module: Any, x: Tensor) -> Tensor:
-    from bitsandbytes import matmul_4bit
-
-    output = matmul_4bit(x.to(module.compute_dtype), module.weight.t(), module.quant_state, bias=module.bias)
-    return output.to(x.dtype)
-
-
-def _int8_forward(module: Any, x: Tensor) -> Tensor:
-    from bitsandbytes import matmul
-
-    module.state.is_training, module.state.CB = module.training, module.weight
-    return matmul(x, module.weight, bias=None if module.bias is None else module.bias.to(x.dtype), state=module.state)

@@ -19,10 +19,10 @@ from transformers.pytorch_utils import Conv1D
 
 from glotta.console import log
 from glotta.data.microbatches import MicroBatch
-from glotta.model.quantization import make_shardable
 from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
 from glotta.parallel.hardware import DTYPES
+from glotta.parallel.quantized import BYTES, make_shardable
 from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors
 from glotta.parallel.strategy import MakeOptimizer, Strategy
@@ -55,8 +55,8 @@ class Fsdp(Strategy):
         if self.train.activation_checkpointing is not True:
             recompute(layer, merges_adapter)
         dtype = DTYPES[self.train.precision]
-        # torch 2.11 would cast quantized bytes too. Such a layer has little to cast but its adapter.
-        if dtype == torch.float32 or not all(weight.is_floating_point() for weight in layer.parameters()):
+        # A policy would cast quantized bytes too. Such a layer has little to cast but its adapter.
+        if dtype == torch.float32 or any(weight.dtype == BYTES for weight in layer.parameters()):
             fully_shard(layer, mesh=self._mesh)
             return
         small = _small_fp32_weights(layer)
