@@ -1,6 +1,7 @@
 """The hardware and software that a figure was measured on."""
 
 import platform
+import re
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -10,6 +11,20 @@ from glotta.parallel.hardware import DTYPES
 from glotta.parallel.peak import rates
 
 LIBRARIES = ("glotta", "torch", "transformers", "peft", "trl")
+# NVIDIA's figures in TFLOP/s: dense bf16, or fp16 on a card without it. The first that a name contains counts.
+_STATED_PEAKS = {
+    "B200": 2250,
+    "H200 NVL": 835,
+    "H200": 989,
+    "H100 NVL": 835,
+    "H100 PCIe": 756,
+    "H100": 989,
+    "A100": 312,
+    "L40S": 362,
+    "A10": 125,
+    "L4": 121,
+    "T4": 65,
+}
 
 
 def has_accelerator() -> bool:
@@ -37,13 +52,19 @@ def peak(precision: str) -> float:
     return max(max(rates(device, DTYPES[precision], (side, side, side), seconds=3).values()) for side in sides)
 
 
+def stated_peak(card: str) -> float | None:
+    """Operations a second in half precision, for a whole card of this name."""
+    stated = (1e12 * rate for name, rate in _STATED_PEAKS.items() if re.search(rf"\b{name}\b", card))
+    return None if "MIG" in card else next(stated, None)
+
+
 def describe(precision: str) -> str:
     hardware = f"{_cpu_info('model name') or platform.machine()}, {torch.get_num_threads()} cores"
     if torch.cuda.is_available():
         hardware += f", {torch.cuda.get_device_name()}"
     elif torch.backends.mps.is_available():
         hardware += ", MPS"
-    libraries = ", ".join(f"{name} {_version(name)}" for name in LIBRARIES)
+    libraries = ", ".join(f"{name} {version_of(name)}" for name in LIBRARIES)
     return f"{hardware}, {precision}\nPython {platform.python_version()}, {libraries}"
 
 
@@ -53,7 +74,7 @@ def _cpu_info(field: str) -> str:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 
-def _version(name: str) -> str:
+def version_of(name: str) -> str:
     try:
         return version(name)
     except PackageNotFoundError:

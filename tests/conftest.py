@@ -10,6 +10,12 @@ import yaml
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU need not have what the other tests import."""
+    is_other = collection_path.match("test_*.py") and "@pytest.mark.gpu" not in collection_path.read_text("utf-8")
+    return True if is_other and config.option.markexpr == "gpu" else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("there is no CUDA device")

@@ -1,7 +1,5 @@
 """glotta teaches a language model your language. Each command is a function here."""
 
-from importlib.metadata import version
-
 from glotta.api.adapt import AdaptResult, adapt
 from glotta.api.chat import chat
 from glotta.api.check import check
@@ -17,8 +15,8 @@ from glotta.errors import GlottaError, UserError
 from glotta.evaluation.result import Evaluation
 from glotta.recipe import Recipe, load_recipe
 from glotta.tokenizer.stats import TokenizerStats
+from glotta.version import __version__
 
-__version__ = version("glotta")
 __all__ = [
     "AdaptResult",
     "Evaluation",
@@ -28,6 +26,7 @@ __all__ = [
     "TokenizerStats",
     "TrainResult",
     "UserError",
+    "__version__",
     "adapt",
     "chat",
     "check",

@@ -3,7 +3,6 @@ import random
 
 import pytest
 import torch
-from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoTokenizer
 
@@ -32,6 +31,7 @@ def pairs(count, seed=0):
 
 @pytest.mark.parametrize(("architecture", "lora"), [("llama", False), ("llama", True), ("bloom", False)])
 def test_the_loss_equals_trls_at_every_step(recipe_for, tmp_path, architecture, lora):
+    from datasets import Dataset
     from trl import DPOConfig, DPOTrainer
 
     base, records = tiny.save_model(tmp_path / "base", architecture, tiny.tokenizer(TEMPLATE)), pairs(4)

@@ -3,7 +3,6 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +19,7 @@ from glotta.cli.printing import print_preview
 from glotta.cli.recipes import import_app, init_command
 from glotta.cli.report import report_command
 from glotta.cli.tokenizer import tokenizer_app
+from glotta.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("adapt", cls=AdaptCommand)(adapt_command)
@@ -40,7 +40,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"glotta {version('glotta')}")
+        print(f"glotta {__version__}")
         raise typer.Exit
 
 

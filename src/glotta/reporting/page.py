@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from glotta.reporting.run import Run, differences, read_runs
 from glotta.runs import durable
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.folder import RunFolder
+from glotta.version import __version__
 
 _END = b"</body>\n</html>\n"
 
@@ -67,7 +67,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "counted": counted, "version": version("glotta")}
+    environment.globals |= {"charts": charts, "counted": counted, "version": __version__}
     environment.filters |= {"number": _number, "duration": _duration, "setting": _setting}
     return environment
 

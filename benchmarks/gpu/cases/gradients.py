@@ -1,0 +1,203 @@
+"""One step's loss and gradients on the fast path, against the plain model in fp32.
+
+The yardstick is the plain model in the same precision: glotta may be twice as far from fp32 as that is.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from peft import LoraConfig, get_peft_model
+from torch import Tensor, nn
+
+import glotta
+from benchmarks.gpu import small
+from benchmarks.gpu.bench import Bench, Figures, Skipped, faults
+from benchmarks.gpu.plain import distance, norm_of, plain_model, rounded_to_nf4, summed_loss
+from benchmarks.gpu.shapes import VARIANTS, Shape, Variant
+from benchmarks.gpu.synthetic import Language, write_records
+from benchmarks.gpu.waits import waits_in
+from benchmarks.gpu.weights import write_model
+from glotta.data.example import Example
+from glotta.model.scorer import ComputePath
+from glotta.parallel.hardware import DTYPES, choose_device
+from glotta.parallel.strategy import Strategy
+from glotta.parallel.world import World
+from glotta.training.loss_scale import LossScale
+from glotta.training.plan import Plan, make_plan
+from glotta.training.reference import complete_reference
+from glotta.training.setup import build_strategy
+from glotta.training.step import Stepper
+
+_RANK, _BETA, _LOSS_SCALE = 16, 0.1, 256.0
+_ROUNDING = {"bf16": 1e-2, "fp16": 2e-3, "fp32": 1e-4}  # allowed beside the yardstick's error, which may be lucky
+_RISE, _SLOPE_TOLERANCE = 0.05, 0.15
+
+
+@dataclass(frozen=True)
+class Outcome:
+    loss: float
+    gradients: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, loss: float, model: nn.Module) -> "Outcome":
+        """Takes the gradients out of the model."""
+        gradients = {name: w.grad.float() / _LOSS_SCALE for name, w in model.named_parameters() if w.requires_grad}
+        model.zero_grad()
+        return cls(loss, gradients)
+
+    def loss_error(self, exact: "Outcome") -> float:
+        return abs(self.loss / exact.loss - 1)
+
+    def worst_error(self, exact: "Outcome") -> tuple[float, str]:
+        """Of any one tensor. Beside the whole gradient, the error of one that is nearly zero means nothing."""
+        floor = 1e-3 * norm_of(exact.gradients.values())
+        errors = {name: (self.gradients[name] - g).norm() / (g.norm() + floor) for name, g in exact.gradients.items()}
+        return max((float(error.nan_to_num(torch.inf)), name) for name, error in errors.items())
+
+
+def compare(bench: Bench, name: str, precision: str) -> Figures:
+    variant = VARIANTS[name]
+    if precision == "bf16" and not bench.card.is_ampere_or_later:
+        raise Skipped("this card has no bf16")
+    if variant.quantize:
+        small.require_package("bitsandbytes")
+    with small.logged() as lines:
+        plan, strategy = _ready(bench, variant, precision)
+        batch, model = plan.order.batch_at(1), strategy.objective.scorer.model
+        ours = Outcome.of(_step(strategy, batch), model)
+    plain = partial(_plain_outcome, Path(plan.recipe.model.base), variant, strategy, batch, bench.device)
+    exact, yardstick = plain(torch.float32), plain(DTYPES[precision])
+    error, worst = ours.worst_error(exact)
+    limit = 2 * yardstick.worst_error(exact)[0] + _ROUNDING[precision]
+    # The yardstick's own loss may be near by luck, where dropout or rounding moves every token's.
+    noise = distance(yardstick.gradients, exact.gradients)
+    loss_limit = 0.05 * min(noise, 1) + _ROUNDING[precision]
+    path, waits = strategy.objective.scorer.path, _waits(strategy, batch, bench.device)
+    figures = {
+        "path": str(path),
+        "loss_error": ours.loss_error(exact),
+        "gradient_error": error,
+        "gradient_limit": limit,
+        "worst_tensor": worst,
+        "whole_gradient_error": distance(ours.gradients, exact.gradients),
+        "plain_whole_gradient_error": noise,
+        "host_waits": waits,
+    }
+    checks = {
+        "the loss differs from the plain model's": not ours.loss_error(exact) <= loss_limit,
+        f"the gradient of {worst} differs from the plain model's": not error <= limit,
+        "the host waits for the device during the passes": waits and not variant.has_experts,  # the model's own code
+    }
+    if variant.has_dropout:
+        figures["slope"] = slope = _slope(strategy, batch, ours.gradients)
+        checks["dropout is left out"] = _step(strategy, batch, number=2) == _step(strategy, batch, number=3)
+        checks["the two passes drop different scores"] = not abs(slope - 1) <= _SLOPE_TOLERANCE
+    return figures | faults(checks | _path_checks(bench, variant, precision, path, lines))
+
+
+def _ready(bench: Bench, variant: Variant, precision: str) -> tuple[Plan, Strategy]:
+    shape = small.shape_for(bench) | variant.config
+    base = write_model(bench.folder / "base", shape, edit=partial(_sharpen, shape))
+    language, is_dpo = Language(shape["vocab_size"]), variant.train.get("objective") == "dpo"
+    records = (language.pairs if is_dpo else language.chats)(6 if bench.rehearse else 16, small.chats_for(bench))
+    train = {"batch_size": len(records), "precision": precision, "activation_checkpointing": False}
+    train |= {"micro_batch_tokens": 160 if bench.rehearse else 1536}  # a step has several
+    recipe = bench.recipe(
+        base,
+        write_records(bench.folder / "data.jsonl", records),
+        model={"quantize": variant.quantize},
+        lora={"rank": _RANK, "alpha": 2 * _RANK} if variant.lora else None,
+        train=train | variant.train | ({"dpo_beta": _BETA} if is_dpo else {}),
+    )
+    plan = make_plan(glotta.load_recipe(recipe), World.planned(choose_device(bench.device), 1))
+    strategy = build_strategy(plan)
+    if is_dpo:
+        complete_reference(strategy.objective, strategy, plan)
+    for name, weight in strategy.trained.items():
+        if "lora_B" in name:  # while it is zero, A has no gradient
+            weight.data.normal_(std=0.02)
+    return plan, strategy
+
+
+def _sharpen(shape: Shape, name: str, weight: Tensor) -> None:
+    """Gives random weights what matters of real ones."""
+    if shape["model_type"] == "qwen2" and ("q_proj" in name or "k_proj" in name):
+        # The slowest rotary pair is only its bias. Whatever varied beside 100 would be lost in bf16, on any path.
+        weight.unflatten(0, (-1, 2, shape["head_dim"] // 2))[:, :, -1] = 100 if name.endswith("bias") else 0
+    if experts := shape.get("num_local_experts"):  # a token names its experts, or rounding would flip close choices
+        if name.endswith("embed_tokens.weight"):
+            ranks = weight[:, :experts].argsort().argsort()
+            weight[:, :experts] = 12.0 * (ranks < shape["num_experts_per_tok"])
+        if name.endswith("gate.weight"):
+            weight.copy_(0.2 * torch.eye(*weight.shape))
+
+
+def _step(strategy: Strategy, batch: list[Example], number: int = 1) -> float:
+    return Stepper(strategy, 0, LossScale(_LOSS_SCALE)).accumulate_gradients(batch, number)
+
+
+def _plain_outcome(
+    base: Path, variant: Variant, strategy: Strategy, batch: list[Example], device: str, dtype: torch.dtype
+) -> Outcome:
+    # transformers' fused attention ignores a soft cap, and its eager one is needlessly coarse in half precision.
+    attention = "eager" if dtype == torch.float32 or variant.has_soft_cap else "sdpa"
+    model = plain_model(base, device, dtype if variant.lora else torch.float32, attention)
+    if variant.quantize:
+        model = rounded_to_nf4(model, DTYPES[strategy.train.precision])
+    if variant.lora:
+        model = get_peft_model(model, LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear"))
+        for name, weight in strategy.trained.items():
+            model.get_parameter(name).data.copy_(weight)
+    loss_of = _preference_loss if strategy.train.objective == "dpo" else _mean_loss
+    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+        loss = loss_of(model.train(), batch)
+    (_LOSS_SCALE * loss).backward()
+    return Outcome.of(loss.item(), model)
+
+
+def _mean_loss(model: nn.Module, batch: list[Example]) -> Tensor:
+    segments = [segment for example in batch for segment in example.segments]
+    return sum(summed_loss(model, s.tokens, s.labels) for s in segments) / sum(s.targets for s in segments)
+
+
+def _preference_loss(model: nn.Module, batch: list[Example]) -> Tensor:
+    def margins() -> Tensor:
+        losses = torch.stack([summed_loss(model, s.tokens, s.labels) for pair in batch for s in pair.segments])
+        return losses[1::2] - losses[::2]
+
+    with torch.no_grad(), model.disable_adapter():
+        reference = margins()
+    return -F.logsigmoid(_BETA * (margins() - reference)).mean()
+
+
+def _waits(strategy: Strategy, batch: list[Example], device: str) -> list[str]:
+    units = [unit for example in batch for unit in strategy.objective.units(example, ())]
+    return waits_in(lambda: strategy.backward(strategy.micro_batches(units)[0], 1.0, is_last=True), device)
+
+
+def _slope(strategy: Strategy, batch: list[Example], gradients: dict[str, Tensor]) -> float:
+    """How fast the loss rises along its gradient, under the same dropout, as a share of what that gradient predicts."""
+    size = _RISE / norm_of(gradients.values()) ** 2
+
+    def loss_after(steps: int) -> float:
+        for name, weight in strategy.trained.items():
+            weight.data.add_(gradients[name], alpha=steps * size)
+        return _step(strategy, batch)
+
+    return (loss_after(1) - loss_after(-2)) / (2 * _RISE)
+
+
+def _path_checks(
+    bench: Bench, variant: Variant, precision: str, path: ComputePath, lines: list[str]
+) -> dict[str, bool]:
+    """A slow path would be right too."""
+    kernel = "flash" if bench.card.is_ampere_or_later and precision != "fp32" else "efficient"
+    expected = {"layout": "packed", "head": "chunked", "kernel": kernel, "fused_norms": not variant.has_soft_cap}
+    expected |= {"shares_prefixes": not variant.has_dropout, "fused_lora": variant.lora and not variant.quantize}
+    return dict.fromkeys(small.fallbacks(lines, has_dropout=variant.has_dropout), True) | {
+        f"the path's {key} is {getattr(path, key)}, not {value}": value and getattr(path, key) != value
+        for key, value in expected.items()
+    }
