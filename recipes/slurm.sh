@@ -25,7 +25,11 @@ trap 'out_of_time=true; echo "The time limit is near." >&2; scancel --signal=TER
 srun --distribution=block --kill-on-bad-exit bash -c '
     export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS
     export LOCAL_RANK=$SLURM_LOCALID LOCAL_WORLD_SIZE=$((SLURM_NTASKS / SLURM_NNODES))
-    exec glotta train "$@"' glotta "$@" &
+    trap : TERM  # glotta gets the signal too, and is waited for
+    glotta train "$@"
+    status=$?
+    [ $status = 75 ] && scontrol requeue "$SLURM_JOB_ID" 2>/dev/null  # it has lowered its micro-batch; each task asks
+    exit $status' glotta "$@" &
 
 wait $!
 status=$?

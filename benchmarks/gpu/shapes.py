@@ -21,6 +21,7 @@ def _llama(hidden: int, ffn: int, layers: int, heads: int, key_value_heads: int,
     }
 
 
+QWEN_32B = _llama(5120, 27648, 64, 40, 8, 152064) | {"model_type": "qwen2"}
 LLAMA_3_8B = _llama(4096, 14336, 32, 32, 8, 128256)
 LLAMA_2_7B = _llama(4096, 11008, 32, 32, 32, 32000)
 TINYLLAMA_1B = _llama(2048, 5632, 22, 32, 4, 32000)

@@ -1,6 +1,5 @@
 """The memory that a job's steps take on a GPU, from running them on tensors that have shapes and no contents."""
 
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,13 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import glotta
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
+from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.kernels import head, norm
 from glotta.kernels.head import LogitTransform
+from glotta.model import fusing
 from glotta.model.assembly import enable_checkpointing
 from glotta.model.layers import layers_of
 from glotta.model.packing import PACKED
@@ -38,15 +37,12 @@ def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
 
     What a kernel holds only while it runs is missed, and so is what compiling the layers saves.
     """
-    with cuda_on_cpu(), _as_fused_on_cuda():
+    with cuda_on_cpu():
         plan = make_plan(glotta.load_recipe(recipe), World(torch.device("cpu")))
-        path = _fastest_path(plan)
-        with FakeTensorMode(allow_non_fake_inputs=True), _LiveBytes() as live:
-            strategy = _without_contents(plan, path)
+        with traced(strategy := Strategy(plan.world, plan.recipe.train), plan) as live:
             for step in range(1, min(steps, plan.steps) + 1):
-                units = [
-                    unit for example in plan.order.batch_at(step) for unit in strategy.objective.units(example, (0,))
-                ]
+                batch = plan.order.batch_at(step)
+                units = [unit for example in batch for unit in strategy.objective.units(example, (0,))]
                 for micro_batch in strategy.micro_batches(units):
                     strategy.backward(micro_batch, 1.0, is_last=True)
                 strategy.optimizer.step()
@@ -54,28 +50,13 @@ def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
     return live.peak
 
 
-class _LiveBytes(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.now = self.peak = 0
-        self._seen: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
-
-    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if operation is torch.ops.aten._local_scalar_dense.default:  # such as Muon's count of steps
-            return 0
-        result = operation(*args, **kwargs or {})
-        for storage in (
-            each.untyped_storage() for each in tree_leaves(result) if isinstance(each, Tensor) and each.is_cpu
-        ):
-            if storage not in self._seen:
-                self._seen.add(storage)
-                self._count(storage.nbytes())
-                weakref.finalize(storage, self._count, -storage.nbytes())
-        return result
-
-    def _count(self, size: int) -> None:
-        self.now += size
-        self.peak = max(self.peak, self.now)
+@contextmanager
+def traced(strategy: Strategy, plan: Plan) -> Iterator[LiveBytes]:
+    """Starts `strategy` on the plan's skeleton, which is used up, and counts the bytes of what is then run."""
+    path = _fastest_path(plan)
+    with _as_fused_on_cuda(plan.skeleton), FakeTensorMode(allow_non_fake_inputs=True), LiveBytes() as live:
+        _start_without_contents(strategy, plan, path)
+        yield live
 
 
 class _Quantized(nn.Module):
@@ -119,7 +100,7 @@ def _fastest_path(plan: Plan) -> ComputePath:
     )
 
 
-def _without_contents(plan: Plan, path: ComputePath) -> Strategy:
+def _start_without_contents(strategy: Strategy, plan: Plan, path: ComputePath) -> None:
     model, train, made = plan.skeleton, plan.recipe.train, dict[Tensor, nn.Parameter]()
     for layer in layers_of(model) if plan.recipe.model.quantize else ():
         for name, linear in quantizable(layer).items():
@@ -131,19 +112,19 @@ def _without_contents(plan: Plan, path: ComputePath) -> Strategy:
             setattr(module, name, made.get(weight, weight))
         for name, buffer in list(module.named_buffers(recurse=False)):
             setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
+    for layer in layers_of(model):
+        strategy.place(layer)
     if train.activation_checkpointing:
         enable_checkpointing(model)
     dtype = DTYPES[train.precision]
     scorer = Scorer(model.train(), plan.world.device, None if dtype == torch.float32 else dtype)
     scorer.transform = LogitTransform()  # which it would read from a pass's values
-    scorer.take(path)
-    strategy = Strategy(plan.world, train)
     strategy.start(objective_for(plan, scorer), lambda model: make_optimizer(train, model, plan.world))
-    return strategy
+    scorer.take(path)
 
 
 @contextmanager
-def _as_fused_on_cuda() -> Iterator[None]:
+def _as_fused_on_cuda(model: nn.Module) -> Iterator[None]:
     """There, the loss holds a value for each row, PyTorch's norm keeps what glotta's does, and a mask is of bytes."""
 
     def dropout(x: Tensor, p: float, *_: Any) -> Tensor:
@@ -152,6 +133,7 @@ def _as_fused_on_cuda() -> Iterator[None]:
     with (
         mock.patch.object(head, "_compiled", return_value=lambda products, *_: products[:, 0].float()),
         mock.patch.object(norm, "is_cuda_like", return_value=False),
+        mock.patch.object(fusing, "fusable_norms", return_value=fusing.fusable_norms(model)),  # found by their values
         mock.patch.object(F, "dropout", dropout),
     ):
         yield

@@ -1,6 +1,7 @@
 """Runs several trainings in one set of processes, since starting processes takes longer than training tiny models."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import torch
 
 import glotta
-from benchmarks.live_bytes import LiveBytes
+from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.parallel.strategy import Rescaling
 from glotta.parallel.world import join
 from glotta.training.plan import make_plan
@@ -22,6 +23,25 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+SMALL_CARD = """
+import os, torch
+
+def allocate(module, arguments):
+    if type(module).__name__ == "LlamaDecoderLayer" and arguments[0].shape[1] > {tokens}:
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+if os.environ.get("RANK") == "1":
+    torch.nn.modules.module.register_module_forward_pre_hook(allocate)
+"""
+
+
+def starve_a_process(monkeypatch, folder, tokens):
+    """In what is started from here on, process 1 raises a GPU's error at a micro-batch of more tokens."""
+    (site := folder / "site").mkdir()
+    (site / "sitecustomize.py").write_text(SMALL_CARD.format(tokens=tokens))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
 
 def run_under_torchrun(processes, jobs, folder, machines=1):

@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 import glotta
+from glotta.data.dealing import share_at
 from glotta.parallel.world import World
+from glotta.training import checkpointing
 from glotta.training.plan import make_plan
 from tests import tiny
 
@@ -12,6 +16,30 @@ def test_auto_shards_only_a_model_that_does_not_fit(recipe_for, base_model, monk
     model = {"base": None, "architecture": "llama", "size": size, "tokenizer": str(base_model())}
     plan = make_plan(glotta.load_recipe(recipe_for(model=model)), World(size=4))
     assert (plan.recipe.train.strategy, plan.recipe.train.activation_checkpointing) == (expected, False)
+
+
+@pytest.mark.parametrize(("size", "shards"), [("1b", 4), ("3b", 8)])
+def test_one_copy_is_spread_over_as_few_machines_as_it_fits_on(recipe_for, base_model, monkeypatch, size, shards):
+    monkeypatch.setattr(World, "memory", 13 * 10**9)
+    model = {"base": None, "architecture": "llama", "size": size, "tokenizer": str(base_model())}
+    recipe = glotta.load_recipe(recipe_for(model=model, train={"batch_size": 16}))
+    assert make_plan(recipe, World(size=16, local_size=4)).shards == shards
+
+
+@pytest.mark.parametrize("batch_size", [8, 16])
+def test_devices_that_a_batch_leaves_idle_are_counted(recipe_for, capsys, batch_size):
+    make_plan(glotta.load_recipe(recipe_for(train={"batch_size": batch_size})), World(size=16))
+    assert ("leaves 8 of the 16 devices idle" in capsys.readouterr().err) == (batch_size == 8)
+
+
+def test_a_large_batch_is_dealt_out_whole_and_evenly(recipe_for):
+    order = make_plan(glotta.load_recipe(recipe_for(tiny.chats(64), train={"batch_size": 64})), World()).order
+    batch, shares = order.batch_at(1), [share_at(order, 1, rank, 4) for rank in range(4)]
+    assert sorted(slot for share in shares for slot in share.slots) == list(range(64))
+    loads = [sum(example.tokens for example in share.examples) for share in shares]
+    assert loads == [sum(batch[slot].tokens for slot in share.slots) for share in shares]
+    assert max(loads) - min(loads) <= min(example.tokens for example in batch)
+    assert shares[0].source_tokens.total() == sum(loads)
 
 
 @pytest.mark.parametrize(
@@ -37,3 +65,24 @@ def test_checkpoints_are_also_taken_at_each_epochs_end_and_by_elapsed_time(recip
     recipe = recipe_for(tiny.chats(10), train={"steps": 7}, checkpoint={"every": 5, "keep": 99})
     assert saved_steps(glotta.train(recipe)) == [3, 5, 6, 7]
     assert saved_steps(glotta.train(recipe, ["checkpoint.every_minutes=1e-9"], restart=True)) == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_slow_checkpoints_are_left_out_unless_their_interval_is_set(recipe_for, monkeypatch, capsys):
+    """By a clock on which each of the steps takes 10 seconds, and each save 3."""
+    now, write, is_due = 0, checkpointing.write_manifest, checkpointing.Checkpointer.is_due
+
+    def taking(seconds, function):
+        def slowly(*arguments, **options):
+            nonlocal now
+            now += seconds
+            return function(*arguments, **options)
+
+        return slowly
+
+    monkeypatch.setattr(checkpointing, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(checkpointing, "write_manifest", taking(3, write))
+    monkeypatch.setattr(checkpointing.Checkpointer, "is_due", taking(10, is_due))
+    recipe = recipe_for(tiny.chats(4), train={"steps": 45}, checkpoint={"keep": 99})  # each step ends an epoch
+    assert saved_steps(glotta.train(recipe)) == [1, 20, 30, 40, 45]
+    assert capsys.readouterr().err.count("to keep saving under 3% of the time") == 1
+    assert len(saved_steps(glotta.train(recipe, ["checkpoint.every=100"], restart=True))) == 45

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests import tiny
-from tests.parallel.jobs import free_port
+from tests.parallel.jobs import free_port, starve_a_process
 
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))), reason="Slurm is not installed"
@@ -135,6 +135,13 @@ def test_a_job_that_is_requeued_and_runs_out_of_time_ends_like_an_undisturbed_on
     assert undisturbed.ending() == ("COMPLETED", 0)
     tiny.assert_same_weights(job.run, undisturbed.run)
     assert tiny.curve(job.run) == tiny.curve(undisturbed.run)
+
+
+def test_a_job_that_runs_out_of_memory_is_requeued_with_less(cluster, recipe_for, tmp_path, monkeypatch):
+    starve_a_process(monkeypatch, tmp_path, tokens=200)
+    job = Job(recipe_for(tiny.chats(64), train={"batch_size": 32, "steps": 3}), tmp_path / "starved")
+    assert job.ending() == ("COMPLETED", 1), job.log
+    assert "micro_batch_tokens is lowered" in job.log
 
 
 def test_a_job_that_is_cancelled_or_mistaken_is_not_requeued(cluster, recipe_for, tmp_path):

@@ -27,6 +27,7 @@ SAME_CURVE = [
     *[(job, strategy, 2) for job in ("padded", "new-rows", "best", "only-rows", "own-rate") for strategy in SHARDED],
     *[("muon", strategy, 3) for strategy in MAIN],
     *[("muon", strategy, 2) for strategy in ("fsdp", "zero2-offload", "zero3")],
+    *[(f"dealt-{job}", s, 2) for job, s in (("full", "ddp"), ("masked", "fsdp"), ("dpo", "zero2"), ("mixture", "ddp"))],
     ("full", "zero2-offload", 2),
     ("own-rate", "ddp", 2),
     ("nf4", "ddp", 2),
@@ -93,7 +94,7 @@ class Runs:
             },
             "dpo": {
                 "model": {"base": tied},
-                "data": {"train": tiny.write_jsonl(folder / "pairs.jsonl", pairs(8)), "validation": 1},
+                "data": {"train": tiny.write_jsonl(folder / "pairs.jsonl", pairs(11)), "validation": 1},
                 "train": {"objective": "dpo"},
             },
             "padded": {"model": {"base": tiny.save_model(folder / "bloom", "bloom")}, "data": chats},
@@ -102,6 +103,10 @@ class Runs:
             **{kind: lora | {"model": {"base": llama, "quantize": kind}} for kind in ("nf4", "int8")},
             **{precision: lora | {"train": {"precision": precision}} for precision in ("bf16", "fp16")},
         }
+        mixture = [{"path": source["train"], "weight": 1} for source in (text, foreign)]
+        self.jobs["mixture"] = {"model": {"base": llama}, "data": text | {"train": mixture}}
+        for job in ("full", "masked", "dpo", "mixture"):  # in batches so large that each process reads only its own
+            self.jobs[f"dealt-{job}"] = self.jobs[job] | {"train": self.jobs[job].get("train", {}) | {"batch_size": 9}}
         for job, precision in HALVED:
             train = self.jobs[job].get("train", {}) | {"precision": precision}
             self.jobs[f"{job}-{precision}"] = self.jobs[job] | {"train": train}

@@ -14,11 +14,17 @@ import pytest
 
 import glotta
 from benchmarks.survival import survive
+from glotta.runs.folder import RunFolder
 from tests import tiny
-from tests.parallel.jobs import TORCHRUN, free_port
+from tests.parallel.jobs import TORCHRUN, free_port, starve_a_process
 
 GLOTTA = [sys.executable, "-m", "glotta"]
 ENDLESS = {"steps": 100_000, "schedule": "constant", "warmup_steps": 0}
+STARVED = """
+import resource, sys, psutil, glotta.cli, glotta.training.session
+resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (900 << 20),) * 2)
+glotta.cli.main(sys.argv[1:])
+"""
 
 
 @contextmanager
@@ -125,14 +131,31 @@ def test_running_out_of_memory_says_what_to_change_and_resumes_with_that(recipe_
     base = tiny.save_model(tmp_path / "base", intermediate_size=4096)
     settings = {"batch_size": 64, "steps": 1, "micro_batch_tokens": 8192, "activation_checkpointing": False}
     recipe = recipe_for(tiny.documents(300), base, data={"max_length": 128}, train=settings)
-    program = """
-import resource, sys, psutil, glotta.cli, glotta.training.session
-resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (900 << 20),) * 2)
-glotta.cli.main(sys.argv[1:])
-"""
-    command = [sys.executable, "-c", program, "train", recipe]
+    command = [sys.executable, "-c", STARVED, "train", recipe]
     starved = subprocess.run(command, capture_output=True, text=True)
     assert (starved.returncode, "Out of memory" in starved.stderr, "Traceback" in starved.stderr) == (1, True, False)
     advice = re.findall(r"train\.micro_batch_tokens=\d+", starved.stderr)
     resumed = subprocess.run([*command, *advice], capture_output=True, text=True)
     assert resumed.returncode == 0, resumed.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+def test_an_automatic_micro_batch_is_lowered_until_the_step_fits(recipe_for, tmp_path):
+    base = tiny.save_model(tmp_path / "base", intermediate_size=32768)
+    recipe = recipe_for(tiny.documents(100), base, data={"max_length": 64}, train={"batch_size": 24, "steps": 1})
+    starved = subprocess.run([sys.executable, "-c", STARVED, "train", recipe], capture_output=True, text=True)
+    assert starved.returncode == 0, starved.stderr
+    *_, lowered = re.findall(r"micro_batch_tokens is lowered to ([\d,]+), and the work is done again", starved.stderr)
+    assert RunFolder(tmp_path / "run").identity().recipe.train.micro_batch_tokens == int(lowered.replace(",", ""))
+    roomy = glotta.train(recipe, [f"output={tmp_path / 'roomy'}"])
+    for key in ("loss", "grad_norm"):
+        assert tiny.curve(tmp_path / "run", key) == pytest.approx(tiny.curve(roomy, key), rel=1e-4)
+
+
+def test_when_one_of_two_runs_out_of_memory_both_start_again_with_less(recipe_for, tmp_path, monkeypatch, cli):
+    recipe = recipe_for(tiny.chats(32), train={"batch_size": 16, "steps": 3})
+    expected = tiny.curve(glotta.train(recipe, [f"output={tmp_path / 'roomy'}"]))
+    starve_a_process(monkeypatch, tmp_path, tokens=200)
+    status, _, error = cli("train", recipe, "--devices=2")
+    assert (status, error.count("The run starts again from its last checkpoint")) == (0, 1), error
+    assert tiny.curve(tmp_path / "run") == pytest.approx(expected, rel=1e-4)

@@ -1,3 +1,4 @@
+import multiprocessing
 import sys
 
 import pytest
@@ -5,7 +6,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import glotta
+from benchmarks import scaling
 from benchmarks.estimates import compare
+from benchmarks.gpu.shapes import LLAMA_2_7B
 from glotta.model.scorer import ComputePath
 from glotta.parallel.world import World
 from glotta.training.anatomy import anatomy_of
@@ -67,3 +70,25 @@ def test_a_smaller_device_gets_smaller_micro_batches_and_then_checkpointing(reci
     assert chosen(3.7) in [(256, False), (512, False)]
     assert chosen(3.7, "muon") > chosen(3.7)  # it keeps one moment, not two
     assert chosen(2.8)[1]
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_starts(recipe_for, base_model, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(World, "memory", 24 * 10**9)
+    large = {"base": None, "architecture": "llama", "size": "6b", "tokenizer": str(base_model())}
+    monkeypatch.setattr("glotta.training.session.build_strategy", None)
+    status, _, error = cli("train", recipe_for(model=large))
+    assert status == 2
+    assert "even for one example at a time" in error
+    assert "more devices, with train.strategy=fsdp" in error
+    assert not (tmp_path / "run" / "recipe.yaml").exists()
+
+
+@pytest.mark.parametrize("lora", [False, True], ids=["all weights", "lora"])
+def test_under_fsdp_memory_falls_with_the_devices_as_estimated(lora):
+    """In a process of its own, for the fake process group."""
+    jobs = [(scaling.Job(devices, devices, lora), LLAMA_2_7B | {"num_hidden_layers": 4}) for devices in (2, 16)]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        few, many = pool.starmap(scaling.measure, jobs)
+    assert few.between_steps == pytest.approx(8 * many.between_steps, rel=0.01)
+    assert few.peak - many.peak >= 0.99 * (few.between_steps - many.between_steps)
+    assert [few.estimate, many.estimate] == pytest.approx([few.peak, many.peak], rel=0.1)

@@ -42,14 +42,13 @@ def chat(
     from glotta.inference.chatting import Chat
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
-    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
 
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
     generator = Generator(opened, opened.trust)
     if generator.chat is None:
         raise UserError(f"{opened.name} is not tuned to chat.\nTo continue a text, use `glotta generate`.")
-    with explaining_lack_of_memory(opened.device, opened.quantization):
+    with opened.in_use():
         _converse(conversation := Chat(generator, sampling, system))
     return conversation.messages
 

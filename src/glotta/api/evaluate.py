@@ -69,7 +69,6 @@ def evaluate(
     _check_arguments(names, data, task, tasks, folder, limit)
     measure = None if data is None else _measurement(data, task, limit, skip_bad_records=skip_bad_records)
     from glotta.inference.language_model import LanguageModel
-    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
     from glotta.parallel.hardware import release_memory
 
@@ -84,7 +83,7 @@ def evaluate(
         benchmarks = Harness(tasks, folder, limit)
     results = []
     for each in models:
-        with explaining_lack_of_memory(each.device, each.quantization):
+        with each.in_use():
             result = measure(each) if measure else Evaluation(each.name)
             release_memory()  # modules refer to each other, so their weights outlive their last use
             if benchmarks:

@@ -43,7 +43,6 @@ def generate(
     from glotta.inference.answering import Framing
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
-    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
 
     question = {"role": "user", "content": prompt} | (
@@ -52,7 +51,7 @@ def generate(
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
     generator = Generator(opened, opened.trust, raw=raw)
     framing = Framing.of(generator, system, answer_start)
-    with explaining_lack_of_memory(opened.device, opened.quantization):
+    with opened.in_use():
         return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
 
 
@@ -91,12 +90,11 @@ def generate_file(
     from glotta.inference.answering import Framing, answer_prompts, write_answers
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
-    from glotta.inference.memory import explaining_lack_of_memory
     from glotta.model.loading import Trust
 
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
     generator = Generator(opened, opened.trust, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     records = answer_prompts(generator, prompts, framing, sampling, batch_size)
-    with explaining_lack_of_memory(opened.device, opened.quantization, batch_size=batch_size):
+    with opened.in_use(batch_size):
         return write_answers(path, records) if path else list(records)

@@ -1,13 +1,16 @@
 """A MODEL argument, opened for use. All that can be checked is known before any weights load."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import torch
 
 from glotta.errors import UserError
 from glotta.extras import require_extra
-from glotta.inference.memory import Weights
+from glotta.inference.memory import Weights, explaining_lack_of_memory
+from glotta.kernels.attention import without_cudnn_attention
 from glotta.model.assembly import load_quantized
 from glotta.model.config import context_length, load_config, require_task
 from glotta.model.loading import Model, Trust, load_adapter, load_model
@@ -64,6 +67,15 @@ class LanguageModel:
             return None
         template = self.tokenizer.get_chat_template()
         return ChatFormat(self.tokenizer, shimmed(template, shims_needed_by(self.tokenizer, template)))
+
+    @contextmanager
+    def in_use(self, batch_size: int = 1) -> Iterator[None]:
+        """Spans the loading and all passes."""
+        with (
+            explaining_lack_of_memory(self.device, self.quantization, batch_size=batch_size),
+            without_cudnn_attention(),
+        ):
+            yield
 
     def load(self, vocabulary: int | None = None) -> Model:
         """The weights. They are the caller's to keep or let go, so that several models need the memory of one."""

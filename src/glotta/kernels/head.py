@@ -133,7 +133,7 @@ class _Job:
                 grad_bias += products[:, :vocabulary].sum(0, dtype=torch.float32)
             if grad_trained is not None:
                 grad_trained += products[:, self.trained_ids].T @ hidden[rows]
-            if grad_hidden is not None and trained is not None:
+            if grad_hidden is not None and trained is not None and self.trained_ids is not None:
                 grad_hidden[rows] = products[:, self.trained_ids] @ trained.to(self.dtype)
                 products.index_fill_(1, self.trained_ids, 0)
             if grad_hidden is not None:

@@ -58,7 +58,7 @@ def choose_path(
     wraps it. If the weights are sharded, only the gradient that reaches the embedding is compared.
     """
     path = ComputePath("alone", scorer.own_attention, "plain")
-    trial = trial or partial(nullcontext, partial(scorer, summed=False))
+    trial = trial or (lambda: nullcontext(partial(scorer, summed=False)))
     with _adapters_visible(scorer.model), without_outliers(scorer.model):
         probe = _Probe(scorer, trial, ids, max_length, is_sharded=is_sharded)
         if probe.reference.is_finite:

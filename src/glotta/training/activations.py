@@ -11,17 +11,13 @@ from glotta.kernels.devices import has_flash_attention, is_cuda_like
 from glotta.kernels.head import chunk_size, padded_vocabulary
 from glotta.model.packing import KEPT_KEYS
 from glotta.parallel.hardware import DTYPES
-from glotta.recipe import Recipe, Train
+from glotta.recipe import Recipe
 from glotta.training.anatomy import Anatomy, Layer
 from glotta.training.workload import Load
 
 # On a CPU, short-lived tensors leave holes between those that are kept, and malloc cannot give a hole back.
 # As a share of all that the layers compute, whether or not checkpointing frees it.
 _CPU_HEAP_SLACK = 0.25
-
-
-def compiles_head(train: Train, device: torch.device) -> bool:
-    return is_cuda_like(device) and DTYPES[train.precision].itemsize == 2
 
 
 @dataclass(frozen=True)
@@ -69,15 +65,20 @@ class Activations:
         return self.anatomy.drops_attention and self.recipe.train.objective != "dpo"
 
     def _head(self, load: Load) -> float:
-        head, size, is_compiled = self.anatomy.head, self._itemsize, compiles_head(self.recipe.train, self.device)
-        chunks = math.ceil(load.targets / chunk_size(head.outputs, self.device, compiled=is_compiled))
-        logits = load.targets / max(chunks, 1) * head.outputs
+        head, size = self.anatomy.head, self._itemsize
+
+        def logits(*, compiled: bool) -> float:
+            chunks = math.ceil(load.targets / chunk_size(head.outputs, self.device, compiled=compiled))
+            return load.targets / max(chunks, 1) * head.outputs
+
         if self.is_cpu:  # it takes the softmax in small parts
-            return 4 * logits + self.head_gradient
+            return 4 * logits(compiled=False) + self.head_gradient
+        # In half precision the loss is compiled if it can be, and otherwise has a copy in fp32.
+        chunk = 4 * logits(compiled=False) if size == 4 else max(2 * logits(compiled=True), 6 * logits(compiled=False))
         is_padded = padded_vocabulary(head.outputs, self.device) > head.outputs
         copy = size * head.size if is_padded or head.trains else 0  # a padded head, or a chunk's part of the gradient
         states = (load.tokens * size + load.targets * (2 * size + 4)) * head.inputs
-        return logits * (size if is_compiled or size == 4 else size + 4) + self.head_gradient + copy + states
+        return chunk + self.head_gradient + copy + states
 
     def _layers(self, load: Load) -> list[float]:
         """What each keeps, of those that the backward pass goes through."""

@@ -73,6 +73,7 @@ def anatomy_of(skeleton: Model) -> Anatomy:
     embedding_trains = any(weight.requires_grad for weight in base.get_input_embeddings().parameters())
     first = 0 if embedding_trains else next((n for n, layer in enumerate(layers) if layer.learns), len(layers))
     embedding, head = (_table(module) for module in (base.get_input_embeddings(), base.get_output_embeddings()))
+    caps_attention = bool(settings.get("attn_logit_softcapping"))
     return Anatomy(
         layers,
         layers[first:],
@@ -82,8 +83,8 @@ def anatomy_of(skeleton: Model) -> Anatomy:
         attention_width,
         key_width,
         drops_attention=any(rate for key, rate in settings.items() if key.startswith("att") and "drop" in key),
-        caps_attention=bool(settings.get("attn_logit_softcapping")),
-        has_plain_attention=not base._supports_sdpa,
+        caps_attention=caps_attention,
+        has_plain_attention=not (base._supports_sdpa or caps_attention),  # a cap rules out only the model's own
         is_tied=bool(settings.get("tie_word_embeddings")),
         stream_itemsize=embedding.itemsize,
     )

@@ -26,8 +26,9 @@ def estimate(plan: Plan) -> Estimate:
     footprint = Footprint.of(plan.recipe, plan.origin, plan.skeleton, world, plan.shards)
     workload = workload_of(plan, footprint.anatomy)
     needed = max(
-        footprint.needed(load, accumulates=workload.accumulates, has_stepped=plan.steps > 1)
-        for load in workload.micro_batches
+        footprint.needed(load, accumulates=accumulates, has_stepped=plan.steps > 1)
+        for accumulates, loads in ((False, workload.first_micro_batches), (True, workload.later_micro_batches))
+        for load in loads
     )
     # This process has the libraries, the tokenizer and the data that training would have.
     baseline = _RUNTIME_BYTES + (psutil.Process().memory_info().rss if footprint.is_cpu else 0)

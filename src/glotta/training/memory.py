@@ -51,6 +51,8 @@ class Footprint:
         # Unless an earlier micro-batch has left them, gradients come as the activations go.
         has_gradients = accumulates or self.world.size > 1
         passes = (gradients + kept if has_gradients else max(gradients, kept)) + working
+        if self.recipe.train.strategy == "fsdp":  # before a pass, the tables arrive in a buffer of their size
+            passes = max(passes, gradients + self._tables)
         update = gradients + optimizer + self._activations.head_gradient
         saving = optimizer + self.weights.widened * self.is_cpu
         return weights + max(passes + optimizer * has_stepped + self._weight_copies, update, saving)
@@ -94,13 +96,24 @@ class Footprint:
     @cached_property
     def _weight_copies(self) -> int:
         """Weights in the form that is multiplied: cast by autocast, dequantized, or gathered from their shards."""
-        cast = self._itemsize * self.weights.trained * (self._itemsize < 4)
         matrices = (matrix.size for layer in self.anatomy.layers for matrix in layer.matrices)
         dequantized = (
             (8 if self.is_cpu else self._itemsize) * max(matrices, default=0) * bool(self.recipe.model.quantize)
         )
-        gathered = 4 * (2 * self.weights.largest_layer + 2 * self.anatomy.head.size) * (self._stage == 3)
-        return cast + dequantized + gathered
+        cast = self._itemsize * self.weights.trained * (self._itemsize < 4)
+        return dequantized + (self._gathered if self._stage == 3 else cast)
+
+    @property
+    def _gathered(self) -> int:
+        """FSDP2 holds the embedding and the head whole, and beside a layer the next one's buffer and its gradient."""
+        head, layer, size = self.anatomy.head, self.weights.largest_layer, self._itemsize
+        if self.recipe.train.deepspeed:
+            return 4 * (2 * layer + 2 * head.size)
+        return self._tables + 2 * size * head.size * head.trains + size * layer * (2 if self.recipe.lora else 3)
+
+    @property
+    def _tables(self) -> int:
+        return self.anatomy.head.size * self.anatomy.stream_itemsize * (1 if self.anatomy.is_tied else 2)
 
 
 def _weigh(recipe: Recipe, origin: Origin, skeleton: Model) -> Weights:

@@ -8,6 +8,7 @@ import torch
 
 from glotta.console import counted, log
 from glotta.data.example import Segment, labelled
+from glotta.kernels.devices import is_cuda_like
 from glotta.model.assembly import Placement, assemble
 from glotta.model.compiling import compile_layers
 from glotta.model.packing import kernels_for
@@ -21,7 +22,6 @@ from glotta.parallel.hardware import DTYPES, describe
 from glotta.parallel.peak import can_choose_backend
 from glotta.parallel.strategy import Strategy
 from glotta.recipe import decided
-from glotta.training.activations import compiles_head
 from glotta.training.optimizers import make_optimizer
 from glotta.training.plan import Plan
 
@@ -85,12 +85,13 @@ def announce(plan: Plan, strategy: Strategy) -> None:
 
 def wishes_for(plan: Plan, *, can_fuse_lora: bool) -> Wishes:
     train, device = plan.recipe.train, plan.world.device
+    may_compile = train.compile is True or "train.compile" in plan.chosen
     return Wishes(
         matmul=decided(train.matmul) if can_choose_backend(device, DTYPES[train.precision]) else "default",
         kernels=kernels_for(device, DTYPES[train.precision], max(source.longest for source in plan.corpus.train)),
         fused_lora=can_fuse_lora,
         fused_norms=True,
-        compiled_head=compiles_head(train, device) and (train.compile is True or "train.compile" in plan.chosen),
+        compiled_head=may_compile and is_cuda_like(device) and DTYPES[train.precision].itemsize == 2,
         shared_prefixes=plan.has_prompts,
         trimmed_last_layer=plan.has_prompts and not train.compile,  # one odd layer would double the compiling
     )

@@ -44,8 +44,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Workload:
-    micro_batches: list[Load]  # among them the largest
-    accumulates: bool  # whether a step has several for one process
+    first_micro_batches: list[Load]  # of a step, which meet no gradients
+    later_micro_batches: list[Load]
     step: Load  # the mean, over all processes
     validation: Load
 
@@ -82,17 +82,18 @@ def sample_workload(
     sampled = np.unique(np.linspace(1, steps, max(1, min(steps, _SAMPLED_EXAMPLES // train.batch_size)), dtype=int))
     batches, budget = [_units(order.batch_at(int(step)), train) for step in sampled], decided(train.micro_batch_tokens)
     shares = [share for units in batches for share in divide(units, budget, processes, padded=False, shared=shared)]
-    micro_batches = [_load(micro_batch, train, shared=shared) for share in shares for micro_batch in share]
-    step = sum(micro_batches, Load(0, 0, 0, 0, 0)).times(1 / len(batches))
+    first = [_load(share[0], train, shared=shared) for share in shares]
+    later = [_load(micro_batch, train, shared=shared) for share in shares for micro_batch in share[1:]]
+    step = sum(first + later, Load(0, 0, 0, 0, 0)).times(1 / len(batches))
     tokens = max(1, sum(len(segment) for units in batches for unit in units for segment in unit) / len(batches))
     if len(sampled) < steps:  # the longest example is likely to be in a step that was not sampled
         longest = max(source.longest for source in sources)
         sides = 2 if train.objective == "dpo" else 1
-        micro_batches.append(
+        (later or first).append(
             Load(longest, longest * step.targets / tokens, longest**2 / sides, longest, longest / sides)
         )
     held_out = step.times(sum(source.tokens for source in validation) / tokens)
-    return Workload(micro_batches, any(len(share) > 1 for share in shares), step, held_out)
+    return Workload(first, later, step, held_out)
 
 
 def _units(batch: Iterable[Example], train: Train) -> list[Unit]:

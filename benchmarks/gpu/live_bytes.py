@@ -3,7 +3,9 @@
 from typing import Any
 from weakref import WeakSet
 
+import torch
 from torch import Tensor, UntypedStorage
+from torch._subclasses.fake_tensor import is_fake
 from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -25,8 +27,10 @@ class LiveBytes(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         if DTensor in types:
             return NotImplemented  # it comes back as operators on the local shards
+        if operator is torch.ops.aten._local_scalar_dense.default and is_fake(arguments[0]):
+            return 0  # such as Muon's count of steps
         result = operator(*arguments, **(options or {}))
-        storages = [leaf.untyped_storage() for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        storages = [t.untyped_storage() for t in tree_leaves(result) if isinstance(t, Tensor) and t.is_cpu]
         is_large = any(storage not in self._storages and storage.nbytes() >= _LARGE for storage in storages)
         self._storages.update(storages)
         if is_large:
