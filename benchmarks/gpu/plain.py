@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 def plain_model(folder: Path, device: str, dtype: torch.dtype = torch.float32, attention: str = "eager") -> nn.Module:
     options = {"dtype": dtype, "attn_implementation": attention, "experts_implementation": "eager"}
-    return AutoModelForCausalLM.from_pretrained(folder, **options).to(device)
+    return AutoModelForCausalLM.from_pretrained(folder, use_kernels=False, **options).to(device)
 
 
 def rounded_to_nf4(model: nn.Module, stored_in: torch.dtype) -> nn.Module:

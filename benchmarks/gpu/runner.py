@@ -128,15 +128,20 @@ class _Process:
         self.kill()
         if not self._bench.result_path.exists():
             cause = f"Stopped after {self._seconds} s." if is_late else f"Exit status {self.process.exitcode}."
-            log = self._bench.folder / "log"
-            lines = log.read_text("utf-8", "replace").splitlines() if log.exists() else []
-            error = "\n".join([*lines[-_LINES_OF_AN_ERROR:], cause])
+            error = "\n".join([*_last_words(self._bench.folder / "log"), cause])
             return {"case": self.case.name, "ok": False, "seconds": self._elapsed(), "error": error}
         figures = self._bench.result()
         return {"case": self.case.name, "ok": not figures.get("faults"), "seconds": self._elapsed(), **figures}
 
     def _elapsed(self) -> float:
         return round(time.monotonic() - self._started, 1)
+
+
+def _last_words(log: Path) -> list[str]:
+    """The end of a log, or the start of the main thread's stack, which faulthandler prints last and innermost first."""
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    _, is_dumped, rest = text.rpartition("(most recent call first):\n")
+    return rest.splitlines()[:_LINES_OF_AN_ERROR] if is_dumped else rest.splitlines()[-_LINES_OF_AN_ERROR:]
 
 
 def _work(case: Case, bench: Bench, seconds: float) -> None:

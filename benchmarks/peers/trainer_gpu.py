@@ -98,6 +98,7 @@ def _with_adapter(base: Path, recipe: Recipe, setting: Setting) -> nn.Module:
         attn_implementation=_VARLEN if setting.flash else "sdpa",
         quantization_config=BitsAndBytesConfig(load_in_4bit=True, **nf4) if recipe.model.quantize else None,
         use_cache=False,
+        use_kernels=False,  # they come from the hub, and there may be no network
     )
     adapter = {"r": lora.rank, "lora_alpha": lora.alpha, "lora_dropout": lora.dropout, "target_modules": lora.targets}
     model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", **adapter))
