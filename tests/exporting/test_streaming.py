@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import pytest
 import torch
 from peft import IA3Config, LoraConfig, PeftModel, get_peft_model
@@ -82,3 +86,14 @@ def test_a_large_model_has_a_shard_for_each_layer_that_others_can_read(tmp_path,
     modes = [file.stat().st_mode for file in out.glob("model-*-of-00003.safetensors")]
     assert modes == [(out / "config.json").stat().st_mode] * 3
     assert not [entry for entry in out.iterdir() if entry.is_dir()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_export_holds_less_than_half_of_the_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tiny.REPOSITORY))
+    sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 40, "initializer_range": 0.02}
+    adapter = adapted(base := narrow(tmp_path / "base", **sizes), lora())
+    command = [sys.executable, "-m", "benchmarks.exporting", adapter]
+    figures = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
+    in_fp32 = 2 * (base / "model.safetensors").stat().st_size / 1e6
+    assert figures["peak_mb"] - figures["libraries_mb"] < in_fp32 / 2

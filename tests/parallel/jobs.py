@@ -13,6 +13,7 @@ import glotta
 from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.parallel.strategy import Rescaling
 from glotta.parallel.world import join
+from glotta.training import answering
 from glotta.training.plan import make_plan
 from glotta.training.setup import build_strategy
 
@@ -108,5 +109,6 @@ def observe(figure, recipe):
 
 
 if __name__ == "__main__":
+    answering._NEW_TOKENS = 2  # as in the tests' own process
     for job in json.loads(Path(sys.argv[1]).read_text()):
         (observe if "figure" in job else glotta.train)(**job)

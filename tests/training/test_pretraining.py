@@ -163,7 +163,7 @@ def test_activation_checkpointing_comes_on_when_memory_is_short_and_changes_no_l
     recipe = recipe_for(lora=lora, train={"learning_rate": 1e-2, "micro_batch_tokens": 256})
     roomy = glotta.train(recipe, [f"output={tmp_path / 'roomy'}"])
     assert "checkpointing is on" not in capsys.readouterr().err
-    monkeypatch.setattr(World, "memory", 1_000_000)
+    monkeypatch.setattr(World, "memory", 2_000_000)
     assert tiny.curve(glotta.train(recipe)) == pytest.approx(tiny.curve(roomy), rel=1e-6)
     assert "checkpointing is on" in capsys.readouterr().err
 
