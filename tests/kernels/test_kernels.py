@@ -98,3 +98,16 @@ def test_the_iteration_changes_only_the_singular_values(shape, decay):
     found = orthogonalized(matrices, torch.float32)
     torch.testing.assert_close(found, plain_orthogonalized(matrices), rtol=0, atol=1e-4 if decay == 1 else 5e-3)
     assert torch.linalg.svdvals(found).max() < 1.25
+
+
+TRACED = {
+    "lora": (lambda x, a, b: fused_lora(x, torch.ones(6, 8), torch.ones(6), a, b, 2.0), [(1, 5, 8), (2, 8), (6, 2)]),
+    "norm": (partial(fused_rms_norm, eps=1e-6), [(1, 5, 8), (8,)]),
+    "linear": (partial(linear, multiply=torch.mm), [(1, 5, 8), (6, 8), (6,)]),
+}
+
+
+@pytest.mark.parametrize(("kernel", "shapes"), TRACED.values(), ids=TRACED)
+def test_the_kernels_inside_a_layer_keep_their_gradients_when_compiled(kernel, shapes):
+    inputs, compiled = random_tensors(*shapes), torch.compile(kernel, backend="aot_eager", fullgraph=True)
+    assert_same_values_and_gradients(compiled(*inputs), kernel(*inputs), inputs)

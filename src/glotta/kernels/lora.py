@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotta.kernels.matmul import Multiply
+from glotta.kernels.tracing import unaliased
 
 
 def plain_lora(x: Tensor, weight_OI: Tensor, bias_O: Tensor | None, a_RI: Tensor, b_OR: Tensor, scale: float) -> Tensor:
@@ -40,7 +41,7 @@ class _Lora(torch.autograd.Function):
         ctx.save_for_backward(x, weight, a, b, narrow_TR)
         ctx.scale, ctx.multiply = scale, multiply
         y = multiply(x, weight.T).addmm_(narrow_TR, b.T)
-        return y if bias is None else y.add_(bias)
+        return unaliased(y if bias is None else y.add_(bias))
 
     @staticmethod
     def backward(ctx: Any, grad_TO: Tensor) -> tuple[Tensor | None, ...]:

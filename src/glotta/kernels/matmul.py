@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from glotta.kernels.tracing import unaliased
+
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
 NARROWEST = 64  # with a side shorter than this, oneDNN's set-up costs more than it gains
@@ -51,7 +53,7 @@ class _Linear(torch.autograd.Function):
         ctx.save_for_backward(x if weight.requires_grad else None, weight)
         ctx.multiply = multiply
         y = multiply(x.contiguous(), weight.T)
-        return y if bias is None else y.add_(bias)
+        return unaliased(y if bias is None else y.add_(bias))
 
     @staticmethod
     def backward(ctx: Any, grad_TO: Tensor) -> tuple[Tensor | None, ...]:

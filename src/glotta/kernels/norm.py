@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from glotta.kernels.devices import is_cuda_like
+from glotta.kernels.tracing import unaliased
 
 
 def plain_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
@@ -26,7 +27,7 @@ class _RmsNorm(torch.autograd.Function):
         exact = x.float()
         factor = (torch.linalg.vector_norm(exact, dim=-1, keepdim=True).square() / x.shape[-1] + eps).rsqrt()
         ctx.save_for_backward(x, weight, factor)
-        return (exact * factor).mul_(weight.float()).to(torch.promote_types(x.dtype, weight.dtype))
+        return unaliased((exact * factor).mul_(weight.float()).to(torch.promote_types(x.dtype, weight.dtype)))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
