@@ -10,6 +10,7 @@ from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
 from glotta.data.example import Segment
 from glotta.kernels.attention import plain_attention
 from glotta.kernels.blocked_attention import blocked_attention
+from glotta.kernels.grid_attention import Grid
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
 from glotta.model.probe import Wishes, choose_path
 from glotta.model.scorer import Scorer
@@ -115,3 +116,22 @@ def test_blocked_attention_in_bf16_is_not_blinded_by_a_large_bias():
     narrow = [x.bfloat16() for x in (query, key, value)]
     expected = plain_attention(*(x.float() for x in narrow), torch.ones(40, 40).tril().bool()).transpose(1, 2)
     assert (blocked_attention(*narrow, [40], [40]) - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize(("count", "prefix", "own"), [(8, 1000, 50), (32, 2000, 100), (64, 4000, 20)])
+def test_the_grid_does_not_pad_each_example_to_the_prefix_that_it_shares(count, prefix, own):
+    lengths = [prefix + own] + [own] * (count - 1)
+    keys = [np.r_[:prefix, end - own : end] for end in np.cumsum(lengths)]
+    blocks = Grid.of(lengths, keys, torch.from_numpy).blocks
+    cells = sum(block.queries.places.numel() * block.keys.places.shape[1] for block in blocks)
+    assert cells < 1.3 * sum(lengths) * (prefix + own)
+
+
+def test_the_heads_gradient_does_not_overflow_in_fp16():
+    hidden, labels, (weight,) = torch.full((800, 1), 200.0), torch.zeros(800).long(), random_tensors((64, 1))
+    arguments = hidden, weight, None, labels, LogitTransform(0.9)
+    with torch.autocast("cpu", torch.float16):
+        loss = chunked_head_losses(*arguments, summed=True)
+    (found,), (expected,) = (torch.autograd.grad(each, weight) for each in (loss, plain_head_losses(*arguments).sum()))
+    assert expected.abs().max() > torch.finfo(torch.float16).max
+    assert (found - expected).norm() < 0.01 * expected.norm()

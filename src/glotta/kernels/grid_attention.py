@@ -1,9 +1,11 @@
 """Attention over packed sequences as one masked call, for GPUs and layers that flash attention does not serve.
 
 The sequences are regrouped into a grid, whose rows are as long as the longest, so the cost is that length for each
-token. PyTorch's memory-efficient kernel has a variable-length form too, but its backward pass forgets a window.
+token. Sequences that follow a shared prefix have far fewer queries than the one that owns it, so they may get a block
+of rows, and a call, apart. PyTorch's memory-efficient kernel has a variable-length form too, but its backward pass
+forgets a window.
 
-Shapes: H heads, G key-value heads, T tokens, D head size; R rows of the grid, each of Q queries and K keys.
+Shapes: H heads, G key-value heads, T tokens, D head size; R rows of a block, each of Q queries and K keys.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +19,7 @@ from torch import Tensor
 from glotta.kernels.attention import plain_attention, tokens_at
 
 Rule = Callable[[Tensor, Tensor], Tensor]  # whether queries at these positions may attend to keys at those
+Rows = list[list[int]]  # the sequences in each
 
 _ALIGNMENT = 16  # or PyTorch pads a copy of the mask in every call
 _PADDING = -1
@@ -24,7 +27,7 @@ _PADDING = -1
 
 @dataclass(frozen=True)
 class Side:
-    """The queries or the keys in each cell of a grid."""
+    """The queries or the keys in each cell of a block."""
 
     places: Tensor  # in the packed row
     sequences: Tensor
@@ -32,19 +35,9 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Block:
     queries: Side
     keys: Side
-    cells_T: Tensor  # where each token of the packed row lies among the queries
-
-    @classmethod
-    def of(cls, lengths: Sequence[int], keys: Sequence[np.ndarray], send: Callable[[np.ndarray], Tensor]) -> "Grid":
-        """`keys` are the places of each sequence's keys, of which the last `lengths` are its queries too."""
-        rows = _rows([len(places) for places in keys])
-        queries = _side(rows, keys, [len(places) - length for places, length in zip(keys, lengths, strict=True)])
-        is_real, cells = queries[1].ravel() != _PADDING, np.empty(sum(lengths), np.int64)
-        cells[queries[0].ravel()[is_real]] = np.flatnonzero(is_real)
-        return cls(Side(*send(queries)), Side(*send(_side(rows, keys, [0] * len(keys)))), send(cells))
 
     def mask(self, rule: Rule | None, dtype: torch.dtype) -> Tensor:
         """Returns (R, 1, Q, K), to be added to the scores."""
@@ -56,10 +49,21 @@ class Grid:
         return torch.full_like(allowed, -torch.inf, dtype=dtype).masked_fill_(allowed, 0)[:, None]
 
 
-def grid_shape(lengths: Sequence[int], key_lengths: Sequence[int]) -> tuple[int, int, int]:
-    """R, Q and K."""
-    rows = _rows(key_lengths)
-    return len(rows), _width(rows, lengths), _width(rows, key_lengths)
+@dataclass(frozen=True)
+class Grid:
+    blocks: list[Block]
+    cells_T: Tensor  # where each token of the packed row lies among the queries of all blocks
+
+    @classmethod
+    def of(cls, lengths: Sequence[int], keys: Sequence[np.ndarray], send: Callable[[np.ndarray], Tensor]) -> "Grid":
+        """`keys` are the places of each sequence's keys, of which the last `lengths` are its queries too."""
+        starts = [len(places) - length for places, length in zip(keys, lengths, strict=True)]
+        layout = _cheapest_layout(lengths, [len(places) for places in keys])
+        sides = [(_side(rows, keys, starts), _side(rows, keys, [0] * len(keys))) for rows in layout]
+        places, sequences, _ = np.concatenate([queries.reshape(3, -1) for queries, _ in sides], axis=1)
+        is_real, cells = sequences != _PADDING, np.empty(sum(lengths), np.int64)
+        cells[places[is_real]] = np.flatnonzero(is_real)
+        return cls([Block(*(Side(*send(side)) for side in pair)) for pair in sides], send(cells))
 
 
 def grid_attention(
@@ -67,29 +71,46 @@ def grid_attention(
     key_1GTD: Tensor,
     value_1GTD: Tensor,
     grid: Grid,
-    mask_R1QK: Tensor,
+    masks_R1QK: Sequence[Tensor],
     *,
     scale: float | None = None,
     dropout: float = 0.0,
     softcap: float | None = None,
 ) -> Tensor:
     """Returns (1, T, H, D)."""
-    query = tokens_at(query_1HTD, grid.queries.places)
-    key, value = (tokens_at(tensor, grid.keys.places) for tensor in (key_1GTD, value_1GTD))
-    if softcap is None:
-        groups = query.shape[1] // key.shape[1]  # the memory-efficient kernel takes no grouped heads
-        key, value = (t.repeat_interleave(groups, dim=1) if groups > 1 else t for t in (key, value))
-        output = F.scaled_dot_product_attention(query, key, value, mask_R1QK, dropout, scale=scale)
-    else:
-        output = plain_attention(query, key, value, mask_R1QK == 0, scale=scale, dropout=dropout, softcap=softcap)
-    return output.transpose(1, 2).flatten(0, 1).index_select(0, grid.cells_T)[None]
+    outputs = []
+    for block, mask in zip(grid.blocks, masks_R1QK, strict=True):
+        query = tokens_at(query_1HTD, block.queries.places)
+        key, value = (tokens_at(tensor, block.keys.places) for tensor in (key_1GTD, value_1GTD))
+        if softcap is None:
+            groups = query.shape[1] // key.shape[1]  # the memory-efficient kernel takes no grouped heads
+            key, value = (t.repeat_interleave(groups, dim=1) if groups > 1 else t for t in (key, value))
+            output = F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
+        else:
+            output = plain_attention(query, key, value, mask == 0, scale=scale, dropout=dropout, softcap=softcap)
+        outputs.append(output.transpose(1, 2).flatten(0, 1))
+    return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).index_select(0, grid.cells_T)[None]
 
 
-def _rows(key_lengths: Sequence[int]) -> list[list[int]]:
-    """The sequences of each row. Longest first, each goes into the last row if it fits."""
-    rows: list[list[int]] = []
-    room, width = 0, max(key_lengths)
-    for index in sorted(range(len(key_lengths)), key=lambda index: -key_lengths[index]):
+def _cheapest_layout(lengths: Sequence[int], key_lengths: Sequence[int]) -> list[Rows]:
+    """One block, or two if parting the sequences by their number of queries leaves half the cells."""
+
+    def cost(layout: list[Rows]) -> int:
+        return len(layout) * sum(len(rows) * _width(rows, lengths) * _width(rows, key_lengths) for rows in layout)
+
+    everyone = range(len(lengths))
+    layouts = [[_rows(everyone, key_lengths)]]
+    for limit in {1 << length.bit_length() for length in lengths} if sum(key_lengths) > sum(lengths) else ():
+        parts = [i for i in everyone if lengths[i] < limit], [i for i in everyone if lengths[i] >= limit]
+        layouts.append([_rows(part, key_lengths) for part in parts if part])
+    return min(layouts, key=cost)
+
+
+def _rows(sequences: Sequence[int], key_lengths: Sequence[int]) -> Rows:
+    """Longest first, each goes into the last row if it fits."""
+    rows: Rows = []
+    room, width = 0, max(key_lengths[index] for index in sequences)
+    for index in sorted(sequences, key=lambda index: -key_lengths[index]):
         if key_lengths[index] > room:
             rows.append([])
             room = width
@@ -98,11 +119,11 @@ def _rows(key_lengths: Sequence[int]) -> list[list[int]]:
     return rows
 
 
-def _width(rows: list[list[int]], lengths: Sequence[int]) -> int:
+def _width(rows: Rows, lengths: Sequence[int]) -> int:
     return -(-max(sum(lengths[index] for index in row) for row in rows) // _ALIGNMENT) * _ALIGNMENT
 
 
-def _side(rows: list[list[int]], keys: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
+def _side(rows: Rows, keys: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
     """The fields of a `Side`, stacked, for the tokens of each sequence from its start on."""
     lengths = [len(places) - start for places, start in zip(keys, starts, strict=True)]
     places, sequences, positions = side = np.zeros((3, len(rows), _width(rows, lengths)), np.int64)

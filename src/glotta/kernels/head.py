@@ -22,6 +22,7 @@ _VOCABULARY_MULTIPLE = 64  # on other sizes, CUDA multiplies several times slowe
 _LEAST_CHUNK_ROWS = 256  # with fewer, reading the weights again for each chunk takes longer than multiplying
 _CACHED_LOGITS = 1 << 18  # a CPU takes a chunk through the softmax in parts that stay in its cache
 _WORDS_AT_ONCE = 1024  # MKL is a third slower on a whole vocabulary
+_SAFE_IN_FP16 = 1 << 15
 _ROW_GAP = 16  # rows of logits that lie a power of two apart evict each other from the cache
 
 
@@ -132,16 +133,14 @@ class _Job:
             if grad_bias is not None:
                 grad_bias += products[:, :vocabulary].sum(0, dtype=torch.float32)
             if grad_trained is not None:
-                grad_trained += products[:, self.trained_ids].T @ hidden[rows]
+                _add_product(grad_trained, products[:, self.trained_ids], hidden[rows], torch.mm)
             if grad_hidden is not None and trained is not None and self.trained_ids is not None:
                 grad_hidden[rows] = products[:, self.trained_ids] @ trained.to(self.dtype)
                 products.index_fill_(1, self.trained_ids, 0)
             if grad_hidden is not None:
                 grad_hidden[rows] += self.multiply(products, weight)
-            if grad_weight is not None and self.dtype == torch.float32 and self.multiply is torch.mm:
-                grad_weight.addmm_(products.T, hidden[rows])
-            elif grad_weight is not None:
-                grad_weight += self.multiply(products.T, hidden[rows])
+            if grad_weight is not None:
+                _add_product(grad_weight, products, hidden[rows], self.multiply)
             del products  # before the next chunk's are made
         return losses, [grad_hidden, None if grad_weight is None else grad_weight[:vocabulary], grad_bias, grad_trained]
 
@@ -153,6 +152,16 @@ class _Job:
         size = cached_rows if _is_cached(products.device) else len(products) + 1
         for part, part_labels, out in zip(*(t.split(size) for t in (products, labels, losses)), strict=True):
             out.copy_(_cross_entropy(part, bias, part_labels[:, None], self.transform, gradients))
+
+
+def _add_product(total_VD: Tensor, grad_TV: Tensor, hidden_TD: Tensor, multiply: Multiply) -> None:
+    if hidden_TD.dtype == torch.float16:  # a sum over many rows may overflow, and no loss scale reaches this one
+        shrinkage = (hidden_TD.abs().sum(0, dtype=torch.float32).max() / _SAFE_IN_FP16).clamp(min=1)
+        total_VD.addcmul_(multiply(grad_TV.T, hidden_TD / shrinkage), shrinkage)
+    elif hidden_TD.dtype == torch.float32 and multiply is torch.mm:
+        total_VD.addmm_(grad_TV.T, hidden_TD)
+    else:
+        total_VD += multiply(grad_TV.T, hidden_TD)
 
 
 def _cross_entropy(

@@ -72,7 +72,7 @@ class Packing:
     keys: list[np.ndarray]  # where in the row the tokens of each lie, with the prefix that it shares
     kernel: Kernel
     send: Callable[..., Tensor]  # takes an array to the device
-    _masks: dict[tuple[_Reach | None, bool], Tensor] = field(default_factory=dict)
+    _masks: dict[tuple[_Reach | None, bool], list[Tensor]] = field(default_factory=dict)
 
     @cached_property
     def key_lengths(self) -> tuple[int, ...]:
@@ -94,11 +94,12 @@ class Packing:
     def grid(self) -> Grid:
         return Grid.of(self.lengths, self.keys, self.send)
 
-    def mask(self, reach: _Reach, dtype: torch.dtype, *, causal: bool) -> Tensor:
+    def masks(self, reach: _Reach, dtype: torch.dtype, *, causal: bool) -> list[Tensor]:
         limit = None if reach.covers(max(self.key_lengths)) else reach
         if (limit, causal) not in self._masks:
-            self._masks[limit, causal] = self.grid.mask(limit.allows if limit else torch.ge if causal else None, dtype)
-        return self._masks[limit, causal].to(dtype)
+            rule = limit.allows if limit else torch.ge if causal else None
+            self._masks[limit, causal] = [block.mask(rule, dtype) for block in self.grid.blocks]
+        return [mask.to(dtype) for mask in self._masks[limit, causal]]
 
 
 def _mask(
@@ -158,9 +159,9 @@ class _Attention:
     def _on_grid(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if len(self.packing.lengths) == 1:  # without a mask, the kernel skips the future
             return self._in_turn(query, key, value)
-        grid, mask = self.packing.grid, self.packing.mask(self.reach, query.dtype, causal=self.causal)
+        grid, masks = self.packing.grid, self.packing.masks(self.reach, query.dtype, causal=self.causal)
         return grid_attention(
-            query, key, value, grid, mask, scale=self.scale, dropout=self.dropout, softcap=self.softcap
+            query, key, value, grid, masks, scale=self.scale, dropout=self.dropout, softcap=self.softcap
         )
 
     def _in_turn(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
