@@ -1,3 +1,4 @@
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -86,3 +87,11 @@ def test_slow_checkpoints_are_left_out_unless_their_interval_is_set(recipe_for, 
     assert saved_steps(glotta.train(recipe)) == [1, 20, 30, 40, 45]
     assert capsys.readouterr().err.count("to keep saving under 3% of the time") == 1
     assert len(saved_steps(glotta.train(recipe, ["checkpoint.every=100"], restart=True))) == 45
+
+
+@pytest.mark.parametrize(("settings", "saved"), [({}, [1, 3]), ({"every_minutes": 30}, [1, 2, 3])])
+def test_an_interval_that_is_set_to_its_default_is_kept_too(recipe_for, monkeypatch, settings, saved):
+    """Half an hour passes at each look at the clock."""
+    monkeypatch.setattr(checkpointing, "time", SimpleNamespace(monotonic=count(step=1800).__next__))
+    recipe = recipe_for(train={"steps": 3}, checkpoint=settings)
+    assert (glotta.load_recipe(recipe).checkpoint.every, saved_steps(glotta.train(recipe))) == (100, saved)

@@ -239,7 +239,7 @@ DURATIONS = ("epochs", "steps", "tokens")
 
 
 class Checkpoint(Section):
-    every: Count | None = None  # unset, checkpoints come as often as saving stays cheap
+    every: Count = 100
     every_minutes: Amount = 30
     keep: PositiveCount = 3
     keep_best: bool = False
@@ -293,11 +293,11 @@ class Recipe(Section):
         return flat
 
     def with_values(self, values: dict[str, Any]) -> "Recipe":
-        """A copy with these dotted keys replaced."""
-        tree = self.model_dump(mode="json")
+        """A copy with these dotted keys replaced. The others stay set or unset."""
+        tree = self.model_dump(mode="json", exclude_unset=True)
         for dotted, value in values.items():
             section, _, key = dotted.rpartition(".")
-            (tree[section] if section else tree)[key] = value
+            (tree.setdefault(section, {}) if section else tree)[key] = value
         return Recipe.model_validate(tree)
 
 
