@@ -1,9 +1,13 @@
 import multiprocessing
+import shutil
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import glotta
 from benchmarks import scaling
@@ -81,6 +85,18 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(recipe_for, base_mode
     assert "even for one example at a time" in error
     assert "more devices, with train.strategy=fsdp" in error
     assert not (tmp_path / "run" / "recipe.yaml").exists()
+
+
+def test_a_base_that_is_stored_quantized_is_not_refused_for_its_unquantized_size(recipe_for, tmp_path, monkeypatch):
+    plain = tiny.save_model(tmp_path / "plain", hidden_size=512, intermediate_size=2048, initializer_range=0.02)
+    settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    stored = shutil.copytree(plain, tmp_path / "stored")
+    AutoModelForCausalLM.from_pretrained(plain, quantization_config=settings).save_pretrained(stored)
+    monkeypatch.setattr(World, "memory", (plain / "model.safetensors").stat().st_size // 2)
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(total=0))
+    with pytest.raises(glotta.UserError, match="even for one example"):
+        glotta.train(recipe_for(base=plain, lora={}))
+    assert len(tiny.curve(glotta.train(recipe_for(base=stored, lora={})))) == 3
 
 
 @pytest.mark.parametrize("lora", [False, True], ids=["all weights", "lora"])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import psutil
 
 from glotta.errors import GlottaError, UserError
+from glotta.model.config import is_stored_quantized
 from glotta.parallel.hardware import best_precision, describe, is_out_of_memory
 from glotta.runs.durable import explaining_full_disk
 from glotta.runs.folder import RunFolder
@@ -20,6 +21,8 @@ _BEYOND_DOUBT = {"cuda": 1.1, "cpu": 1.25, "mps": 2.0}
 
 def require_fitting(plan: Plan) -> None:
     """Refuses a job that has no room for even its longest example alone."""
+    if is_stored_quantized(plan.origin.config):  # the estimate takes its weights for unquantized ones
+        return
     world, longest = plan.world, max(source.longest for source in plan.corpus.train)
     sequence = longest / 2 if plan.recipe.train.objective == "dpo" else longest
     footprint = Footprint.of(plan.recipe, plan.origin, plan.skeleton, world, plan.shards)
