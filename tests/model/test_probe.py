@@ -9,8 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
+from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.model import fusing, packing
 from glotta.model.casting import computing_in_fp32
+from glotta.model.probe import choose_path
 from glotta.training.step import Stepper
 from tests import tiny
 from tests.training.test_parity import ready
@@ -121,3 +123,17 @@ def test_trained_experts_multiply_in_the_jobs_precision(recipe_for, base_model):
     assert loss == pytest.approx(Stepper(full, 0).accumulate_gradients(plan.order.batch_at(1), 1), rel=0.01)
     found, expected = (each.trained["model.layers.0.mlp.experts.down_proj"].grad for each in (half, full))
     assert (found - expected).norm() < 0.2 * expected.norm()
+
+
+def test_with_lora_on_experts_the_probe_holds_no_copy_of_them(recipe_for, tmp_path, monkeypatch):
+    base, peaks = tiny.save_model(tmp_path / "base", "mixtral", num_hidden_layers=16, intermediate_size=512), []
+
+    def measured(*arguments, **options):
+        with LiveBytes() as live:
+            choose_path(*arguments, **options)
+        peaks.append(live.peak)
+
+    monkeypatch.setattr("benchmarks.gpu.live_bytes._LARGE", 1 << 16)
+    monkeypatch.setattr("glotta.training.setup.choose_path", measured)
+    assert ready(recipe_for(base=base, lora={"rank": 1}, train=BF16))[1].objective.scorer.path.layout == "packed"
+    assert 0 < peaks[0] < (base / "model.safetensors").stat().st_size

@@ -20,7 +20,7 @@ from glotta.model.fusing import fusable_layers, fusable_norms
 from glotta.model.last_layer import last_feed_forward
 from glotta.model.packing import PACKED, Kernel
 from glotta.model.quantization import without_outliers
-from glotta.model.reference import Reference, Trial
+from glotta.model.reference import FromMain, Reference, Trial
 from glotta.model.scorer import ComputePath, Scorer
 from glotta.model.token_rows import layers_with_rows
 
@@ -50,17 +50,18 @@ def choose_path(
     wishes: Wishes,
     *,
     trial: Trial | None = None,
-    is_sharded: bool = False,
+    from_main: FromMain | None = None,
 ) -> None:
     """Leaves the scorer on the fastest path that passes. `ids` are tokens to probe with.
 
     Gradients are compared unless they are disabled. `trial` calls the scorer in evaluation mode, through whatever
-    wraps it. If the weights are sharded, only the gradient that reaches the embedding is compared.
+    wraps it. `from_main` is for sharded weights: all processes then go by the measurements of one, and only the
+    gradient that reaches the embedding is compared.
     """
     path = ComputePath("alone", scorer.own_attention, "plain")
     trial = trial or (lambda: nullcontext(partial(scorer, summed=False)))
     with _adapters_visible(scorer.model), without_outliers(scorer.model):
-        probe = _Probe(scorer, trial, ids, max_length, is_sharded=is_sharded)
+        probe = _Probe(scorer, trial, ids, max_length, from_main)
         if probe.reference.is_finite:
             path = _fastest(probe, path, _shortcuts(scorer, wishes), wishes)
         else:
@@ -116,15 +117,18 @@ def _fastest(probe: "_Probe", path: ComputePath, shortcuts: dict[str, dict[str, 
 
 
 class _Probe:
-    def __init__(self, scorer: Scorer, trial: Trial, ids: Sequence[int], max_length: int, *, is_sharded: bool) -> None:
+    def __init__(
+        self, scorer: Scorer, trial: Trial, ids: Sequence[int], max_length: int, from_main: FromMain | None
+    ) -> None:
         self.scorer = scorer
+        self._has_experts = any("expert" in name for name, _ in scorer.named_modules())
         rng = np.random.default_rng(0)
         lengths = [min(length, max_length) for length in (*_LENGTHS, _LENGTHS[0])]
         *self._segments, self._substitute = (Segment(rng.choice(ids, n), rng.choice(ids, n)) for n in lengths)
         for kin, shared in zip(self._segments, _SHARED, strict=False):
             kin.tokens[:shared] = self._segments[-1].tokens[:shared]
         self._segments[-1].labels[1:_UNLABELLED] = NO_LOSS
-        self.reference = Reference(scorer, trial, self._segments, is_sharded=is_sharded)
+        self.reference = Reference(scorer, trial, self._segments, from_main)
 
     def fault_of(self, path: ComputePath) -> str | None:
         try:
@@ -145,10 +149,10 @@ class _Probe:
         if path.shares_prefixes:
             with self.reference.taking(path, in_fp32=self.reference.is_fp32):
                 return self._fault_of_sharing()
-        losses, edited = self.reference.losses_of(self._segments), [self._substitute, *self._segments[1:]]
-        others = slice(len(self._substitute), None)
-        if not self._unmoved(self.reference.losses_of(edited)[others], losses[others]):
-            return "one example affects another"
+        edited, others = [self._substitute, *self._segments[1:]], slice(len(self._substitute), None)
+        with self.reference.taking(path, in_fp32=self._has_experts and self.reference.is_fp32):
+            if not self._unmoved(*(self.reference.losses_of(each)[others] for each in (edited, self._segments))):
+                return "one example affects another"
         if path.kernel == "flash" and torch.is_grad_enabled():  # with dropout, it is another operator, which may fail
             with _with_dropout(self.scorer):
                 self.reference.outcome_of(path)
@@ -176,7 +180,7 @@ class _Probe:
 
         Editing one example leaves every shape, and so all rounding, as it was, unless it changes what experts get.
         """
-        if any("expert" in name for name, _ in self.scorer.named_modules()):
+        if self._has_experts:
             return bool((found - expected).norm() <= _APART_AMONG_EXPERTS * self.reference.spread + 1e-5)
         return torch.equal(found, expected)
 

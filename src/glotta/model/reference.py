@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from glotta.model.scorer import ComputePath, Scorer
 
 TokenLosses = Callable[[Sequence[Segment]], Tensor]
 Trial = Callable[[], AbstractContextManager[TokenLosses]]  # spans a forward pass and perhaps its backward pass
+FromMain = Callable[[Callable[[], Any]], Any]  # gives every process the main one's result
 
 
 class _Errors(NamedTuple):
@@ -50,9 +51,10 @@ _TOKEN_CLASSES = 64
 class Reference:
     """Where gradients are enabled, they are compared too: the embedding's output's and, unless sharded, weights'."""
 
-    def __init__(self, scorer: Scorer, trial: Trial, segments: Sequence[Segment], *, is_sharded: bool) -> None:
+    def __init__(self, scorer: Scorer, trial: Trial, segments: Sequence[Segment], from_main: FromMain | None) -> None:
         self._scorer, self._trial, self._segments = scorer, trial, segments
-        self._weights = [] if is_sharded else _sampled_weights(scorer.model)
+        self._from_main = from_main
+        self._weights = [] if from_main else _sampled_weights(scorer.model)
         self._plain = ComputePath("alone", "eager", "plain")
         if not scorer.take(self._plain):
             self._plain = replace(self._plain, attention=scorer.own_attention)
@@ -60,7 +62,7 @@ class Reference:
         self._expected, self.is_fp32 = exact or self.outcome_of(self._plain), exact is not None
         self.is_finite = bool(self._expected.losses.isfinite().all())
         self.spread = float((self._expected.losses - self._expected.losses.mean()).norm())
-        self._errors_of = cache(self._measure)
+        self._errors_of = cache(self._agreed_errors)
 
     def difference(self, path: ComputePath) -> str | None:
         rounds_inputs = any(hasattr(module, "init_8bit_state") for module in self._scorer.modules())  # as int8 does
@@ -125,6 +127,10 @@ class Reference:
             if not errors.beyond(limits):
                 return None
         return f"the {errors.beyond(limits)[0]} differs from the plain model's"
+
+    def _agreed_errors(self, path: ComputePath, in_fp32: bool, draw: int) -> _Errors:
+        own = self._measure(path, in_fp32, draw)
+        return self._from_main(lambda: own) if self._from_main else own
 
     def _measure(self, path: ComputePath, in_fp32: bool, draw: int) -> _Errors:
         found, (losses, gradients) = self.outcome_of(path, in_fp32=in_fp32, draw=draw), self._expected

@@ -17,9 +17,7 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
-from glotta.console import log
 from glotta.data.microbatches import MicroBatch
-from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
 from glotta.parallel.hardware import DTYPES
 from glotta.parallel.quantized import BYTES, make_shardable
@@ -70,19 +68,10 @@ class Fsdp(Strategy):
         self._left_to_root.clear()
         fully_shard(objective, mesh=self._mesh)
         super().start(objective, make_optimizer)
-        self._merges_adapter = any(map(merges_adapter, objective.modules()))
-        if self._merges_adapter:
-            log.info("With LoRA on sharded experts, the fast paths are verified by their loss, not their gradients.")
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         cast(FSDPModule, self.objective).set_requires_all_reduce(is_last)  # between replicas, once a step
         return super().backward(units, scale, is_last=is_last)
-
-    @contextmanager
-    def trial(self) -> Iterator[TokenLosses]:
-        """A probe's backward pass through merged experts would need them all whole."""
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not self._merges_adapter), super().trial() as losses:
-            yield losses
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from glotta.data.microbatches import MicroBatch, Unit, divide
 from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
+from glotta.parallel.recomputing import merges_adapter
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors, restore_optimizer
 from glotta.parallel.world import World
 from glotta.recipe import Train, decided
@@ -54,6 +55,9 @@ class Strategy:
     def finish_setup(self) -> None:
         """Called once the probes have settled the path."""
 
+    def close(self) -> None:
+        """Lets go of whatever would keep the model in memory after this object has gone."""
+
     @property
     def trained(self) -> dict[str, nn.Parameter]:
         """By name. A tied weight appears once."""
@@ -83,6 +87,11 @@ class Strategy:
         """The loss without dropout and without gradients."""
         with self._evaluating():
             return self.objective(units, each_token=each_token)
+
+    @property
+    def against_trial_gradients(self) -> str | None:
+        """Why a probe must not take any. A pass that is not checkpointed keeps every expert's sum with its adapter."""
+        return "With LoRA on experts" if any(map(merges_adapter, self.objective.modules())) else None
 
     @contextmanager
     def trial(self) -> Iterator[TokenLosses]:

@@ -19,10 +19,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from glotta.console import log
 from glotta.data.microbatches import MicroBatch
 from glotta.errors import UserError
-from glotta.model.reference import TokenLosses
 from glotta.objectives import Objective
 from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader
@@ -56,7 +54,6 @@ class Zero(Strategy):
     def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
         super().start(objective, make_optimizer)
         if self.shards_weights:
-            log.info("Under stage 3, the fast paths are verified by their loss, not their gradients.")
             self._shard(objective)
             # The chunked head uses these after the head's own call has returned.
             for weight in objective.scorer.model.get_output_embeddings().parameters():
@@ -88,11 +85,15 @@ class Zero(Strategy):
         with self._evaluating():
             return self._engine(units, each_token=each_token)
 
-    @contextmanager
-    def trial(self) -> Iterator[TokenLosses]:
+    @property
+    def against_trial_gradients(self) -> str | None:
         """Stage 3 would take a probe's backward pass through experts for a step's, and queue their gradients."""
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.shards_weights), super().trial() as losses:
-            yield losses
+        return "Under stage 3" if self.shards_weights else super().against_trial_gradients
+
+    def close(self) -> None:
+        if self.world.size == 1:  # several processes end instead, and this would wait for their collectives
+            self._engine.destroy()
+            self._deepspeed.runtime.zero.parameter_offload.FWD_MODULE_STACK.clear()
 
     def update(self, learning_rate: float, rescaling: Rescaling) -> float:
         self._rescaling, self._norm_found = rescaling, math.inf

@@ -4,7 +4,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from glotta.parallel.failures import Restartable, sharing_failure
 from glotta.parallel.hardware import allowing_tf32, choose_device, release_memory, use_every_core
 from glotta.parallel.launch import die_with_launcher, launch
 from glotta.parallel.state import StateReader
+from glotta.parallel.strategy import Strategy
 from glotta.parallel.world import World, is_launched, join
 from glotta.recipe import Recipe
 from glotta.runs import hub
@@ -71,6 +72,7 @@ def train_run(
         except Restartable as failure:
             log.warning("%s The run starts again from its last checkpoint.", failure.cause)
         restart = False  # that has been done
+        recipe = recipe.with_values({"train.micro_batch_tokens": "auto"})  # a run's recipe.yaml has the old choice
         release_memory()
 
 
@@ -115,8 +117,9 @@ def _attempt(
             explaining_failure(plan, run),
             allowing_tf32(plan.recipe.train.precision == "tf32"),
             without_cudnn_attention(),
+            closing(build_strategy(plan)) as strategy,
         ):
-            _train(plan, identity, start, checkpoint, lines)
+            _train(plan, strategy, identity, start, checkpoint, lines)
         if world.is_main:
             on_finish(run)
         world.barrier()
@@ -137,9 +140,15 @@ def _follow(identity: Identity, world: World) -> Plan:
     return plan
 
 
-def _train(plan: Plan, identity: Identity, start: Start, checkpoint: SavedCheckpoint | None, lines: Transcript) -> None:
+def _train(
+    plan: Plan,
+    strategy: Strategy,
+    identity: Identity,
+    start: Start,
+    checkpoint: SavedCheckpoint | None,
+    lines: Transcript,
+) -> None:
     run, world = start.run, plan.world
-    strategy = build_strategy(plan)
     announce(plan, strategy)
     shrinker = Shrinker(strategy, identity)
     if isinstance(objective := strategy.objective, Dpo):

@@ -8,6 +8,7 @@ import torch
 
 from glotta.console import counted, log
 from glotta.data.example import Segment, labelled
+from glotta.errors import first_line
 from glotta.kernels.devices import is_cuda_like
 from glotta.model.assembly import Placement, assemble
 from glotta.model.compiling import compile_layers
@@ -30,7 +31,7 @@ _DAMPING_TEXTS, _DAMPING_LENGTH = 12, 192
 
 
 def build_strategy(plan: Plan) -> Strategy:
-    recipe, encoder, device = plan.recipe, plan.tokenizer.encoder, plan.world.device
+    recipe, device = plan.recipe, plan.world.device
     dtype = DTYPES[recipe.train.precision]
     strategy = make_strategy(plan.world, recipe.train, plan.world.from_main(lambda: plan.shards))
     placement = Placement(device, plan.origin.frozen_type(recipe, dtype), strategy.place, strategy.shards_weights)
@@ -42,9 +43,7 @@ def build_strategy(plan: Plan) -> Strategy:
         scorer.balance_experts()
     plan.world.barrier()  # loading may take one process far longer than a collective would wait
     strategy.start(objective_for(plan, scorer), partial(make_optimizer, recipe.train, world=plan.world))
-    ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
-    length, wishes = decided(recipe.data.max_length), wishes_for(plan, can_fuse_lora=strategy.can_fuse_lora)
-    choose_path(scorer, ids, length, wishes, trial=strategy.trial, is_sharded=strategy.shards_weights)
+    _probe(plan, strategy)
     path = plan.world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
     if recipe.trains_rows_apart:
         scorer.take(replace(path, trims_last_layer=False))  # the fit reads the head's input at every position
@@ -95,6 +94,30 @@ def wishes_for(plan: Plan, *, can_fuse_lora: bool) -> Wishes:
         shared_prefixes=plan.has_prompts,
         trimmed_last_layer=plan.has_prompts and not train.compile,  # one odd layer would double the compiling
     )
+
+
+def _probe(plan: Plan, strategy: Strategy) -> None:
+    """Each pass over sharded weights is a collective, so there all processes must make the same passes."""
+    world, encoder, is_sharded = plan.world, plan.tokenizer.encoder, strategy.shards_weights
+    ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
+    length, wishes = decided(plan.recipe.data.max_length), wishes_for(plan, can_fuse_lora=strategy.can_fuse_lora)
+    if is_sharded and wishes.compiled_head and (faults := list(filter(None, world.gather(_compiler_fault(plan))))):
+        log.info("Not using the compiled loss: %s.", faults[0])
+        wishes = replace(wishes, compiled_head=False)
+    if reason := strategy.against_trial_gradients:
+        log.info("%s, the fast paths are verified by their loss, not their gradients.", reason)
+    from_main = world.from_main if is_sharded else None
+    with torch.set_grad_enabled(reason is None):
+        choose_path(strategy.objective.scorer, ids, length, wishes, trial=strategy.trial, from_main=from_main)
+
+
+def _compiler_fault(plan: Plan) -> str | None:
+    """One machine of several may lack a compiler."""
+    try:
+        torch.compile(torch.neg)(torch.ones(2, device=plan.world.device))
+    except Exception as error:
+        return first_line(error)
+    return None
 
 
 def _some_text(plan: Plan) -> Iterator[Segment]:
