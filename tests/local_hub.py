@@ -46,7 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _answer(self, path):
-        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
+        path = path.removeprefix("/api/models").removeprefix("/datasets")
+        match = re.fullmatch(r"/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
         if not match or match[1] not in self.server.newest:
             return 404, b"", {"X-Error-Code": "RepoNotFound"}
         repository, verb, revision, name = match.groups()

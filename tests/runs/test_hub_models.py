@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
 from glotta.model.loading import Trust, load_model
+from glotta.records.hub import HubFile
 from glotta.runs import hub as hub_access
 from glotta.runs.models import locate_model
 from tests import tiny
@@ -112,6 +113,34 @@ def test_the_old_revision_serves_until_the_new_one_has_its_weights(hub, fail, ba
     for fault, paths in [(503, "/"), ("stall", "/resolve/")]:
         fail(fault, paths)
         assert said_by("me/tiny") == said_by(base_model())
+
+
+@pytest.mark.parametrize("fault", ["stall", 429, 403])
+def test_a_new_revision_whose_weights_are_not_served_is_passed_over(hub, fail, base_model, fault):
+    said_by("me/tiny")
+    hub.publish("me/tiny", base_model("qwen2"))
+    fail(fault, "model.safetensors")
+    assert said_by("me/tiny") == said_by(base_model())
+
+
+def test_trusting_code_does_not_wait_for_a_hub_that_lists_files_and_serves_none(hub, fail, base_model):
+    said_by("me/tiny")
+    fail(429, "/resolve/")
+    assert said_by("me/tiny", trust_remote_code=True) == said_by(base_model())
+    assert sum("/resolve/" in path for path in hub.requests) == 1
+
+
+def test_a_data_file_is_still_asked_for_after_a_lookup_failed_unless_it_is_cached(hub, fail, tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    (folder / "train.txt").write_text("the cat")
+    file = HubFile("me/set", hub.publish("me/set", folder), "train.txt")
+    locate_model("me/tiny")
+    for is_cached in (False, True):
+        with hub_access.remembering_answers():
+            fail(429)
+            locate_model("me/tiny")
+            fail(None)
+            assert (file.download().read_text(), not hub.requests) == ("the cat", is_cached)
 
 
 @pytest.mark.parametrize("fault", ["stall", 429])

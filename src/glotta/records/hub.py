@@ -37,11 +37,14 @@ class HubFile:
         return f"{PREFIX}{self.repository}/{self.name}"
 
     def download(self) -> Path:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
+        file = self.repository, self.name
+        at: dict[str, Any] = {"repo_type": "dataset", "revision": self.revision}
         try:
-            with hub.offline(hub.is_away()):
-                return Path(hf_hub_download(self.repository, self.name, repo_type="dataset", revision=self.revision))
+            if hub.is_away() and not try_to_load_from_cache(*file, **at):  # it may be back, or only slow
+                hub.ask(partial(get_hf_file_metadata, hf_hub_url(*file, **at)), has_copy=False)
+            return Path(hf_hub_download(*file, **at))
         except Exception as error:  # the client raises its transport's errors as well as its own
             remedy = "Check the connection, your access (hf auth login) and the free disk space."
             raise UserError(f"{self} cannot be downloaded: {first_line(error)}\n{remedy}") from None

@@ -123,7 +123,10 @@ def _listed(repository: str, revision: str, *, has_copy: bool) -> Snapshot:
         names = list_repo_files(repository, revision=snapshot.commit)
         snapshot = replace(snapshot, listed=_matching(names, _DESCRIPTIONS + SAFE_WEIGHTS + PICKLED_WEIGHTS))
         # Files are served, and rationed, apart from listings, and a download waits for as long as the user allows.
-        for name in (snapshot._missing(_DESCRIPTIONS) or snapshot._missing(SAFE_WEIGHTS))[:1]:
+        tried = (snapshot._missing(_DESCRIPTIONS) or _matching(names, _DESCRIPTIONS))[:1]
+        if has_copy:  # which is better than a revision whose weights cannot be had
+            tried += snapshot._missing(SAFE_WEIGHTS if _matching(names, SAFE_WEIGHTS) else PICKLED_WEIGHTS)[:1]
+        for name in tried:
             get_hf_file_metadata(hf_hub_url(repository, name, revision=snapshot.commit))
         return snapshot
 
