@@ -1,7 +1,7 @@
 #!/bin/bash
 # Trains under Slurm, with one process for each GPU. Options given to sbatch override the lines below.
 #
-#     sbatch --nodes=2 recipes/slurm.sh recipe.yaml [KEY=VALUE ...]
+#     sbatch --nodes=2 recipes/slurm.sh recipe.yaml [KEY=VALUE ...] [--restart]
 #
 #SBATCH --job-name=glotta
 #SBATCH --nodes=4
@@ -21,6 +21,17 @@ export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}  # jobs may
 # Ten minutes before the time limit, the processes are asked to finish their step and save.
 out_of_time=false
 trap 'out_of_time=true; echo "The time limit is near." >&2; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
+if [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%l) =~ ^1?[0-9]:[0-9]{2}$ ]]; then
+    echo "The time limit is under 20 minutes, so the job runs up to it and is not requeued." >&2
+    trap '' USR1  # it would stop the job before it got anywhere, each time
+fi
+
+if ((SLURM_RESTART_COUNT)); then  # a requeued job continues
+    for argument; do
+        shift
+        [ "$argument" = --restart ] || set -- "$@" "$argument"
+    done
+fi
 
 srun --distribution=block --kill-on-bad-exit bash -c '
     export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS

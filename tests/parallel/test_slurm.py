@@ -83,12 +83,12 @@ def cluster(tmp_path_factory, monkeypatch):
 
 
 class Job:
-    def __init__(self, recipe, output):
+    def __init__(self, recipe, output, *flags, minutes=60):
         self.run, self._log = output, output.with_suffix(".log")
         self._log.touch()
-        shape = ["--nodes=2", "--ntasks-per-node=2", "--cpus-per-task=1", "--gpus-per-node=0"]
-        script = tiny.REPOSITORY / "recipes" / "slurm.sh"
-        self.id = run("sbatch", "--parsable", f"--output={self._log}", *shape, script, recipe, f"output={output}")
+        shape = ["--nodes=2", "--ntasks-per-node=2", "--cpus-per-task=1", "--gpus-per-node=0", f"--time={minutes}"]
+        command = [tiny.REPOSITORY / "recipes" / "slurm.sh", recipe, *flags, f"output={output}"]
+        self.id = run("sbatch", "--parsable", f"--output={self._log}", *shape, *command)
 
     @property
     def log(self):
@@ -115,7 +115,7 @@ class Job:
 def test_a_job_that_is_requeued_and_runs_out_of_time_ends_like_an_undisturbed_one(cluster, recipe_for, tmp_path):
     settings = {"steps": 60, "strategy": "fsdp", "learning_rate": 1e-3}
     recipe = recipe_for(tiny.chats(300), train=settings, checkpoint={"every": 10})
-    job = Job(recipe, tmp_path / "disturbed")
+    job = Job(recipe, tmp_path / "disturbed", "--restart")
 
     job.wait_for("step 12/")
     run("scontrol", "requeue", job.id)
@@ -142,6 +142,14 @@ def test_a_job_that_runs_out_of_memory_is_requeued_with_less(cluster, recipe_for
     job = Job(recipe_for(tiny.chats(64), train={"batch_size": 32, "steps": 3}), tmp_path / "starved")
     assert job.ending() == ("COMPLETED", 1), job.log
     assert "micro_batch_tokens is lowered" in job.log
+
+
+def test_a_job_with_a_short_time_limit_is_not_stopped_early(cluster, recipe_for, tmp_path):
+    job = Job(recipe_for(train={"steps": 20}), tmp_path / "short", minutes=10)
+    job.wait_for("step 2/")
+    run("scancel", "--batch", "--signal=USR1", job.id)
+    assert job.ending() == ("COMPLETED", 0), job.log
+    assert "is not requeued" in job.log
 
 
 def test_a_job_that_is_cancelled_or_mistaken_is_not_requeued(cluster, recipe_for, tmp_path):
