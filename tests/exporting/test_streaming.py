@@ -6,7 +6,7 @@ import pytest
 import torch
 from peft import IA3Config, LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, RwkvConfig
 
 import glotta
 from glotta.exporting import shards
@@ -63,6 +63,14 @@ def test_merging_a_matrix_at_a_time_equals_pefts_merge_of_the_whole(tmp_path, ca
 def test_an_adapter_that_rewrites_its_base_is_merged_in_memory_with_a_warning(tmp_path, capsys):
     adapter = adapted(base := narrow(tmp_path / "base"), lora(init_lora_weights="olora"))
     assert_exports_as(adapter, PeftModel.from_pretrained(plain_model(base), adapter).merge_and_unload())
+    assert WHOLE in capsys.readouterr().err
+
+
+def test_a_model_that_writes_to_its_weights_is_exported_from_memory_with_a_warning(tmp_path, capsys):
+    config = RwkvConfig(vocab_size=len(tokenizer := tiny.tokenizer()), hidden_size=32, num_hidden_layers=2)
+    AutoModelForCausalLM.from_config(config).save_pretrained(base := tmp_path / "base")
+    tokenizer.save_pretrained(base)
+    assert_exports_as(base, AutoModelForCausalLM.from_pretrained(base))
     assert WHOLE in capsys.readouterr().err
 
 

@@ -75,7 +75,12 @@ def _standalone(source: Source, scratch: Path | None) -> Standalone:
     if files.base:
         _put_adapter_on(trained, source)
     ids = _probe_ids(source)
-    logits = logits_of(trained, ids)
+    try:
+        logits = logits_of(trained, ids)
+    except RuntimeError as error:
+        if trained.readers:  # it may write to its weights, as RWKV does
+            raise NotStreamable(f"it does not run when it is read a layer at a time: {first_line(error)}") from None
+        raise
     if not logits.isfinite().all():
         if trained.readers:  # it may use a layer's weights without calling the layer
             raise NotStreamable("its logits are not finite when it is read a layer at a time")

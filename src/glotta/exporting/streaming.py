@@ -9,6 +9,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
+from glotta.model.heap import give_back_freed_memory
 from glotta.model.layers import layers_of
 from glotta.model.loading import Model
 
@@ -37,7 +38,10 @@ class Streamed:
         return [weight for weight in module.parameters() if weight in self.readers]
 
     def read(self, weight: Tensor) -> Tensor:
-        return self.readers[weight]() if weight in self.readers else weight.detach()
+        if weight not in self.readers:
+            return weight.detach()
+        give_back_freed_memory()
+        return self.readers[weight]()
 
     def copy_of(self, module: nn.Module) -> nn.Module:
         """A copy of `module` that has all its weights."""

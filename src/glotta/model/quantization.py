@@ -1,8 +1,6 @@
 """Frozen weights in 4 or 8 bits, through bitsandbytes. A layer at a time, so that a sharded model is never whole."""
 
-import ctypes
 import logging
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +11,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from glotta.model.heap import give_back_freed_memory
 from glotta.runs import hub
 
 # With the scales: NF4 has a byte for each 64 weights, and a float for each 256 of those.
@@ -62,8 +61,7 @@ def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: tor
         with hub.offline():  # on an Apple GPU, the first use looks for a kernel there
             layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
     keep_trainable(layer)
-    if platform.libc_ver()[0] == "glibc":  # it would hold on to the freed weights of layer after layer
-        ctypes.CDLL(None).malloc_trim(0)
+    give_back_freed_memory()
 
 
 def keep_trainable(model: nn.Module) -> None:
