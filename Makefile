@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 OLDEST := .venv-oldest/bin
-OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/training/test_compiling.py
+OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/fastpath tests/vocabulary
 # Compiling every installed module takes minutes, so each is compiled when it is first imported, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--format", choices=["hf", "gguf"], default="hf")
     arguments = parser.parse_args()
 
-    import glotta.exporting.hf  # with torch, transformers and peft
+    import glotta.exporting.hf.export  # with torch, transformers and peft
 
     libraries, started = megabytes("VmRSS"), time.monotonic()
     with tempfile.TemporaryDirectory(dir=".") as folder:

@@ -7,7 +7,7 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 import glotta
-from glotta.tokenizer.texts import Texts
+from glotta.records.texts import Texts
 
 BASE = "HuggingFaceTB/SmolLM2-135M"
 TEXT = Path("../shared/data/text")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from glotta.parallel.hardware import DTYPES
-from glotta.parallel.peak import rates
+from glotta.hardware.devices import DTYPES
+from glotta.hardware.peak import rates
 
 LIBRARIES = ("glotta", "torch", "transformers", "peft", "trl")
 # NVIDIA's figures in TFLOP/s: dense bf16, or fp16 on a card without it. The first that a name contains counts.

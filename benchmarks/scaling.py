@@ -17,12 +17,12 @@ from benchmarks.gpu.synthetic import Language, write_records
 from benchmarks.gpu.tracing import traced
 from benchmarks.gpu.weights import write_config
 from glotta.data.example import labelled
+from glotta.hardware.world import World
 from glotta.parallel.fsdp import Fsdp
-from glotta.parallel.world import World
-from glotta.recipe import decided
-from glotta.training.memory import Footprint
-from glotta.training.plan import Plan, make_plan
-from glotta.training.workload import Load
+from glotta.planning.estimates.memory import Footprint
+from glotta.planning.estimates.workload import Load
+from glotta.planning.plan import Plan, make_plan
+from glotta.recipe.schema import decided
 
 
 @dataclass(frozen=True)

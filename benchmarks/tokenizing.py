@@ -21,15 +21,15 @@ from transformers import LlamaConfig
 
 import glotta
 from benchmarks.harness import REPOSITORY
+from glotta.data.batching.mixture import Mixture
 from glotta.data.holdout import hold_out
-from glotta.data.mixture import Mixture
 from glotta.data.store import Manifest, Store
 from glotta.data.tokenizing import tokenize
-from glotta.recipe import Data, Source
+from glotta.recipe.schema import Data, Source
+from glotta.records.texts import Texts
+from glotta.tokenizer.learning.text_sample import passages
 from glotta.tokenizer.loading import load_tokenizer
 from glotta.tokenizer.prepare import prepare_tokenizer
-from glotta.tokenizer.sampling import passages
-from glotta.tokenizer.texts import Texts
 
 TEXT = Path("../shared/data/text")
 VOCAB_SIZE = 32_000

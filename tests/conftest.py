@@ -36,14 +36,14 @@ def _own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _short_answers_in_reports(request, monkeypatch):
     """A random model never stops, so hundreds of runs would each write out the longest answers."""
-    if "glotta.training.answering" in sys.modules and request.path.parent.name != "reporting":
-        monkeypatch.setattr("glotta.training.answering._NEW_TOKENS", 2)
+    if "glotta.training.progress.sample_answers" in sys.modules and request.path.parent.name != "reporting":
+        monkeypatch.setattr("glotta.training.progress.sample_answers._NEW_TOKENS", 2)
 
 
 @pytest.fixture(scope="session")
 def base_model(tmp_path_factory):
     """The folder of a tiny model of the given architecture, with a ChatML tokenizer."""
-    from tests import tiny
+    from tests.support import tiny
 
     return cache(lambda architecture="llama": tiny.save_model(tmp_path_factory.mktemp(architecture), architecture))
 
@@ -51,7 +51,7 @@ def base_model(tmp_path_factory):
 @pytest.fixture
 def recipe_for(tmp_path, base_model):
     """Writes records and a recipe that trains on them, and returns the recipe's path."""
-    from tests import tiny
+    from tests.support import tiny
 
     def write(records=None, base=None, **sections):
         tiny.write_jsonl(tmp_path / "data.jsonl", tiny.chats(12) if records is None else records)

@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 
-from tests import tiny
+from tests.support import tiny
 
 
 def test_the_built_wheel_runs_the_demo_recipe_outside_the_checkout(tmp_path, base_model):

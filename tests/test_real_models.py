@@ -4,10 +4,10 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
-from glotta.model.embeddings import never_trained
-from tests import tiny
-from tests.training.plain import chatml_example, mean_loss, plain_model
-from tests.training.test_parity import ready
+from glotta.vocabulary.embeddings import never_trained
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import chatml_example, mean_loss, plain_model
 
 pytestmark = pytest.mark.real_model
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 import glotta
-from tests import tiny
+from tests.support import tiny
 
 RECIPES = tiny.REPOSITORY / "recipes"
 TINY = "model.config={hidden_size: 32, num_hidden_layers: 2, num_attention_heads: 4, intermediate_size: 64}"

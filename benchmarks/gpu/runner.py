@@ -21,7 +21,7 @@ from benchmarks.gpu.catalog import MACHINE, Case
 from benchmarks.harness import REPOSITORY
 
 # Imported once, by the process that the cases fork from. None of them starts CUDA, which a fork would not survive.
-_PRELOADED = ["transformers.models.llama.modeling_llama", "transformers.trainer", "peft", "glotta.training.session"]
+_PRELOADED = ["transformers.models.llama.modeling_llama", "transformers.trainer", "peft", "glotta.training.run"]
 _SECONDS, _FAST_CARD = 150, 300e12  # a case's limit, which is four times that on any slower device
 _FILES_BYTES = 40 * GB
 _LINES_OF_AN_ERROR = 40

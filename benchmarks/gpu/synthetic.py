@@ -12,7 +12,7 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from glotta.tokenizer.templates import CHATML
+from glotta.tokenizer.chat.templates import CHATML
 
 Record = dict[str, Any]
 

@@ -13,23 +13,23 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import glotta
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
 from benchmarks.gpu.live_bytes import LiveBytes
+from glotta.fastpath import fusing
+from glotta.fastpath.packing import PACKED
+from glotta.fastpath.scorer import ComputePath, Scorer
+from glotta.hardware.devices import DTYPES
+from glotta.hardware.world import World
 from glotta.kernels import head, norm
 from glotta.kernels.head import LogitTransform
-from glotta.model import fusing
 from glotta.model.assembly import enable_checkpointing
 from glotta.model.layers import layers_of
-from glotta.model.packing import PACKED
 from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
-from glotta.model.scorer import ComputePath, Scorer
-from glotta.parallel.hardware import DTYPES
+from glotta.optim.optimizers import make_optimizer
 from glotta.parallel.strategy import Strategy
-from glotta.parallel.world import World
-from glotta.recipe import RecipeLike
-from glotta.training.anatomy import anatomy_of
-from glotta.training.optimizers import make_optimizer
-from glotta.training.plan import Plan, make_plan
+from glotta.planning.estimates.layer_costs import costs_of
+from glotta.planning.estimates.workload import expects_shared_prefixes
+from glotta.planning.plan import Plan, make_plan
+from glotta.recipe.loading import RecipeLike
 from glotta.training.setup import objective_for, wishes_for
-from glotta.training.workload import expects_shared_prefixes
 
 
 def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
@@ -95,7 +95,7 @@ def _fastest_path(plan: Plan) -> ComputePath:
         autocast_experts=True,
         compiled_head=wishes.compiled_head,
         kernel=wishes.kernels[0],
-        shares_prefixes=expects_shared_prefixes(plan, anatomy_of(plan.skeleton)),
+        shares_prefixes=expects_shared_prefixes(plan, costs_of(plan.skeleton)),
         trims_last_layer=wishes.trimmed_last_layer,
     )
 

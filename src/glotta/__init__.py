@@ -12,9 +12,8 @@ from glotta.api.report import report
 from glotta.api.tokenizer import extend_tokenizer, tokenizer_stats, train_tokenizer
 from glotta.api.train import TrainResult, train
 from glotta.errors import GlottaError, UserError
-from glotta.evaluation.result import Evaluation
+from glotta.evaluation import Evaluation, TokenizerStats
 from glotta.recipe import Recipe, load_recipe
-from glotta.tokenizer.stats import TokenizerStats
 from glotta.version import __version__
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -29,6 +29,30 @@ log = logging.getLogger("glotta")
 log.setLevel(logging.INFO)
 log.addHandler(_AboveProgressBars())
 log.propagate = False
+
+_said: list[set[str]] = []  # holds one set while a command runs
+
+
+@contextmanager
+def saying_each_once() -> Iterator[None]:
+    """Spans one command, within which `say_once` does not repeat itself. The next command starts afresh."""
+    _said.append(_said[-1] if _said else set())
+    try:
+        yield
+    finally:
+        _said.pop()
+
+
+def say_once(message: str, level: int = logging.INFO) -> None:
+    """Logs a message unless this command already has. A job reads a source several times."""
+    said = _said[-1] if _said else set()
+    if message not in said:
+        said.add(message)
+        log.log(level, message)
+
+
+def warn_once(message: str) -> None:
+    say_once(message, logging.WARNING)
 
 
 class Transcript(logging.Handler):
@@ -113,3 +137,9 @@ class Progress:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def listed(names: Iterable[str], at_most: int = 60) -> str:
+    names = list(names)
+    shown, more = ", ".join(names[:at_most]), len(names) - at_most
+    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -2,17 +2,26 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class GlottaError(Exception):
-    """A failure whose message says all that the user needs."""
+    """A failure that needs no traceback. `problem` says where and what, and `remedy` what to do."""
 
     exit_status = 1
     is_reported = False  # by another process of the same run
 
+    def __init__(self, problem: str = "", remedy: str = "") -> None:
+        super().__init__(f"{problem}\n{remedy}" if remedy else problem)
+        self.problem, self.remedy = problem, remedy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Errors travel between processes, and a subclass's constructor may take other arguments than `args`."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class UserError(GlottaError):
-    """The user's mistake. The message says where, what, and what to do."""
+    """The user's mistake."""
 
     exit_status = 2
 

@@ -16,5 +16,5 @@ _MODULES = {
 def require_extra(extra: str, needed_by: str) -> None:
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
         raise UserError(
-            f"{needed_by} needs {missing[0]}, which is not installed.\nInstall it: pip install 'glotta[{extra}]'"
+            f"{needed_by} needs {missing[0]}, which is not installed.", f"Install it: pip install 'glotta[{extra}]'"
         )

@@ -8,13 +8,12 @@ import zstandard
 from transformers import AutoTokenizer
 
 import glotta
-from glotta.adapting import course, measuring, splitting
-from glotta.api import adaptation, stage_chain
+from glotta.adapting import adaptation, chain, measuring, plan, splitting
 from glotta.inference.sampling import Sampling
-from glotta.records import Document
+from glotta.records.types import Document
 from glotta.training.step import Stepper
-from tests import tiny
-from tests.training.plain import plain_model
+from tests.support import tiny
+from tests.support.plain import plain_model
 
 STAGES = ["1-rows", "2-pretrain", "3-chat"]
 
@@ -24,7 +23,7 @@ def _short_samples():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measuring, "_CONTINUING", Sampling(4, temperature=0.8))
         patch.setattr(measuring, "_ANSWERING", Sampling(4))
-        patch.setattr("glotta.training.answering._NEW_TOKENS", 2)
+        patch.setattr("glotta.training.progress.sample_answers._NEW_TOKENS", 2)
         yield
 
 
@@ -132,12 +131,12 @@ def test_cut_off_in_every_stage_it_ends_with_the_same_weights(inputs, finished, 
     def has_checkpoint(stage):
         return lambda *_: any((tmp_path / "out" / stage).glob("checkpoints/step-*"))
 
-    stop_once(adaptation, "plan_course")
+    stop_once(adaptation, "plan_adaptation")
     stop_once(adaptation, "write_extended")
     stop_once(Stepper, "update")
     stop_once(Stepper, "update", has_checkpoint("2-pretrain"))
     stop_once(Stepper, "update", has_checkpoint("3-chat"))
-    stop_once(stage_chain, "export_hf")
+    stop_once(chain, "export_hf")
     with pytest.raises(glotta.UserError, match="has not finished"):
         glotta.generate(tmp_path / "out", "a")
     tiny.assert_same_weights(glotta.adapt(**inputs, output=tmp_path / "out"), finished)
@@ -171,7 +170,7 @@ def test_another_request_is_refused_by_name(inputs, finished, cli):
 
 
 def test_a_model_too_large_to_train_whole_gets_an_adapter(inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr(course, "_MEMORY_FOR_WEIGHTS", 0)
+    monkeypatch.setattr(plan, "_MEMORY_FOR_WEIGHTS", 0)
     result = glotta.adapt(**inputs | {"tokens": 2000}, output=tmp_path / "out")
     assert glotta.load_recipe(result.folder / "2-pretrain.yaml").lora
     old, new = (plain_model(folder).model.embed_tokens.weight for folder in (inputs["model"], result.model))

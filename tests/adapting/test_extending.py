@@ -9,13 +9,13 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import glotta
 from glotta.exporting.gguf import llama_cpp
-from glotta.records import Document
-from glotta.tokenizer.extension import learn_extension
+from glotta.records.types import Document
+from glotta.tokenizer.learning.extension import learn_extension
+from glotta.tokenizer.learning.text_sample import draw_sample
 from glotta.tokenizer.pipeline import pipeline_of
-from glotta.tokenizer.sampling import draw_sample
 from glotta.tokenizer.spelling import Spelling
-from tests import tiny
-from tests.training.plain import plain_model
+from tests.support import tiny
+from tests.support.plain import plain_model
 
 HINDI = "कि ता बें रो मी लू ने गा"
 KINDS = {"byte-level": tiny.tokenizer, "sentencepiece": tiny.sentencepiece}

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests import tiny
+from tests.support import tiny
 
 ABSENT = ["datasets", "trl", "plotly", "openpyxl", "gguf", "lm_eval", "deepspeed", "wandb", "kernels"]
 # Python imports it first in every process. glotta is then no more installed than the others.

@@ -5,8 +5,8 @@ import pytest
 
 import glotta
 from glotta.data import lengths, repeats
-from tests import tiny
-from tests.tiny import chat
+from tests.support import tiny
+from tests.support.tiny import chat
 
 
 def length_of(record):

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file
 
 from glotta.model import assembly
-from tests import tiny
-from tests.tiny import chat
+from tests.support import tiny
+from tests.support.tiny import chat
 
 
 def on_a_terminal(*arguments):

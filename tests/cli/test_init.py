@@ -6,7 +6,7 @@ import yaml
 
 import glotta
 from glotta.data import survey
-from tests import tiny
+from tests.support import tiny
 
 PAIRS = [{"prompt": f"the cat {n}", "chosen": "stone", "rejected": "green"} for n in range(8)]
 

@@ -9,9 +9,9 @@ import glotta
 from glotta.data import documents, tokenizing
 from glotta.data.documents import DocumentEncoder
 from glotta.data.store import Store
-from glotta.records import Document, Place
+from glotta.records.types import Document, Place
 from glotta.tokenizer.encoder import Encoder
-from tests import tiny
+from tests.support import tiny
 
 
 def stream(preview):

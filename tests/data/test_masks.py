@@ -4,8 +4,8 @@ import pytest
 from transformers import AutoTokenizer
 
 import glotta
-from tests import tiny
-from tests.tiny import chat, targets
+from tests.support import tiny
+from tests.support.tiny import chat, targets
 
 
 def samples(recipe, *overrides):

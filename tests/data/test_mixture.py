@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import glotta
+from glotta.data.batching.mixture import Mixture
 from glotta.data.holdout import whole
-from glotta.data.mixture import Mixture
 from glotta.data.store import Manifest, Store
-from tests import tiny
-from tests.data.test_order import everything_in, plan_of, segments_of
+from tests.support import tiny
+from tests.support.jobs import everything_in, plan_of, segments_of
 
 
 def mixture_of(recipe_for, tmp_path, sources, weights, **train):

@@ -4,25 +4,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-import glotta
+from glotta.data.batching.microbatches import divide
 from glotta.data.example import Segment
-from glotta.data.microbatches import divide
 from glotta.data.shuffle import shuffled
-from glotta.parallel.world import World
-from glotta.training.plan import make_plan
-from tests import tiny
-
-
-def plan_of(recipe, *overrides):
-    return make_plan(glotta.load_recipe(recipe, overrides), World())
-
-
-def segments_of(examples):
-    return [tuple(segment.tokens.tolist()) for example in examples for segment in example.segments]
-
-
-def everything_in(sources):
-    return segments_of(source[index] for source in sources for index in range(len(source)))
+from tests.support import tiny
+from tests.support.jobs import everything_in, plan_of, segments_of
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 16, 17, 1000, 4097])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from glotta.data.batching.microbatches import divide
+from glotta.data.batching.prefixes import distinct_tokens, lay_out
 from glotta.data.example import Segment
-from glotta.data.microbatches import divide
-from glotta.data.prefixes import distinct_tokens, lay_out
 
 
 def family(seed):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import glotta
-from tests import tiny
+from tests.support import tiny
 
 lm_eval = pytest.importorskip("lm_eval")
 

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
 from glotta.records.last_words import plain_words
-from tests import tiny
+from tests.support import tiny
 
 
 @torch.no_grad()

@@ -8,8 +8,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import glotta
 from glotta.evaluation.windows import WINDOW_BYTES, windows_of
 from glotta.inference.language_model import LanguageModel
-from tests import tiny
-from tests.tiny import chat
+from tests.support import tiny
+from tests.support.tiny import chat
 
 
 @torch.no_grad()

@@ -9,9 +9,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 import glotta
 from glotta.exporting.gguf import llama_cpp, tensors
 from glotta.exporting.gguf.splitting import RULE_NAMES
-from tests import tiny
-from tests.tiny import needs_llama_cpp
-from tests.training.plain import plain_model
+from tests.support import tiny
+from tests.support.plain import plain_model
+from tests.support.tiny import needs_llama_cpp
 
 TEXT = "I'll pay 1234567 euros, WON'T I?  Às 9h, o coração\n\n\tвода и дом. Tiếng Việt 满纸荒唐言，camelCase a/b."
 HINDI = " भारत की नदियाँ"

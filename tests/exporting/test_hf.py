@@ -8,9 +8,9 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, BertConfig, PreTrainedModel
 
 import glotta
-from tests import tiny
-from tests.training.plain import chatml_example, mean_loss, plain_model
-from tests.training.test_parity import ready
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import chatml_example, mean_loss, plain_model
 
 BRIEFLY = {"steps": 2, "learning_rate": 0.02}
 VALIDATED = {"validation": "data.jsonl"}

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, RwkvConfig
 
 import glotta
-from glotta.exporting import shards
-from tests import tiny
-from tests.training.plain import plain_model
+from glotta.exporting.hf import shards
+from tests.support import tiny
+from tests.support.plain import plain_model
 
 WHOLE = "is held in memory whole"
 

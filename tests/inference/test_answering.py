@@ -6,8 +6,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, 
 
 import glotta
 from glotta.inference.language_model import LanguageModel
-from tests import tiny
-from tests.tiny import chat
+from tests.support import tiny
+from tests.support.tiny import chat
 
 QUESTIONS = ["the cat sees a dog and then the river", "a", "дом вода", "green stone runs", "casa " * 14]
 

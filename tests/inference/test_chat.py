@@ -5,8 +5,8 @@ from transformers import LlamaForCausalLM
 
 import glotta
 from glotta.inference.streaming import TextStream
-from tests import tiny
-from tests.tiny import chat
+from tests.support import tiny
+from tests.support.tiny import chat
 
 
 @pytest.fixture

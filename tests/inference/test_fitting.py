@@ -14,7 +14,7 @@ from glotta.inference.language_model import LanguageModel
 from glotta.inference.sampling import Sampling
 from glotta.model import assembly
 from glotta.model.loading import Trust
-from tests import tiny
+from tests.support import tiny
 
 
 def stored_in_bf16(folder, architecture):

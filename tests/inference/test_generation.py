@@ -10,8 +10,8 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, LlamaForCausalLM
 
 import glotta
-from tests import tiny
-from tests.tiny import chat
+from tests.support import tiny
+from tests.support.tiny import chat
 
 LESSONS = [chat("the cat", "sees a dog"), chat("a stone", "sleeps under the river")]
 LEARN_BY_HEART = {"steps": 60, "learning_rate": 1e-2}

@@ -8,18 +8,18 @@ from transformers import AutoTokenizer
 
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
 from glotta.data.example import Segment
+from glotta.fastpath.probe import Wishes, choose_path
+from glotta.fastpath.scorer import Scorer
 from glotta.kernels.attention import plain_attention
-from glotta.kernels.blocked_attention import blocked_attention
-from glotta.kernels.grid_attention import Grid
+from glotta.kernels.attention_blocked import blocked_attention
+from glotta.kernels.attention_grid import Grid
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
-from glotta.model.probe import Wishes, choose_path
-from glotta.model.scorer import Scorer
 from glotta.training.step import Stepper
-from tests import tiny
-from tests.kernels.test_kernels import assert_same_values_and_gradients, random_tensors
-from tests.training.plain import chatml_example, mean_loss, plain_model
-from tests.training.test_parity import ready
-from tests.training.test_shortcuts import instructed
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import chatml_example, mean_loss, plain_model
+from tests.support.tensors import assert_same_values_and_gradients, random_tensors
+from tests.support.tiny import instructed
 
 
 @pytest.fixture(autouse=True)

@@ -5,26 +5,13 @@ import torch
 import torch.nn.functional as F
 
 from glotta.kernels.attention import packed_attention, plain_attention
-from glotta.kernels.blocked_attention import blocked_attention
+from glotta.kernels.attention_blocked import blocked_attention
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
 from glotta.kernels.lora import fused_lora, plain_lora
 from glotta.kernels.matmul import linear, onednn_mm
 from glotta.kernels.norm import fused_rms_norm
 from glotta.kernels.orthogonal import orthogonalized, plain_orthogonalized
-
-needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
-
-
-def random_tensors(*shapes):
-    generator = torch.Generator().manual_seed(0)
-    return [torch.randn(shape, generator=generator).requires_grad_() for shape in shapes]
-
-
-def assert_same_values_and_gradients(fast, plain, inputs):
-    torch.testing.assert_close(fast, plain, rtol=1e-4, atol=1e-4)
-    upstream = torch.randn(plain.shape, generator=torch.Generator().manual_seed(1))
-    found, expected = (torch.autograd.grad(output, inputs, upstream) for output in (fast, plain))
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+from tests.support.tensors import after_prefixes, assert_same_values_and_gradients, needs_onednn, random_tensors
 
 
 @pytest.mark.parametrize("causal", [True, False])
@@ -35,11 +22,6 @@ def test_packed_attention_equals_attention_under_a_block_diagonal_mask(causal, s
     allowed = torch.block_diag(*(torch.ones(n, n) for n in lengths)).bool()
     plain = plain_attention(*inputs, allowed.tril() if causal else allowed, softcap=softcap).transpose(1, 2)
     assert_same_values_and_gradients(packed_attention(*inputs, lengths, causal=causal, softcap=softcap), plain, inputs)
-
-
-def after_prefixes(lengths, key_lengths):
-    """Who may attend to whom, where each sequence's queries are the last of its keys."""
-    return torch.block_diag(*(torch.ones(n, k).tril(k - n) for n, k in zip(lengths, key_lengths, strict=True))).bool()
 
 
 @pytest.mark.parametrize("kernel", [partial(packed_attention, causal=True), blocked_attention], ids=["sdpa", "blocked"])

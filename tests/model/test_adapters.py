@@ -3,15 +3,13 @@ import json
 import bitsandbytes
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
-from transformers import AutoTokenizer
 
 import glotta
 from glotta.training.step import Stepper
-from tests import tiny
-from tests.training.plain import chatml_example, mean_loss
-from tests.training.test_parity import ready
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import loss_in_peft
 
 WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.05}  # enough for blocks of 64 and of 4096
 
@@ -19,11 +17,6 @@ WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.05}
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("wide"), **WIDE)
-
-
-def loss_in_peft(run, records):
-    tokenizer, model = AutoTokenizer.from_pretrained(run.model), AutoPeftModelForCausalLM.from_pretrained(run.model)
-    return mean_loss(model, [chatml_example(tokenizer, record["messages"]) for record in records]).item()
 
 
 @pytest.mark.parametrize(("kind", "layer"), [("nf4", "Linear4bit"), ("int8", "Linear8bitLt")])

@@ -6,12 +6,11 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import glotta
-from glotta.model.scorer import ComputePath
-from tests import tiny
-from tests.model.test_adapters import loss_in_peft
-from tests.training.plain import chatml_example, mean_loss, plain_model
-from tests.training.test_parity import ready
-from tests.training.test_pretraining import SMALL
+from glotta.fastpath.scorer import ComputePath
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import chatml_example, loss_in_peft, mean_loss, plain_model
+from tests.support.tiny import SMALL
 
 
 def bare(folder, architecture="llama"):

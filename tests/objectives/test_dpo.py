@@ -1,5 +1,4 @@
 import math
-import random
 
 import pytest
 import torch
@@ -9,24 +8,13 @@ from transformers import AutoTokenizer
 import glotta
 from glotta.data.example import NO_LOSS
 from glotta.parallel.strategy import Strategy
-from tests import tiny
-from tests.training.plain import plain_model
-from tests.training.test_parity import ready
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import plain_model
+from tests.support.tiny import pairs
 
 # TRL takes loss on whatever follows the prompt, so this template writes no line break after the last turn.
 TEMPLATE = tiny.CHATML.replace("<|im_end|>\n' }}", "<|im_end|>' }}")
-
-
-def pairs(count, seed=0):
-    rng = random.Random(seed)
-
-    def said(role, words):
-        return [{"role": role, "content": tiny.sentence(rng, rng.randint(2, words))}]
-
-    return [
-        {"prompt": said("user", 9), "chosen": said("assistant", 5), "rejected": said("assistant", 20)}
-        for _ in range(count)
-    ]
 
 
 @pytest.mark.parametrize(("architecture", "lora"), [("llama", False), ("llama", True), ("bloom", False)])

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import pytest
 
 import glotta
-from glotta.data.dealing import share_at
-from glotta.parallel.world import World
+from glotta.data.batching.dealing import share_at
+from glotta.hardware.world import World
+from glotta.planning.plan import make_plan
 from glotta.training import checkpointing
-from glotta.training.plan import make_plan
-from tests import tiny
+from tests.support import tiny
 
 
 @pytest.mark.parametrize(("size", "expected"), [("350m", "ddp"), ("3b", "fsdp")])

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import glotta
-from tests import tiny
-from tests.parallel.jobs import all_reduces_of_two_micro_batches, figure_of, observed, run_under_torchrun
-from tests.parallel.test_strategies import Runs, assert_same_curve
+from tests.support import tiny
+from tests.support.processes import all_reduces_of_two_micro_batches, figure_of, observed, run_under_torchrun
+from tests.support.strategies import Runs, assert_same_curve
 
 JOBS = ["full", "muon", "lora"]
 

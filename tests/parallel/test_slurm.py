@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests import tiny
-from tests.parallel.jobs import free_port, starve_a_process
+from tests.support import tiny
+from tests.support.processes import free_port, starve_a_process
 
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))), reason="Slurm is not installed"

@@ -15,13 +15,13 @@ import pytest
 import glotta
 from benchmarks.survival import survive
 from glotta.runs.folder import RunFolder
-from tests import tiny
-from tests.parallel.jobs import TORCHRUN, free_port, starve_a_process
+from tests.support import tiny
+from tests.support.processes import TORCHRUN, free_port, starve_a_process
 
 GLOTTA = [sys.executable, "-m", "glotta"]
 ENDLESS = {"steps": 100_000, "schedule": "constant", "warmup_steps": 0}
 STARVED = """
-import resource, sys, psutil, glotta.cli, glotta.training.session
+import resource, sys, psutil, glotta.cli, glotta.training.run
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (900 << 20),) * 2)
 glotta.cli.main(sys.argv[1:])
 """

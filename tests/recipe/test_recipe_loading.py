@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from glotta.errors import UserError
-from glotta.recipe import Model, load_recipe, recipe_yaml
+from glotta.recipe.loading import load_recipe, recipe_yaml
+from glotta.recipe.schema import Model
 
 MINIMAL = "output: run\nmodel:\n  base: org/name\ndata:\n  train: chats.jsonl\n"  # five lines, ending inside data
 

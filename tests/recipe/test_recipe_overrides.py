@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from glotta.errors import UserError
-from glotta.recipe import load_recipe
+from glotta.recipe.loading import load_recipe
 
 RECIPE = """\
 output: run

@@ -7,7 +7,7 @@ import yaml
 import glotta
 from glotta.recipe.commented import Setting, commented_yaml
 from glotta.recipe.document import parse_yaml
-from tests import tiny
+from tests.support import tiny
 
 CONFIGS = tiny.SHARED / "rulm" / "configs"
 REFUSED = {

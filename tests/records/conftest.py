@@ -4,24 +4,24 @@ from pathlib import Path
 
 import pytest
 
+from glotta.api.scope import command_scope
 from glotta.console import log
-from glotta.recipe import Source
-from glotta.records import read_records
-from glotta.records.notices import say_once
+from glotta.recipe.schema import Source
+from glotta.records.reading import read_records
 
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes files into a temporary working directory, so that messages name them briefly."""
     monkeypatch.chdir(tmp_path)
-    say_once.cache_clear()
 
     def write(name, content="", **keys):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return Source(path=name, **keys)
 
-    return write
+    with command_scope():
+        yield write
 
 
 @pytest.fixture

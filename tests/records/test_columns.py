@@ -1,7 +1,7 @@
 import pytest
 
 from glotta.errors import UserError
-from tests.records.views import shown
+from tests.support.records import shown
 
 ROW = {"Frage": "Q", "Antwort": "A", "text": "T"}
 

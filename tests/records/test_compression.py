@@ -5,8 +5,8 @@ import pytest
 import zstandard
 
 from glotta.errors import UserError
-from glotta.records import read_records
-from tests.records.views import shown
+from glotta.records.reading import read_records
+from tests.support.records import shown
 
 PACKERS = {"gz": gzip.compress, "zst": zstandard.compress}
 FILES = {"a.jsonl": '{"text": "да"}\n', "a.json": '[\n{"text": "да"}\n]', "a.txt": "да"}

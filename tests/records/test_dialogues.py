@@ -1,7 +1,7 @@
 import pytest
 
 from glotta.records.types import SPEAKER_LABEL
-from tests.records.views import shown
+from tests.support.records import shown
 
 
 def talk(*speakers):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from glotta.errors import UserError
-from glotta.recipe import Source
-from glotta.records import source_files, source_fingerprint
+from glotta.recipe.schema import Source
+from glotta.records.discovery import source_files, source_fingerprint
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from glotta.errors import UserError
-from glotta.recipe import Source
-from tests.records.views import shown
+from glotta.recipe.schema import Source
+from tests.support.records import shown
 
 RUSSIAN = "Вчера мы долго гуляли по старому городу, а вечером пили чай и говорили о том, как быстро проходит лето."
 LEGACY = [

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from glotta.errors import UserError
-from glotta.records import Document
-from tests.records.views import ASSISTANT, SYSTEM, USER, shown
+from glotta.records.types import Document
+from tests.support.records import ASSISTANT, SYSTEM, USER, shown
 
 PART = {"type": "text", "text": "A"}
 SHAREGPT = [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]

@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 
 from glotta.errors import UserError
-from glotta.recipe import Source
-from glotta.records import hub, read_records, source_fingerprint
-from tests.records.views import shown
+from glotta.recipe.schema import Source
+from glotta.records import hub
+from glotta.records.discovery import source_fingerprint
+from glotta.records.reading import read_records
+from tests.support.records import shown
 
 CARD = """---
 configs:

@@ -1,7 +1,7 @@
 import pytest
 
-from glotta.records import Pair, Place
-from tests.records.views import ASSISTANT, SYSTEM, USER
+from glotta.records.types import Pair, Place
+from tests.support.records import ASSISTANT, SYSTEM, USER
 
 WORSE = ASSISTANT | {"content": "B"}
 WHOLE = {"chosen": [USER, ASSISTANT], "rejected": [USER, WORSE]}

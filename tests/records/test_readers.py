@@ -7,11 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from glotta.errors import UserError
-from glotta.recipe import Source
-from glotta.records import limits, read_records
+from glotta.recipe.schema import Source
+from glotta.records import limits
 from glotta.records.readers import json as json_reader
 from glotta.records.readers import text as text_reader
-from tests.records.views import shown
+from glotta.records.reading import read_records
+from tests.support.records import shown
 
 TEXTS = ["Olá, mundo", 'a\u2028b\u2029c\x85 "],[{', "नमस्ते 😀\n"]
 ROWS = [{"text": text} for text in TEXTS]

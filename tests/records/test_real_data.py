@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from glotta.recipe import Source
-from glotta.records import read_records
+from glotta.recipe.schema import Source
+from glotta.records.reading import read_records
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 

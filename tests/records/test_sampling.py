@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from glotta.errors import UserError
-from glotta.recipe import Source
-from glotta.records import read_records
-from tests.records.views import shown
+from glotta.recipe.schema import Source
+from glotta.records.reading import read_records
+from tests.support.records import shown
 
 ROWS = [{"text": str(number)} for number in range(4001)]
 BOOK = "".join(f"This is line {number} of the book.\n" for number in range(20_000))

@@ -7,7 +7,7 @@ from openpyxl import Workbook
 
 from glotta.errors import UserError
 from glotta.records import limits
-from tests.records.views import shown
+from tests.support.records import shown
 
 HEADER = ["question", "answer"]
 CHATS = [["Olá, tudo bem; sim?", 'Diga "sim"\n\nou não'], ["2+2", "4"]]

@@ -4,10 +4,10 @@ import pytest
 from transformers import AutoTokenizer
 
 import glotta
-from glotta.training import answering
-from glotta.training.witness import Witness
-from tests import tiny
-from tests.reporting.pages import Page
+from glotta.training.progress import sample_answers
+from glotta.training.progress.report_inputs import Witness
+from tests.support import tiny
+from tests.support.pages import Page
 
 
 def stored(run):
@@ -69,7 +69,7 @@ def test_a_model_that_cannot_generate_trains_all_the_same(recipe_for, monkeypatc
 
     recipe = recipe_for()
     expected = glotta.train(recipe, [f"output={tmp_path / 'expected'}"])
-    monkeypatch.setattr(answering, "_greedy", refuse)
+    monkeypatch.setattr(sample_answers, "_greedy", refuse)
     run = glotta.train(recipe)
     assert "Warning: The report will lack the answers before training: no cache" in capsys.readouterr().err
     tiny.assert_same_weights(run, expected)

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 import glotta
-from tests import tiny
-from tests.reporting.pages import Page
+from tests.support import tiny
+from tests.support.pages import Page
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = """</script><!--'"><img src=x onerror="console.error('ran')"><a href="#">link</a>&amp;"""

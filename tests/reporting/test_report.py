@@ -8,8 +8,8 @@ import pytest
 import glotta
 from glotta.reporting.curves import MOST_POINTS, curve, speed_of
 from glotta.training import describing
-from tests import tiny
-from tests.reporting.pages import Page
+from tests.support import tiny
+from tests.support.pages import Page
 
 FIXTURE = tiny.REPOSITORY / "tests" / "fixtures" / "format-1"
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import glotta
-from tests import tiny
+from tests.support import tiny
 
 FIXTURES = tiny.REPOSITORY / "tests" / "fixtures"
 
@@ -37,7 +37,7 @@ def test_a_run_of_format_1_keeps_its_shapes_and_targets(tmp_path, name):
 
 
 def test_an_adaptation_of_format_1_goes_on_through_its_stages(tmp_path, monkeypatch):
-    monkeypatch.setattr("glotta.training.plan.best_precision", lambda _: "fp32")  # as where the curves were recorded
+    monkeypatch.setattr("glotta.planning.plan.best_precision", lambda _: "fp32")  # as where the curves were recorded
     copy = shutil.copytree(FIXTURES / "format-1-extra", tmp_path / "copy")
     chat_stage = copy / "adaptation" / "3-chat.yaml"  # it names the user's own file, which has moved
     chat_stage.write_text(chat_stage.read_text().replace("/data/chats.jsonl", "../chats.jsonl"))

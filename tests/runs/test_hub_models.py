@@ -16,8 +16,8 @@ from glotta.model.loading import Trust, load_model
 from glotta.records.hub import HubFile
 from glotta.runs import hub as hub_access
 from glotta.runs.models import locate_model
-from tests import tiny
-from tests.local_hub import LocalHub
+from tests.support import tiny
+from tests.support.local_hub import LocalHub
 
 LORA = {"lora": {"rank": 2}, "train": {"steps": 1}}
 

@@ -12,11 +12,11 @@ from transformers import AutoTokenizer, LlamaConfig
 
 import glotta
 from glotta.data.conversations import ConversationEncoder
-from glotta.recipe import Data
-from glotta.records import Conversation, Place
+from glotta.recipe.schema import Data
+from glotta.records.types import Conversation, Place
 from glotta.tokenizer.prepare import prepare_tokenizer
-from tests import tiny
-from tests.tiny import chat, targets
+from tests.support import tiny
+from tests.support.tiny import chat, targets
 
 STOCK = Path(find_spec("trl").origin).parent / "chat_templates"
 # Each family's end of turn, from its model card.

@@ -7,9 +7,9 @@ from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, pipeli
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX
 
 import glotta
-from glotta.records import Document, Place
-from glotta.tokenizer import bpe, sampling
-from tests import tiny
+from glotta.records.types import Document, Place
+from glotta.tokenizer.learning import bpe, text_sample
+from tests.support import tiny
 
 DECOMPOSED = unicodedata.normalize("NFD", "Việt")
 WORDS = ["हिन्दी", "किताबें", "தமிழ்", "Андрей", "người", "đường", "čaša", "Coração", DECOMPOSED]
@@ -83,7 +83,7 @@ def test_a_wordpiece_frames_its_text_and_fills_a_mask(learn):
 
 
 def test_a_wordpiece_knows_every_character_even_those_outside_its_sample(learn, monkeypatch):
-    monkeypatch.setattr(sampling, "TEXT_BUDGET", 5000)
+    monkeypatch.setattr(text_sample, "TEXT_BUDGET", 5000)
     rare = [chr(code) for code in [*range(0x4E00, 0x4E14), *range(0x531, 0x545)]]
     text = " ".join(f"{babble('abc', 300)} a{each} {each}a" for each in rare) + " می\u200cروم " + babble("กขค", 1, 500)
     tokenizer = learn(text, kind="wordpiece")
@@ -116,10 +116,10 @@ def test_a_line_without_spaces_is_learned_in_short_words(learn):
 
 @pytest.mark.parametrize("budget", ["TEXT_BUDGET", "DISTINCT_WORDS_BUDGET"])
 def test_a_corpus_over_the_budget_is_sampled_evenly_and_says_so(monkeypatch, capsys, budget):
-    monkeypatch.setattr(sampling, "PASSAGE_CHARACTERS", 100)
-    monkeypatch.setattr(sampling, budget, 60_000)
+    monkeypatch.setattr(text_sample, "PASSAGE_CHARACTERS", 100)
+    monkeypatch.setattr(text_sample, budget, 60_000)
     thirds = ["abcd", "efgh", "ijkl"]
-    sample = sampling.draw_sample([Document(Place("x"), [babble(letters, 1, 200_000) for letters in thirds])])
+    sample = text_sample.draw_sample([Document(Place("x"), [babble(letters, 1, 200_000) for letters in thirds])])
     text = "".join(sample.texts())
     assert 20_000 < len(text) <= 60_000
     assert [sum(map(text.count, letters)) / len(text) for letters in thirds] == pytest.approx([1 / 3] * 3, abs=0.08)
@@ -127,8 +127,8 @@ def test_a_corpus_over_the_budget_is_sampled_evenly_and_says_so(monkeypatch, cap
 
 
 def test_passages_lose_nothing_and_cut_no_word(monkeypatch):
-    monkeypatch.setattr(sampling, "PASSAGE_CHARACTERS", 30)
-    parts = list(sampling.passages(Document(Place("x"), [TEXT[:101], TEXT[101:]])))
+    monkeypatch.setattr(text_sample, "PASSAGE_CHARACTERS", 30)
+    parts = list(text_sample.passages(Document(Place("x"), [TEXT[:101], TEXT[101:]])))
     assert "".join(parts) == TEXT
     assert [word for part in parts for word in part.split()] == TEXT.split()
 

@@ -7,11 +7,11 @@ from transformers import AutoTokenizer
 
 import glotta
 from glotta.kernels.attention import flash_attention, plain_attention
-from tests import tiny
-from tests.kernels.test_kernels import after_prefixes, random_tensors
-from tests.training.plain import chatml_example, mean_loss, plain_model
-from tests.training.test_parity import ready
-from tests.training.test_shortcuts import instructed
+from tests.support import tiny
+from tests.support.jobs import ready
+from tests.support.plain import chatml_example, mean_loss, plain_model
+from tests.support.tensors import after_prefixes, random_tensors
+from tests.support.tiny import instructed
 
 LENGTHS, KEY_LENGTHS = (300, 1, 129), (300, 200, 140)
 

@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 import glotta
-from glotta.training import loss_scale
-from tests import tiny
+from glotta.optim import loss_scale
+from tests.support import tiny
 
 
 def test_weights_move_in_bf16_at_a_rate_that_bf16_could_not_hold(recipe_for, base_model):

@@ -9,16 +9,15 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
-from glotta.parallel.world import World
-from glotta.recipe import Train
+from glotta.hardware.world import World
+from glotta.optim.schedules import learning_rate
+from glotta.recipe.schema import Train
 from glotta.recipe.sizes import SIZES
-from glotta.training.schedules import learning_rate
 from glotta.training.step import Stepper
-from tests import tiny
-from tests.training.plain import mean_loss, plain_model
-from tests.training.test_parity import assert_same_gradients, ready
-
-SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+from tests.support import tiny
+from tests.support.jobs import assert_same_gradients, ready
+from tests.support.plain import mean_loss, plain_model
+from tests.support.tiny import SMALL
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import glotta
-from glotta.training.monitor import Monitor
-from tests import tiny
+from glotta.training.progress.monitor import Monitor
+from tests.support import tiny
 
 
 class Killed(BaseException):

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import glotta
-from glotta.model.scorer import Scorer
+from glotta.fastpath.scorer import Scorer
 from glotta.runs.folder import RunFolder
-from glotta.training import session
-from tests import tiny
+from glotta.training import run
+from tests.support import tiny
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def apart():
 
 def train_starved(*arguments):
     """The first attempt fails as on a full GPU. Returns how many earlier weights each attempt found alive."""
-    forward, build, weights, alive = Scorer.forward, session.build_strategy, [], []
+    forward, build, weights, alive = Scorer.forward, run.build_strategy, [], []
 
     def failing(self, segments, *, summed):
         losses = forward(self, segments, summed=summed)
@@ -37,7 +37,7 @@ def train_starved(*arguments):
         weights.extend(map(weakref.ref, strategy.objective.parameters()))
         return strategy
 
-    with mock.patch.object(Scorer, "forward", failing), mock.patch.object(session, "build_strategy", counting):
+    with mock.patch.object(Scorer, "forward", failing), mock.patch.object(run, "build_strategy", counting):
         glotta.train(*arguments)
     return alive
 

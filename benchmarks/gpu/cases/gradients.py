@@ -21,12 +21,12 @@ from benchmarks.gpu.synthetic import Language, write_records
 from benchmarks.gpu.waits import waits_in
 from benchmarks.gpu.weights import write_model
 from glotta.data.example import Example
-from glotta.model.scorer import ComputePath
-from glotta.parallel.hardware import DTYPES, choose_device
+from glotta.fastpath.scorer import ComputePath
+from glotta.hardware.devices import DTYPES, choose_device
+from glotta.hardware.world import World
+from glotta.optim.loss_scale import LossScale
 from glotta.parallel.strategy import Strategy
-from glotta.parallel.world import World
-from glotta.training.loss_scale import LossScale
-from glotta.training.plan import Plan, make_plan
+from glotta.planning.plan import Plan, make_plan
 from glotta.training.reference import complete_reference
 from glotta.training.setup import build_strategy
 from glotta.training.step import Stepper

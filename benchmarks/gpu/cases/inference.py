@@ -12,7 +12,7 @@ from benchmarks.gpu.bench import Bench, Figures, faults
 from benchmarks.gpu.plain import distance, plain_model, rounded_to_nf4, summed_loss
 from benchmarks.gpu.synthetic import Chats, Language, Lengths, write_records
 from benchmarks.gpu.weights import write_model
-from glotta.parallel.hardware import DTYPES
+from glotta.hardware.devices import DTYPES
 
 _LEARNED = Chats(0, Lengths(6, 0.6, 20), Lengths(4, 0.3, 6))
 _LOSS_TOLERANCE, _LOGIT_TOLERANCE = 0.01, 0.03

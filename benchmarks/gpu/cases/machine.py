@@ -8,8 +8,8 @@ import torch
 from benchmarks import machine
 from benchmarks.gpu.bench import GB, Bench, Card, Figures, Skipped
 from glotta.errors import UserError
-from glotta.parallel.hardware import choose_device
-from glotta.parallel.peak import rates
+from glotta.hardware.devices import choose_device
+from glotta.hardware.peak import rates
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "triton", "bitsandbytes", "liger-kernel")
 

@@ -19,11 +19,11 @@ from benchmarks.gpu.weights import write_config, write_model
 from benchmarks.peers import trainer_gpu
 from benchmarks.peers.trainer_gpu import Batch, Setting
 from glotta.data.example import Example
-from glotta.parallel.allocator import use_expandable_segments
-from glotta.parallel.hardware import choose_device, is_out_of_memory, release_memory
-from glotta.parallel.world import World
+from glotta.hardware.allocator import use_expandable_segments
+from glotta.hardware.devices import choose_device, is_out_of_memory, release_memory
+from glotta.hardware.world import World
+from glotta.planning.plan import make_plan
 from glotta.runs.folder import RunFolder
-from glotta.training.plan import make_plan
 
 _MOST_TOKENS_AT_ONCE = 16384  # beyond this a GPU gains no speed
 

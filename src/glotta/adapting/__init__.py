@@ -1,1 +1,5 @@
-"""The parts of a language adaptation: its data, its new tokens, its recipes and its measurements."""
+"""`glotta adapt`: its plan, its stages and their chain. The modules named in `__all__` load PyTorch."""
+
+from glotta.adapting.request import Request
+
+__all__ = ["Request", "adaptation", "extending", "measuring"]

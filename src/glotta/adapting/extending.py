@@ -11,22 +11,25 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from glotta.adapting.english import ENGLISH
 from glotta.console import counted, log
 from glotta.errors import UserError
-from glotta.exporting.source import Source
-from glotta.exporting.standalone import load_standalone, require_plain_weights
-from glotta.model.calibration import calibrate_rows
-from glotta.model.config import context_length
-from glotta.model.embeddings import carry_embeddings
-from glotta.model.loading import load_model, stored_type
-from glotta.parallel.hardware import DTYPES, best_precision, describe, memory_of, use_every_core
-from glotta.tokenizer.encoder import Encoder
-from glotta.tokenizer.extension import Extension, learn_extension
-from glotta.tokenizer.loading import quiet_transformers, with_pipeline
-from glotta.tokenizer.marks import mark_new, marked_new
-from glotta.tokenizer.pipeline import pipeline_of
-from glotta.tokenizer.sampling import Sample
-from glotta.tokenizer.spelling import Spelling, respell
-from glotta.tokenizer.texts import Texts
-from glotta.tokenizer.whole_words import with_whole_words
+from glotta.exporting import Source, load_standalone, require_plain_weights
+from glotta.hardware import DTYPES, best_precision, describe, memory_of, use_every_core
+from glotta.model import context_length, load_model, stored_type
+from glotta.records import Texts
+from glotta.tokenizer import (
+    Encoder,
+    Extension,
+    Sample,
+    Spelling,
+    learn_extension,
+    mark_new,
+    marked_new,
+    pipeline_of,
+    quiet_transformers,
+    respell,
+    with_pipeline,
+    with_whole_words,
+)
+from glotta.vocabulary import calibrate_rows, carry_embeddings
 
 _PASSAGES_COUNTED = 5000
 _CALIBRATION_TOKENS, _CALIBRATION_LENGTH = 4096, 256
@@ -45,7 +48,7 @@ def write_extended(
     require_plain_weights(source)
     extension = candidates(source, sample, count).first(count)
     if not (added := len(extension.tokens)):
-        raise UserError("The text has no pair of tokens that comes twice, so it gives no new token.\nGive more text.")
+        raise UserError("The text has no pair of tokens that comes twice, so it gives no new token.", "Give more text.")
     if added < count:
         log.warning("The text is too small for %s, so it gives %s.", counted(count, "new token"), f"{added:,}")
     old, trusted = source.tokenizer, source.trust.remote_code

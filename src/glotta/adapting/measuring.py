@@ -7,17 +7,16 @@ from pathlib import Path
 from glotta.adapting.english import ENGLISH
 from glotta.adapting.splitting import Split
 from glotta.console import log
-from glotta.evaluation.dataset import Dataset, collect, read_scorable
+from glotta.evaluation import Dataset, Tally, collect, read_scorable
 from glotta.evaluation.likelihood import measure_likelihood
+from glotta.hardware import release_memory
+from glotta.inference import Sampling
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
-from glotta.inference.sampling import Sampling
-from glotta.parallel.hardware import release_memory
 from glotta.recipe import Source
 from glotta.records import Conversation, Document
-from glotta.runs.summary import Figures, Sample, Scores
-from glotta.tokenizer.spelling import Spelling
-from glotta.tokenizer.stats import Tally
+from glotta.runs import Figures, Sample, Scores
+from glotta.tokenizer import Spelling
 
 # The model's own distribution. Any sharper one favours short, common tokens, and would understate a large vocabulary.
 _CONTINUING = Sampling(max_new_tokens=64, temperature=1.0)

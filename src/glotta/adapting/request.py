@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from glotta.errors import UserError
-from glotta.records import source_fingerprint
-from glotta.runs.fingerprint import fingerprint
-from glotta.runs.models import ModelFiles
-from glotta.tokenizer.texts import Texts
+from glotta.records import Texts, source_fingerprint
+from glotta.runs import ModelFiles
+from glotta.storage import fingerprint
 
 LEAST_TOKENS = 1000  # for a step in each stage
 
@@ -28,20 +27,20 @@ class Request:
 
     def __post_init__(self) -> None:
         if self.tokens is not None and self.minutes is not None:
-            raise UserError("--tokens and --minutes exclude each other.\nKeep one.")
+            raise UserError("--tokens and --minutes exclude each other.", "Keep one.")
         remedy = "or omit it for one pass over the text."
         if self.tokens is not None and self.tokens < LEAST_TOKENS:
-            raise UserError(f"--tokens is {self.tokens}.\nGive at least {LEAST_TOKENS:,}, {remedy}")
+            raise UserError(f"--tokens is {self.tokens}.", f"Give at least {LEAST_TOKENS:,}, {remedy}")
         if self.minutes is not None and not 0 < self.minutes < math.inf:
-            raise UserError(f"--minutes is {self.minutes:g}.\nGive a number above 0, {remedy}")
+            raise UserError(f"--minutes is {self.minutes:g}.", f"Give a number above 0, {remedy}")
         if self.new_tokens is not None and self.new_tokens < 0:
-            raise UserError(f"--new-tokens is {self.new_tokens}.\nGive 0 or more, or omit it and glotta chooses.")
+            raise UserError(f"--new-tokens is {self.new_tokens}.", "Give 0 or more, or omit it and glotta chooses.")
 
     def require_outside(self, output: Path) -> None:
         """Or the adaptation's own files would be read as data when it resumes."""
         for source in (source for texts in (self.text, self.replay, self.chat) if texts for source in texts.sources):
             if output.resolve().is_relative_to(Path(source.path).resolve()):
-                raise UserError(f"--output lies in {source.path}, which is read as data.\nChoose a place outside it.")
+                raise UserError(f"--output lies in {source.path}, which is read as data.", "Choose a place outside it.")
 
     def identity(self) -> dict[str, Any]:
         """What a resume must leave as it is. Files count by their contents."""

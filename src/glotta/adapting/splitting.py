@@ -8,8 +8,7 @@ from pathlib import Path
 import zstandard
 
 from glotta.errors import UserError
-from glotta.records import Document
-from glotta.tokenizer.texts import Texts
+from glotta.records import Document, Texts
 
 _LEAST_CHARACTERS = 2000
 _HELD_SHARE = 0.05  # at most
@@ -40,8 +39,8 @@ class Split:
             characters, size = characters + len(piece), size + len(piece.encode())
         if characters < _LEAST_CHARACTERS:
             raise UserError(
-                f"--{self.name} holds {characters:,} characters, which is too few to train on and to measure on.\n"
-                f"Give at least {_LEAST_CHARACTERS:,}, and better millions."
+                f"--{self.name} holds {characters:,} characters, which is too few to train on and to measure on.",
+                f"Give at least {_LEAST_CHARACTERS:,}, and better millions.",
             )
         span = round(characters * min(_HELD_SHARE, self.held_bytes / size) / _SPANS)
         starts = [characters * (2 * number + 1) // (2 * _SPANS) for number in range(_SPANS)]
@@ -57,7 +56,7 @@ class Split:
     def _documents(self, texts: Texts, *, again: bool = False) -> Iterator[Document]:
         for record in texts.records("Splitting" if again else "Reading", report_skips=not again):
             if not isinstance(record, Document):
-                raise UserError(f"{record.place}: --{self.name} holds conversations.\nGive that file as --chat.")
+                raise UserError(f"{record.place}: --{self.name} holds conversations.", "Give that file as --chat.")
             yield record
 
 

@@ -1,16 +1,15 @@
-"""The stages of a course, each as an ordinary recipe."""
+"""The stages of a plan, each as an ordinary recipe."""
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from glotta.adapting.course import REPLAY_SHARE, Course
+from glotta.adapting.plan import REPLAY_SHARE, AdaptationPlan
 from glotta.adapting.request import Request
 from glotta.adapting.splitting import splits_in
-from glotta.recipe.commented import Setting, commented_yaml
-from glotta.recipe.paths import anchored
-from glotta.runs.adaptation import AdaptationFolder
-from glotta.training.defaults import NEW_TOKEN_RATE
+from glotta.planning import NEW_TOKEN_RATE
+from glotta.recipe import Setting, anchored, commented_yaml
+from glotta.runs import AdaptationFolder
 
 # Tuned on a model of this width. Wider ones need lower rates.
 _TUNED_WIDTH = 576
@@ -29,14 +28,14 @@ class Stage:
     recipe: str
 
 
-def stages_of(course: Course, request: Request, folder: AdaptationFolder) -> list[Stage]:
+def stages_of(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Stage]:
     steps = [
-        ("rows", course.rows_tokens, "The rows of the new tokens learn, while all else is frozen.", _rows),
-        ("pretrain", course.pretrain_tokens, "The model goes on with its pretraining, in the new language.", _pretrain),
-        ("chat", course.chat_tokens, "The model learns to answer, and to stop.", _chat),
+        ("rows", plan.rows_tokens, "The rows of the new tokens learn, while all else is frozen.", _rows),
+        ("pretrain", plan.pretrain_tokens, "The model goes on with its pretraining, in the new language.", _pretrain),
+        ("chat", plan.chat_tokens, "The model learns to answer, and to stop.", _chat),
     ]
-    base = f"./{folder.extended.name}" if course.new_tokens else request.base.name
-    is_adapter = not course.new_tokens and request.base.base is not None
+    base = f"./{folder.extended.name}" if plan.new_tokens else request.base.name
+    is_adapter = not plan.new_tokens and request.base.base is not None
     stages: list[Stage] = []
     for kind, tokens, purpose, settings_of in (step for step in steps if step[1]):
         name = f"{len(stages) + 1}-{kind}"
@@ -46,7 +45,7 @@ def stages_of(course: Course, request: Request, folder: AdaptationFolder) -> lis
             Setting("model.base", f"./{merged}", f"{base}, merged") if merged else Setting("model.base", base),
             Setting("model.trust_remote_code", request.trust_remote_code or None),
             Setting("model.allow_pickle", request.allow_pickle or None),
-            *settings_of(course, request, folder),
+            *settings_of(plan, request, folder),
             Setting("train.tokens", tokens),
             Setting("checkpoint.keep", 2),
         ]
@@ -56,51 +55,51 @@ def stages_of(course: Course, request: Request, folder: AdaptationFolder) -> lis
     return stages
 
 
-def _rows(course: Course, request: Request, folder: AdaptationFolder) -> list[Setting]:
+def _rows(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Setting]:
     return [
         Setting("model.train_only", "new_tokens"),
-        *_on_text(course, course.rows_tokens, folder, with_replay=False),
+        *_on_text(plan, plan.rows_tokens, folder, with_replay=False),
         Setting("train.learning_rate", NEW_TOKEN_RATE),
     ]
 
 
-def _pretrain(course: Course, request: Request, folder: AdaptationFolder) -> list[Setting]:
-    settings = _on_text(course, course.pretrain_tokens, folder, with_replay=request.replay is not None)
-    if not course.trains_every_weight:
+def _pretrain(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Setting]:
+    settings = _on_text(plan, plan.pretrain_tokens, folder, with_replay=request.replay is not None)
+    if not plan.trains_every_weight:
         why = "training every weight would not fit in memory"
         return [*settings, Setting("lora.rank", 64, why), Setting("train.learning_rate", _LORA_RATE)]
-    rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if course.rows_tokens else _FULL_RATE, course)
+    rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if plan.rows_tokens else _FULL_RATE, plan)
     settings.append(Setting("train.learning_rate", rate, "higher rates forget more"))
-    settings.append(Setting("train.new_token_learning_rate", NEW_TOKEN_RATE if course.rows_tokens else None))
-    if course.pretrain_tokens < _SHORT_RUN_TOKENS:
+    settings.append(Setting("train.new_token_learning_rate", NEW_TOKEN_RATE if plan.rows_tokens else None))
+    if plan.pretrain_tokens < _SHORT_RUN_TOKENS:
         why = "a short run meets few old words, and pushes the others down"
         settings.append(Setting("train.embedding_learning_rate", rate / 4, why))
     return settings
 
 
-def _chat(course: Course, request: Request, folder: AdaptationFolder) -> list[Setting]:
+def _chat(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Setting]:
     assert request.chat
-    conversations = course.chat_tokens / course.tokens_per_chat
+    conversations = plan.chat_tokens / plan.tokens_per_chat
     batch = max(1, min(int(conversations / _LEAST_CHAT_STEPS), max(8, round(math.sqrt(conversations) / 4))))
-    rows_rate = _rate(_CHAT_ROWS_RATE, course) if course.learns_chat_tokens else None
+    rows_rate = _rate(_CHAT_ROWS_RATE, plan) if plan.learns_chat_tokens else None
     return [
         Setting("lora.rank", 16),
         Setting("data.train", anchored([source.path for source in request.chat.sources], Path.cwd(), "data.train")),
         Setting("data.on_bad_record", "skip" if request.chat.skip_bad_records else None),
-        Setting("data.validation", 4 if 40 <= course.chats < 200 else None, "the report shows answers to these"),
+        Setting("data.validation", 4 if 40 <= plan.chats < 200 else None, "the report shows answers to these"),
         Setting("train.batch_size", batch),
-        Setting("train.learning_rate", _rate(_CHAT_RATE, course)),
+        Setting("train.learning_rate", _rate(_CHAT_RATE, plan)),
         Setting("train.embedding_learning_rate", rows_rate, "for the template's tokens"),
         Setting("checkpoint.every", _interval(conversations / batch)),
     ]
 
 
-def _on_text(course: Course, tokens: int, folder: AdaptationFolder, *, with_replay: bool) -> list[Setting]:
+def _on_text(plan: AdaptationPlan, tokens: int, folder: AdaptationFolder, *, with_replay: bool) -> list[Setting]:
     text, replay = (split.train.relative_to(folder.path).as_posix() for split in splits_in(folder.data))
     mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE, 2)}, {"path": replay, "weight": REPLAY_SHARE}]
     # A short run gains more from many steps than from steady ones.
     batch_tokens = min(2.3 * math.sqrt(tokens), _LARGEST_BATCH_TOKENS)
-    length = min(course.context or 2048, 2 ** min(11, max(7, round(math.log2(batch_tokens / 2)))))
+    length = min(plan.context or 2048, 2 ** min(11, max(7, round(math.log2(batch_tokens / 2)))))
     batch = max(1, round(batch_tokens / length))
     return [
         Setting("data.train", mixture if with_replay else text),
@@ -111,8 +110,8 @@ def _on_text(course: Course, tokens: int, folder: AdaptationFolder, *, with_repl
     ]
 
 
-def _rate(tuned: float, course: Course) -> float:
-    return float(f"{tuned * min(1, math.sqrt(_TUNED_WIDTH / course.width)):.2g}")
+def _rate(tuned: float, plan: AdaptationPlan) -> float:
+    return float(f"{tuned * min(1, math.sqrt(_TUNED_WIDTH / plan.width)):.2g}")
 
 
 def _interval(steps: float) -> int:

@@ -4,12 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from glotta.adapting.request import Request
-from glotta.runs.adaptation import AdaptationFolder
-from glotta.runs.hub import remembering_answers
-from glotta.runs.models import locate_model
-from glotta.runs.summary import Summary
-from glotta.tokenizer.texts import Files, Texts
+from glotta.adapting import Request
+from glotta.api.scope import command_scope
+from glotta.records import Files, Texts
+from glotta.runs import AdaptationFolder, Summary, locate_model
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class AdaptResult(os.PathLike[str]):
         return str(self.folder)
 
 
-@remembering_answers()
+@command_scope()
 def adapt(
     model: str | os.PathLike[str],
     *,
@@ -66,7 +64,7 @@ def adapt(
     folder = AdaptationFolder(Path(output).expanduser().absolute())
     request.require_outside(folder.path)
     folder.require_ours_or_empty()
-    from glotta.api.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
+    from glotta.adapting.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
 
     with folder.locked():
         summary = Adaptation(request, folder, device, devices).carry_out(restart=restart)

@@ -8,20 +8,20 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from glotta.api.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.inference.sampling import Sampling
+from glotta.inference import Sampling
 from glotta.records import Message
-from glotta.runs.hub import remembering_answers
 
 if TYPE_CHECKING:
-    from glotta.inference.chatting import Chat
+    from glotta.inference.chat import Chat
 
 _COMMAND = re.compile(r"/[a-z]+")
 _HELP = "/reset forgets the conversation, /exit leaves, and Ctrl-C ends an answer."
 
 
-@remembering_answers()
+@command_scope()
 def chat(
     model: str | os.PathLike[str],
     *,
@@ -39,15 +39,15 @@ def chat(
 ) -> list[Message]:
     """Answers each line of standard input on standard output, until /exit or the end. Returns the history by then."""
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
-    from glotta.inference.chatting import Chat
+    from glotta.inference.chat import Chat
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
-    from glotta.model.loading import Trust
+    from glotta.model import Trust
 
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
     generator = Generator(opened, opened.trust)
     if generator.chat is None:
-        raise UserError(f"{opened.name} is not tuned to chat.\nTo continue a text, use `glotta generate`.")
+        raise UserError(f"{opened.name} is not tuned to chat.", "To continue a text, use `glotta generate`.")
     with opened.in_use():
         _converse(conversation := Chat(generator, sampling, system))
     return conversation.messages
@@ -81,4 +81,4 @@ def _lines(prompt: str) -> Iterator[str]:
         if prompt:
             print()
     except UnicodeDecodeError:
-        raise UserError(f"The input is not {sys.stdin.encoding} text.\nConvert it to that encoding.") from None
+        raise UserError(f"The input is not {sys.stdin.encoding} text.", "Convert it to that encoding.") from None

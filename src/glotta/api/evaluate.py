@@ -7,13 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
 
+from glotta.api.scope import command_scope
 from glotta.errors import UserError
-from glotta.evaluation.dataset import collect, read_scorable
-from glotta.evaluation.result import Evaluation
+from glotta.evaluation import Evaluation, collect, read_scorable
 from glotta.extras import require_extra
-from glotta.records.last_words import read_last_words
-from glotta.records.raw import source_at
-from glotta.runs.hub import remembering_answers
+from glotta.records import read_last_words, source_at
 
 if TYPE_CHECKING:
     from glotta.inference.language_model import LanguageModel
@@ -42,7 +40,7 @@ def evaluate(
     data: PathLike | None = None,
     **options: Unpack[_Options],
 ) -> list[Evaluation]: ...
-@remembering_answers()
+@command_scope()
 def evaluate(
     model: PathLike | Sequence[PathLike],
     data: PathLike | None = None,
@@ -68,9 +66,9 @@ def evaluate(
     folder = None if include_path is None else Path(include_path).expanduser()
     _check_arguments(names, data, task, tasks, folder, limit)
     measure = None if data is None else _measurement(data, task, limit, skip_bad_records=skip_bad_records)
+    from glotta.hardware import release_memory
     from glotta.inference.language_model import LanguageModel
-    from glotta.model.loading import Trust
-    from glotta.parallel.hardware import release_memory
+    from glotta.model import Trust
 
     trust = Trust(trust_remote_code, allow_pickle)
     models = [LanguageModel(name, trust, device=device, quantize=quantize) for name in names]
@@ -102,17 +100,19 @@ def _check_arguments(
     limit: int | None,
 ) -> None:
     if not names:
-        raise UserError("There is no model to score.\nGive at least one.")
+        raise UserError("There is no model to score.", "Give at least one.")
     if task not in ("loss", "last-word"):
-        raise UserError(f'"{task}" is not a task.\nChoose loss or last-word, or name a task of lm-eval with --harness.')
+        raise UserError(
+            f'"{task}" is not a task.', "Choose loss or last-word, or name a task of lm-eval with --harness."
+        )
     if data is None and (not tasks or task != "loss"):
-        raise UserError("There is nothing to score on.\nGive --data FILE, or for a benchmark --harness TASK alone.")
+        raise UserError("There is nothing to score on.", "Give --data FILE, or for a benchmark --harness TASK alone.")
     if limit is not None and limit < 1:
-        raise UserError(f"--limit is {limit}.\nGive how many records to score, at least 1.")
+        raise UserError(f"--limit is {limit}.", "Give how many records to score, at least 1.")
     if folder and not tasks:
-        raise UserError("--include-path is for lm-eval's tasks.\nName one with --harness.")
+        raise UserError("--include-path is for lm-eval's tasks.", "Name one with --harness.")
     if folder and not folder.is_dir():
-        raise UserError(f"{folder} is not a folder.\nGive --include-path the folder that holds the task's YAML file.")
+        raise UserError(f"{folder} is not a folder.", "Give --include-path the folder that holds the task's YAML file.")
     if tasks:
         require_extra("harness", "--harness")
 

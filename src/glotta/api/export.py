@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from glotta.api.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.exporting.card import model_card
 from glotta.extras import require_extra
-from glotta.runs.hub import remembering_answers
-from glotta.runs.models import locate_model
-from glotta.runs.output import output_folder
+from glotta.reporting import model_card
+from glotta.runs import locate_model
+from glotta.storage import output_folder
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class ExportResult(os.PathLike[str]):
         return str(self.folder)
 
 
-@remembering_answers()
+@command_scope()
 def export(
     model: str | os.PathLike[str],
     *,
@@ -45,8 +45,8 @@ def export(
     gguf = f"model-{type}.gguf" if format == "gguf" else None
     with output_folder(folder) as draft:
         files = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
-        from glotta.exporting.source import Source
-        from glotta.model.loading import Trust
+        from glotta.exporting import Source
+        from glotta.model import Trust
 
         source = Source.of(files, Trust(trust_remote_code, allow_pickle))
         if gguf:
@@ -54,7 +54,7 @@ def export(
 
             error = export_gguf(source, draft / gguf, type, folder.name)
         else:
-            from glotta.exporting.hf import export_hf
+            from glotta.exporting import export_hf
 
             error = export_hf(source, draft)
         card = model_card(folder.name, files, source.run, is_masked=source.task == "masked", gguf=gguf)
@@ -65,10 +65,10 @@ def export(
 
 def _check_options(format: str, type: str | None) -> None:
     if format not in ("hf", "gguf"):
-        raise UserError(f'--format "{format}" is unknown.\nGive hf or gguf.')
+        raise UserError(f'--format "{format}" is unknown.', "Give hf or gguf.")
     if format == "hf" and type is not None:
-        raise UserError("--type is for GGUF, and --format hf always writes fp32.\nRemove it, or give --format gguf.")
+        raise UserError("--type is for GGUF, and --format hf always writes fp32.", "Remove it, or give --format gguf.")
     if type not in (None, "f16", "q8_0"):
-        raise UserError(f'--type "{type}" is unknown.\nGive f16 or q8_0. llama-quantize makes other types from f16.')
+        raise UserError(f'--type "{type}" is unknown.', "Give f16 or q8_0. llama-quantize makes other types from f16.")
     if format == "gguf":
         require_extra("gguf", "--format gguf")

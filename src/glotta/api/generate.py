@@ -4,16 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+from glotta.api.scope import command_scope
 from glotta.errors import UserError
-from glotta.inference.sampling import Sampling
-from glotta.records.prompts import read_prompts
-from glotta.records.raw import source_at
-from glotta.runs.hub import remembering_answers
+from glotta.inference import Sampling
+from glotta.records import read_prompts, source_at
 
 BATCH_SIZE = 8
 
 
-@remembering_answers()
+@command_scope()
 def generate(
     model: str | os.PathLike[str],
     prompt: str,
@@ -43,7 +42,7 @@ def generate(
     from glotta.inference.answering import Framing
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
-    from glotta.model.loading import Trust
+    from glotta.model import Trust
 
     question = {"role": "user", "content": prompt} | (
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
@@ -55,7 +54,7 @@ def generate(
         return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
 
 
-@remembering_answers()
+@command_scope()
 def generate_file(
     model: str | os.PathLike[str],
     data: str | os.PathLike[str],
@@ -82,15 +81,15 @@ def generate_file(
     """
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     if batch_size < 1:
-        raise UserError(f"--batch-size is {batch_size}.\nGive how many prompts to answer at once, at least 1.")
+        raise UserError(f"--batch-size is {batch_size}.", "Give how many prompts to answer at once, at least 1.")
     path = None if output is None else Path(output).expanduser()
     if path and path.exists():
-        raise UserError(f"{path} already exists.\nRemove it, or choose another output.")
+        raise UserError(f"{path} already exists.", "Remove it, or choose another output.")
     prompts = read_prompts(source_at(data))
     from glotta.inference.answering import Framing, answer_prompts, write_answers
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
-    from glotta.model.loading import Trust
+    from glotta.model import Trust
 
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
     generator = Generator(opened, opened.trust, raw=raw)

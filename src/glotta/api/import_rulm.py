@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from glotta.recipe.paths import anchored
-from glotta.recipe.rulm import translate
+from glotta.recipe import anchored, translate
 
 
 def import_rulm(config: str | os.PathLike[str], *, train: str | os.PathLike[str], val: str | os.PathLike[str]) -> str:

@@ -4,21 +4,18 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from glotta.api.scope import command_scope
 from glotta.console import log
-from glotta.data.survey import Excerpt, read_excerpt
+from glotta.data import Excerpt, read_excerpt
 from glotta.errors import UserError, first_line
-from glotta.recipe import Source
-from glotta.recipe.commented import inline
-from glotta.recipe.paths import anchored
-from glotta.recipe.starter import Base, default_base, starter_recipe
-from glotta.runs.durable import read_json
-from glotta.runs.hub import remembering_answers
-from glotta.runs.models import ModelFiles, locate_model
+from glotta.recipe import Base, Source, anchored, default_base, inline, starter_recipe
+from glotta.runs import ModelFiles, locate_model
+from glotta.storage import read_json
 
 _BYTES_PER_TOKEN = 2.5  # on the safe side for most scripts
 
 
-@remembering_answers()
+@command_scope()
 def init(data: str | os.PathLike[str], base: str | os.PathLike[str] | None = None) -> str:
     """A recipe for `data`, as commented YAML. Reads the start of the data, and none of the base's weights.
 
@@ -36,13 +33,13 @@ def init(data: str | os.PathLike[str], base: str | os.PathLike[str] | None = Non
         return starter_recipe(excerpt.survey(_guess_tokens), Base(str(name), is_default=True))
     facts = _describe(files, is_default=not base)
     if facts.is_masked and excerpt.kind != "document":
-        raise UserError(f"{name} is a masked model, which cannot learn from {excerpt.kind}s.\nGive a causal one.")
+        raise UserError(f"{name} is a masked model, which cannot learn from {excerpt.kind}s.", "Give a causal one.")
     return starter_recipe(excerpt.survey(_token_counter(files)), facts)
 
 
 def _excerpt(data: str) -> Excerpt:
     if not data:
-        raise UserError("DATA is empty.\nGive a file, a folder, a glob or hf://datasets/OWNER/NAME.")
+        raise UserError("DATA is empty.", "Give a file, a folder, a glob or hf://datasets/OWNER/NAME.")
     path = anchored(data, Path.cwd(), "data.train")
     try:
         return read_excerpt(Source(path=path))
@@ -63,7 +60,7 @@ def _describe(files: ModelFiles, *, is_default: bool) -> Base:
     try:
         config = read_json(path)
     except ValueError as error:
-        raise UserError(f"{path}: not valid JSON: {first_line(error)}.\nGive another base.") from None
+        raise UserError(f"{path}: not valid JSON: {first_line(error)}.", "Give another base.") from None
     text = config.get("text_config") or config
     context = text.get("max_position_embeddings") or text.get("n_positions") or text.get("max_seq_len")
     is_masked = any(name.endswith("ForMaskedLM") for name in config.get("architectures") or ())

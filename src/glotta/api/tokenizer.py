@@ -5,23 +5,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from glotta.api.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError, first_line
-from glotta.runs.hub import remembering_answers
-from glotta.runs.models import locate_folder, locate_model
-from glotta.runs.output import output_folder
-from glotta.tokenizer.sampling import draw_sample
-from glotta.tokenizer.stats import Tally, TokenizerStats
-from glotta.tokenizer.texts import Files, Texts
+from glotta.evaluation import Tally, TokenizerStats
+from glotta.records import Files, Texts
+from glotta.runs import locate_folder, locate_model
+from glotta.storage import output_folder
+from glotta.tokenizer import draw_sample
 
 if TYPE_CHECKING:
-    from glotta.data.documents import Piece
-    from glotta.tokenizer.encoder import Encoder
+    from glotta.data import Piece
+    from glotta.tokenizer import Encoder
 
 _BATCH_CHARACTERS = 1 << 20
 
 
-@remembering_answers()
+@command_scope()
 def train_tokenizer(
     files: Files,
     *,
@@ -34,14 +34,14 @@ def train_tokenizer(
 
     `files` is one path or several: files, folders, globs or hub data sets. `output` must be new or empty.
     """
-    from glotta.tokenizer.training import train_into
+    from glotta.tokenizer import train_into
 
     folder = Path(output).expanduser().resolve()
     train_into(folder, Texts.of(files, skip_bad_records=skip_bad_records), kind, vocab_size)
     return folder
 
 
-@remembering_answers()
+@command_scope()
 def extend_tokenizer(
     model: str | os.PathLike[str],
     files: Files,
@@ -60,17 +60,17 @@ def extend_tokenizer(
     the token as often as the text has it, which runs the model on `device`. `output` must be new or empty.
     """
     if new_tokens < 1:
-        raise UserError(f"--new-tokens is {new_tokens}.\nGive how many to add: 1,000 to 16,000 is usual.")
+        raise UserError(f"--new-tokens is {new_tokens}.", "Give how many to add: 1,000 to 16,000 is usual.")
     folder, texts = Path(output).expanduser().resolve(), Texts.of(files, skip_bad_records=skip_bad_records)
     with output_folder(folder) as draft:
         located = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
         from glotta.adapting.extending import write_extended
         from glotta.adapting.measuring import english_bits_per_byte
-        from glotta.exporting.source import Source
+        from glotta.exporting import Source
+        from glotta.hardware import choose_device
         from glotta.inference.language_model import LanguageModel
-        from glotta.model.loading import Trust
-        from glotta.parallel.hardware import choose_device
-        from glotta.tokenizer.extension import require_extensible
+        from glotta.model import Trust
+        from glotta.tokenizer import require_extensible
 
         chosen = choose_device(device)
         source = Source.of(located, Trust(trust_remote_code, allow_pickle))
@@ -87,7 +87,7 @@ def extend_tokenizer(
     return folder
 
 
-@remembering_answers()
+@command_scope()
 def tokenizer_stats(
     model: str | os.PathLike[str], files: Files, *, skip_bad_records: bool = False, trust_remote_code: bool = False
 ) -> TokenizerStats:
@@ -97,7 +97,7 @@ def tokenizer_stats(
     """
     texts = Texts.of(files, skip_bad_records=skip_bad_records)
     encoder = _open_encoder(model, trust_remote_code=trust_remote_code)
-    from glotta.data.documents import DocumentEncoder
+    from glotta.data import DocumentEncoder
 
     documents, tally = DocumentEncoder(encoder, opening=[], closing=[]), Tally()
     for batch in _batches(piece for document in texts.documents("Counting") for piece in documents.pieces(document)):
@@ -114,13 +114,12 @@ def _open_encoder(model: str | os.PathLike[str], *, trust_remote_code: bool) -> 
     name, folder = locate_folder(model)
     if (folder / "adapter_config.json").exists():
         name = locate_model(name).tokenizer_name
-    from glotta.tokenizer.encoder import Encoder
-    from glotta.tokenizer.loading import load_tokenizer
+    from glotta.tokenizer import Encoder, load_tokenizer
 
     try:
         return Encoder(load_tokenizer(name, trust_remote_code=trust_remote_code))
     except UserError as error:  # its remedy is for a recipe
-        raise UserError(f"{first_line(error)}\nGive a folder or hub id that has a tokenizer.json.") from None
+        raise UserError(f"{first_line(error)}", "Give a folder or hub id that has a tokenizer.json.") from None
 
 
 def _batches(pieces: Iterable["Piece"]) -> Iterator[list["Piece"]]:

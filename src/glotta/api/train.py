@@ -5,12 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from glotta.api.report import report
-from glotta.console import log
-from glotta.errors import first_line
+from glotta.api.scope import command_scope
 from glotta.recipe import RecipeLike, load_recipe
-from glotta.runs.folder import RunFolder
-from glotta.runs.hub import remembering_answers
 
 
 @dataclass(frozen=True)
@@ -27,7 +23,7 @@ class TrainResult(os.PathLike[str]):
         return str(self.folder)
 
 
-@remembering_answers()
+@command_scope()
 def train(
     recipe: RecipeLike,
     overrides: Iterable[str] = (),
@@ -43,16 +39,9 @@ def train(
     default, one for each GPU.
     """
     loaded = load_recipe(recipe, overrides)
-    from glotta.training.session import train_run  # only now, so that a typo is reported without waiting for torch
+    from glotta.training import train_run
 
     checkpoint = Path(from_checkpoint).absolute() if from_checkpoint else None
-    run = train_run(loaded, devices, checkpoint, restart=restart, on_finish=_leave_report)
+    run = train_run(loaded, devices, checkpoint, restart=restart)
     last = {key: value for metrics in run.metrics.read() for key, value in metrics.items()}
     return TrainResult(run.path, run.model, last.get("step", 0), last.get("loss", float("nan")), last.get("val_loss"))
-
-
-def _leave_report(run: RunFolder) -> None:
-    try:
-        log.info("The report is %s.", report(run.path))
-    except Exception as error:  # the model is saved, and nothing about a report is worth failing for
-        log.warning("There is no report: %s\nTry `glotta report %s`.", first_line(error), run.path)

@@ -3,13 +3,13 @@
 import io
 import sys
 
+from glotta.api.scope import command_scope
 from glotta.cli.commands import app
 from glotta.console import stderr
 from glotta.errors import GlottaError
-from glotta.runs.hub import remembering_answers
 
 
-@remembering_answers()
+@command_scope()
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows would take a legacy code page

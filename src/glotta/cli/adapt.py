@@ -44,7 +44,7 @@ def adapt_command(
 ) -> None:
     """Teach a model a new language: tokens, pretraining, chat. Run the same command again, and it resumes."""
     if tokens is not None and not tokens.is_integer():  # it is a float so that 2e9 is read
-        raise UserError(f"--tokens is {tokens:g}.\nGive a whole number.")
+        raise UserError(f"--tokens is {tokens:g}.", "Give a whole number.")
     summary = adapt(
         model,
         text=text,

@@ -14,7 +14,7 @@ from glotta.api.evaluate import evaluate
 from glotta.cli.inference import AllowPickle, Device, Quantize, TrustRemoteCode
 from glotta.cli.printing import stdout
 from glotta.cli.tokenizer import SkipBadRecords
-from glotta.evaluation.result import Evaluation
+from glotta.evaluation import Evaluation
 
 _SCORES = {
     "loss": ("Loss", ".4f"),

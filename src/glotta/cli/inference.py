@@ -69,11 +69,11 @@ def generate_command(
     }
     if prompt is not None and data is None:
         if output is not None or batch_size is not None:
-            raise UserError("--output and --batch-size are for a file of prompts.\nGive --data, or remove them.")
+            raise UserError("--output and --batch-size are for a file of prompts.", "Give --data, or remove them.")
         print(generate(model, prompt, input=input, **options))
     elif data is not None and prompt is None:
         if input is not None:
-            raise UserError('--input is for one prompt.\nIn a file, give each record an "input".')
+            raise UserError("--input is for one prompt.", 'In a file, give each record an "input".')
         size = BATCH_SIZE if batch_size is None else batch_size
         records = generate_file(model, data, output=output, batch_size=size, **options)
         if output is None:
@@ -81,7 +81,7 @@ def generate_command(
 
             print(*map(json_line, records), sep="\n")
     else:
-        raise UserError("generate answers one prompt or one file.\nGive either --prompt TEXT or --data FILE.")
+        raise UserError("generate answers one prompt or one file.", "Give either --prompt TEXT or --data FILE.")
 
 
 def chat_command(

@@ -11,9 +11,8 @@ from rich.text import Text
 from glotta.console import counted
 
 if TYPE_CHECKING:
-    from glotta.data.lengths import Lengths
-    from glotta.data.repeats import Repeats
-    from glotta.training.preview import Preview, Sample, Spans
+    from glotta.data import Lengths, Repeats
+    from glotta.planning import Preview, Sample, Spans
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 

@@ -9,10 +9,8 @@ from typing import cast
 
 import numpy as np
 
-from glotta.records.types import SPEAKER_LABEL, Conversation, Message, Pair
-from glotta.tokenizer.chat import ChatFormat, TemplateRefusal, Turn
-from glotta.tokenizer.encoder import Encoder
-from glotta.tokenizer.shims import Tools, features_of
+from glotta.records import SPEAKER_LABEL, Conversation, Message, Pair
+from glotta.tokenizer import ChatFormat, Encoder, TemplateRefusal, Tools, Turn, features_of
 
 Masked = tuple[np.ndarray, np.ndarray]  # ids, and for each whether it is a target
 

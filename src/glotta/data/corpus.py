@@ -13,8 +13,8 @@ from glotta.data.tokenizing import source_kind, tokenize
 from glotta.data.views import Examples
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
-from glotta.runs.fingerprint import fingerprint
-from glotta.tokenizer.prepare import RunTokenizer
+from glotta.storage import fingerprint
+from glotta.tokenizer import RunTokenizer
 
 _NEEDS = {"masked": ("text", "documents"), "dpo": ("pairs", "pairs of a chosen and a rejected answer")}
 _DEFAULT_FRACTION = 0.02
@@ -52,8 +52,8 @@ def source_kinds(data: Data, objective: str) -> dict[str, Kind]:
         kind = source_kind(source, data)
         if objective in _NEEDS and kind != _NEEDS[objective][0]:
             raise UserError(
-                f"train.objective={objective} takes {_NEEDS[objective][1]}, which {source.path} does not hold.\n"
-                "Give it other data, or remove the objective."
+                f"train.objective={objective} takes {_NEEDS[objective][1]}, which {source.path} does not hold.",
+                "Give it other data, or remove the objective.",
             )
         kinds[source.model_dump_json()] = "chat" if kind == "pairs" and objective != "dpo" else kind
     return kinds
@@ -85,8 +85,8 @@ def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, see
         kept, held = hold_out(source.name, source.store, max_length, share, seed) if share else (source, None)
         if kept.tokens < 2:
             raise UserError(
-                f"data.validation={amount:g} leaves nothing of {source.name} to train on.\n"
-                "Lower it, or set data.validation=0."
+                f"data.validation={amount:g} leaves nothing of {source.name} to train on.",
+                "Lower it, or set data.validation=0.",
             )
         train.append(kept)
         validation += [held] if held else []
@@ -103,10 +103,10 @@ def _require_examples(source: Source, store: Store, max_length: int) -> None:
         return
     if store.manifest.counts["dropped"]:
         raise UserError(
-            f"{source.path}: no answer fits in data.max_length={max_length} tokens.\n"
-            f"Raise it: the shortest record has {store.column('full_lengths').min():,}."
+            f"{source.path}: no answer fits in data.max_length={max_length} tokens.",
+            f"Raise it: the shortest record has {store.column('full_lengths').min():,}.",
         )
-    raise UserError(f"{source.path} has no usable record.\nFix the records that are listed above.")
+    raise UserError(f"{source.path} has no usable record.", "Fix the records that are listed above.")
 
 
 def _is_indivisible(source: Examples) -> bool:

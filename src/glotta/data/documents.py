@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glotta.records import Document
-from glotta.tokenizer.encoder import Encoder
+from glotta.tokenizer import Encoder
 
 PIECE_CHARACTERS = 1 << 14
 _CONTEXT_CHARACTERS = 64

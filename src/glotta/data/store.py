@@ -13,8 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from glotta.runs import durable
-from glotta.runs.fingerprint import fingerprint, hash_file
+from glotta.storage import atomic, fingerprint, hash_file
 
 Kind = Literal["text", "chat", "pairs"]
 
@@ -48,7 +47,7 @@ class Store:
     def open(cls, folder: Path, kind: Kind, dtype: np.dtype) -> "Store":
         """What has been committed in `folder`: all, a part or nothing."""
         try:
-            manifest = Manifest(**durable.read_json(folder / _MANIFEST))
+            manifest = Manifest(**atomic.read_json(folder / _MANIFEST))
             manifest.counts = Counter(manifest.counts)
             if all((folder / name).stat().st_size >= size for name, size in manifest.sizes.items()):
                 return cls(folder, manifest)
@@ -94,9 +93,9 @@ class Store:
         self.folder.mkdir(exist_ok=True)
         for name, size in self.manifest.sizes.items():
             os.truncate(self.folder / name, size)
-            durable.flush(self.folder / name)
+            atomic.flush(self.folder / name)
         self.manifest.consumed = consumed
-        durable.write_json(self.folder / _MANIFEST, vars(self.manifest))
+        atomic.write_json(self.folder / _MANIFEST, vars(self.manifest))
 
     def complete(self, consumed: int) -> None:
         self.commit(consumed)

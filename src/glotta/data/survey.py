@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 
 from glotta.console import counted, log
 from glotta.errors import UserError
-from glotta.recipe import Source
-from glotta.recipe.starter import Kind, Survey
-from glotta.records import BadRecord, Conversation, Document, Pair, Record, read_records
-from glotta.records.types import SPEAKER_LABEL
+from glotta.recipe import Kind, Source, Survey
+from glotta.records import SPEAKER_LABEL, BadRecord, Conversation, Document, Pair, Record, read_records
 
 MOST_RECORDS = 10_000
 MOST_CHARACTERS = 4_000_000
@@ -97,7 +95,7 @@ def _flattened(record: Record, room: int) -> tuple[str, int]:
 def _report(excerpt: Excerpt) -> None:
     if not excerpt.records:
         first = f" The first: {excerpt.bad[0]}" if excerpt.bad else ""
-        raise UserError(f"{excerpt.path} has no usable record.{first}\nGive a source with data in it.")
+        raise UserError(f"{excerpt.path} has no usable record.{first}", "Give a source with data in it.")
     if excerpt.bad:
         found, read = counted(len(excerpt.bad), "bad record"), len(excerpt.bad) + len(excerpt.records)
         log.warning("%s among the %s that were read. The recipe skips them.", found, f"{read:,}")

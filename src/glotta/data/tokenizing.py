@@ -18,10 +18,8 @@ from glotta.data.store import Kind, Store
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
 from glotta.records import BadRecord, Conversation, Document, Pair, Record, read_records, source_fingerprint
-from glotta.runs.durable import explaining_full_disk
-from glotta.runs.fingerprint import cache_folder, fingerprint
-from glotta.tokenizer.chat import TemplateRefusal
-from glotta.tokenizer.prepare import RunTokenizer
+from glotta.storage import cache_folder, explaining_full_disk, fingerprint
+from glotta.tokenizer import RunTokenizer, TemplateRefusal
 
 _VERSION = 1  # raise it whenever the same input would be stored differently
 SHARD_TOKENS = 1 << 23
@@ -38,13 +36,13 @@ def source_kind(source: Source, data: Data) -> Kind:
         refuse_unless_skipping(record, data)
         first_bad = first_bad or record
     if first_bad:
-        raise UserError(f"{source.path} has no usable record. The first: {first_bad}\nFix the records.")
-    raise UserError(f"{source.path} is empty: it holds no records.\nGive a source with data in it.")
+        raise UserError(f"{source.path} has no usable record. The first: {first_bad}", "Fix the records.")
+    raise UserError(f"{source.path} is empty: it holds no records.", "Give a source with data in it.")
 
 
 def refuse_unless_skipping(record: BadRecord, data: Data) -> None:
     if data.on_bad_record == "error":
-        raise UserError(f"{record}\nFix the record, or set data.on_bad_record=skip.")
+        raise UserError(f"{record}", "Fix the record, or set data.on_bad_record=skip.")
 
 
 def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) -> Store:

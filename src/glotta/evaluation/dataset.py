@@ -4,12 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from glotta.console import log
+from glotta.console import log, warn_once
 from glotta.errors import UserError, first_line
 from glotta.recipe import Source
-from glotta.records import BadRecord, Conversation, Document, Pair, read_records
-from glotta.records.formats import EXPECTED_KEYS
-from glotta.records.notices import warn_once
+from glotta.records import EXPECTED_KEYS, BadRecord, Conversation, Document, Pair, read_records
 
 T = TypeVar("T")
 
@@ -32,7 +30,7 @@ class Skips:
 
     def add(self, record: BadRecord) -> None:
         if not self.are_allowed:
-            raise UserError(f"{record}\nFix it, or pass --skip-bad-records.")
+            raise UserError(f"{record}", "Fix it, or pass --skip-bad-records.")
         self.count += 1
         if self.count <= _LISTED:
             log.info("Skipped %s", record)
@@ -49,7 +47,7 @@ def collect(path: str, items: Iterable[T | BadRecord], limit: int | None, *, ski
         if len(records) == limit:
             break
     if not records:
-        raise UserError(f"{path} holds no usable records.\nGive a file with at least one.")
+        raise UserError(f"{path} holds no usable records.", "Give a file with at least one.")
     if skips.count:
         log.warning("%s: bad records skipped: %s.", path, f"{skips.count:,}")
     return Dataset(path, records, skips)
@@ -84,4 +82,4 @@ def _records(source: Source) -> Iterator[Document | Conversation | Pair | BadRec
             raise
         # Its remedy is for a recipe.
         remedy = f'A record needs {EXPECTED_KEYS}. For "sentence" and "last_word", pass --task last-word.'
-        raise UserError(f"{first_line(error)}\n{remedy}") from None
+        raise UserError(f"{first_line(error)}", f"{remedy}") from None

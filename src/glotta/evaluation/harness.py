@@ -25,8 +25,8 @@ class Harness:
         for name in names:
             if name not in self._manager.all_tasks:
                 raise UserError(
-                    f'lm-eval has no task "{name}".{did_you_mean(name, self._manager.all_tasks)}\n'
-                    "List the tasks with `lm-eval ls tasks`, or give the folder of your own as --include-path."
+                    f'lm-eval has no task "{name}".{did_you_mean(name, self._manager.all_tasks)}',
+                    "List the tasks with `lm-eval ls tasks`, or give the folder of your own as --include-path.",
                 )
             self._check(name)
 
@@ -52,11 +52,11 @@ class Harness:
                 tasks = self._manager.load([name])["tasks"]
         except Exception as error:  # a task is a program, and its data may come from anywhere
             raise UserError(
-                f'lm-eval cannot load the task "{name}": {type(error).__name__}: {first_line(error)}\n'
-                "Check its definition, and that its data can be reached."
+                f'lm-eval cannot load the task "{name}": {type(error).__name__}: {first_line(error)}',
+                "Check its definition, and that its data can be reached.",
             ) from None
         if any(getattr(task, "UNSAFE_CODE", False) for task in tasks.values()):
-            raise UserError(f'The task "{name}" runs code that the model writes.\nRun it with lm-eval, in a sandbox.')
+            raise UserError(f'The task "{name}" runs code that the model writes.', "Run it with lm-eval, in a sandbox.")
 
 
 def _manager(names: Sequence[str], include_path: Path | None) -> TaskManager:

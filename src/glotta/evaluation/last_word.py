@@ -1,16 +1,15 @@
 """How often the first word that a model writes after a sentence is the one that ends it."""
 
-from glotta.console import Progress, log
+from glotta.console import Progress, log, say_once
 from glotta.errors import UserError
 from glotta.evaluation.dataset import Dataset
 from glotta.evaluation.result import Evaluation
+from glotta.inference import Sampling
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
-from glotta.inference.sampling import Sampling
 from glotta.inference.streaming import UNFINISHED
-from glotta.records.last_words import LastWord, plain_words
-from glotta.records.notices import say_once
-from glotta.tokenizer.prepare import leading_ids
+from glotta.records import LastWord, plain_words
+from glotta.tokenizer import leading_ids
 
 _BATCH_SIZE = 16
 _WORD_TOKENS = 32  # enough for a long word that is spelled byte by byte
@@ -40,7 +39,7 @@ def _prompts(model: LanguageModel, records: list[LastWord], room: int | None) ->
     opening, prompts, truncated = leading_ids(model.tokenizer), [], 0
     for record in records:
         if not (ids := model.encoder.encode_text(record.sentence.rstrip())):
-            raise UserError(f"{record.place}: {model.name} has no tokens for this sentence.\nRemove the record.")
+            raise UserError(f"{record.place}: {model.name} has no tokens for this sentence.", "Remove the record.")
         excess = max(len(opening) + len(ids) - room, 0) if room else 0
         prompts.append(opening + ids[excess:])
         truncated += excess > 0

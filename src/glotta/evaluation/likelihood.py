@@ -10,24 +10,18 @@ import numpy as np
 import torch
 
 from glotta.console import Progress, log, muted
-from glotta.data.conversations import ConversationEncoder
-from glotta.data.example import Segment, labelled
-from glotta.data.microbatches import divide
+from glotta.data import ConversationEncoder, Segment, divide, labelled
 from glotta.errors import UserError
 from glotta.evaluation.dataset import Dataset, Skips
 from glotta.evaluation.loss import Score
 from glotta.evaluation.result import Evaluation
 from glotta.evaluation.windows import segments_of, windows_of
+from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for
 from glotta.inference.language_model import LanguageModel
-from glotta.model.packing import kernels_for
-from glotta.model.probe import Wishes, choose_path
-from glotta.model.scorer import Scorer
-from glotta.objectives.causal import shifted
+from glotta.objectives import shifted
 from glotta.recipe import Data
 from glotta.records import BadRecord, Conversation, Document
-from glotta.tokenizer.chat import TemplateRefusal
-from glotta.tokenizer.encoder import Encoder
-from glotta.tokenizer.prepare import prepare_tokenizer
+from glotta.tokenizer import Encoder, TemplateRefusal, prepare_tokenizer
 
 _MICRO_BATCH_TOKENS = 4096
 _SEGMENTS_AT_ONCE = 1024
@@ -64,7 +58,7 @@ def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversati
         if notes[key]:
             log.warning("%s: %s: %s.", model.name, text.format(context=model.context), f"{notes[key]:,}")
     if not encoded.segments:
-        raise UserError(f"{data.path}: nothing is left that {model.name} can score.\nGive other data.")
+        raise UserError(f"{data.path}: nothing is left that {model.name} can score.", "Give other data.")
 
     tokens = sum(segment.targets for segment in encoded.segments)
     score = Score(_total_nats(model, encoded), tokens, encoded.bytes)
@@ -85,7 +79,7 @@ def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversati
 
 def _encode_text(model: LanguageModel, documents: list[Document]) -> _Encoded:
     if model.start_id is None:
-        raise UserError(f"{model.name} has no BOS or EOS token to start a text from.\nName one in its tokenizer.")
+        raise UserError(f"{model.name} has no BOS or EOS token to start a text from.", "Name one in its tokenizer.")
     result = _Encoded(model.encoder)
     for window in (window for document in documents for window in windows_of("".join(document.pieces))):
         ids = model.encoder.encode_text(window)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from glotta.console import Progress
-from glotta.data.example import NO_LOSS
-from glotta.data.views import Examples
-from glotta.parallel.strategy import Strategy
-from glotta.tokenizer.encoder import Encoder
+from glotta.data import NO_LOSS, Examples
+from glotta.parallel import Strategy
+from glotta.tokenizer import Encoder
 
 _EXAMPLES_AT_ONCE = 256
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glotta.data.example import NO_LOSS, Segment
+from glotta.data import NO_LOSS, Segment
 
 WINDOW_BYTES = 2048
 

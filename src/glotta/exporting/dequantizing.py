@@ -11,8 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from glotta.console import Progress
 from glotta.exporting.streaming import Streamed
-from glotta.model.layers import layers_of
-from glotta.model.quantization import quantizable, quantize
+from glotta.model import layers_of, quantizable, quantize
 
 _CPU = torch.device("cpu")
 

@@ -15,12 +15,18 @@ from transformers.integrations.accelerate import load_offloaded_parameter
 
 from glotta.errors import first_line
 from glotta.exporting.streaming import NotStreamable, Streamed
-from glotta.model.config import Task, auto_class, load_config
-from glotta.model.layers import layers_of
-from glotta.model.loading import Trust, load_model, recompute_buffers_in_fp32, stored_type
-from glotta.runs.models import ModelFiles
-from glotta.runs.snapshots import opening
-from glotta.tokenizer.loading import quiet_transformers
+from glotta.model import (
+    Task,
+    Trust,
+    auto_class,
+    layers_of,
+    load_config,
+    load_model,
+    recompute_buffers_in_fp32,
+    stored_type,
+)
+from glotta.runs import ModelFiles, opening
+from glotta.tokenizer import quiet_transformers
 
 
 def load_offloaded(files: ModelFiles, task: Task, trust: Trust, scratch: Path) -> Streamed:

@@ -5,15 +5,10 @@ from dataclasses import dataclass
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from glotta.errors import UserError
-from glotta.model.config import Task, load_config, task_of
-from glotta.model.loading import Trust
+from glotta.model import Task, Trust, load_config, task_of
 from glotta.recipe import Recipe
-from glotta.runs.folder import RunFolder
-from glotta.runs.models import ModelFiles
-from glotta.tokenizer.chat import ChatFormat
-from glotta.tokenizer.encoder import Encoder
-from glotta.tokenizer.loading import load_tokenizer
-from glotta.tokenizer.marks import NEVER_CHATTED
+from glotta.runs import ModelFiles, RunFolder
+from glotta.tokenizer import NEVER_CHATTED, ChatFormat, Encoder, load_tokenizer
 
 
 @dataclass(frozen=True)
@@ -31,7 +26,7 @@ class Source:
     def of(cls, files: ModelFiles, trust: Trust) -> "Source":
         config = load_config(files, trust_remote_code=trust.remote_code)
         if (task := task_of(config)) is None:
-            raise UserError(f"{files.name}: {config.model_type} is no causal or masked language model.\nGive one.")
+            raise UserError(f"{files.name}: {config.model_type} is no causal or masked language model.", "Give one.")
         tokenizer = load_tokenizer(files.tokenizer_name, trust_remote_code=trust.remote_code)
         chats = task == "causal" and tokenizer.chat_template and not tokenizer.init_kwargs.get(NEVER_CHATTED)
         chat = ChatFormat(tokenizer, tokenizer.get_chat_template()) if chats else None

@@ -20,11 +20,10 @@ from glotta.exporting.offloading import load_offloaded
 from glotta.exporting.source import Source
 from glotta.exporting.streaming import NotStreamable, Streamed
 from glotta.extras import require_extra
-from glotta.model.config import context_length
-from glotta.model.embeddings import adopt_vocabulary, grow_embeddings
-from glotta.model.loading import load_adapter, load_model
-from glotta.parallel.hardware import DTYPES, use_every_core
-from glotta.tokenizer.marks import replaces_base_vocabulary
+from glotta.hardware import DTYPES, use_every_core
+from glotta.model import context_length, load_adapter, load_model
+from glotta.tokenizer import replaces_base_vocabulary
+from glotta.vocabulary import adopt_vocabulary, grow_embeddings
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,8 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 def require_plain_weights(source: Source) -> None:
     if getattr(source.config, "quantization_config", None):
         raise UserError(
-            f"{source.files.full_model.name} is stored quantized, and this needs ordinary weights.\n"
-            "Use the model that it was made from: for an adapter, as base_model_name_or_path in adapter_config.json."
+            f"{source.files.full_model.name} is stored quantized, and this needs ordinary weights.",
+            "Use the model that it was made from: for an adapter, as base_model_name_or_path in adapter_config.json.",
         )
 
 
@@ -84,7 +83,7 @@ def _standalone(source: Source, scratch: Path | None) -> Standalone:
     if not logits.isfinite().all():
         if trained.readers:  # it may use a layer's weights without calling the layer
             raise NotStreamable("its logits are not finite when it is read a layer at a time")
-        raise UserError(f"{files.name} gives logits that are not finite, so its weights are broken.\nTrain it again.")
+        raise UserError(f"{files.name} gives logits that are not finite, so its weights are broken.", "Train it again.")
     plain = _merged(trained, source) if files.base else trained
     if files.base:
         require_same_logits(logits_of(plain, ids), logits, "fp32", "The merged model")
@@ -127,7 +126,7 @@ def _put_adapter_on(base: Streamed, source: Source) -> None:
 
 def _merged(adapted: Streamed, source: Source) -> Streamed:
     if adapted.model.active_peft_config.is_prompt_learning:
-        raise UserError(f"{source.files.name} is a learned prompt, which no weights can hold.\nUse it through peft.")
+        raise UserError(f"{source.files.name} is a learned prompt, which no weights can hold.", "Use it through peft.")
     was_tied = getattr(adapted.model.config, "tie_word_embeddings", False)
     plain = merged(adapted)
     log.info("Merged the adapter into %s.", source.files.full_model.name)

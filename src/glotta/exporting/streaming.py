@@ -9,9 +9,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from glotta.model.heap import give_back_freed_memory
-from glotta.model.layers import layers_of
-from glotta.model.loading import Model
+from glotta.hardware import give_back_freed_memory
+from glotta.model import Model, layers_of
 
 Reader: TypeAlias = Callable[[], Tensor]  # gives a new fp32 tensor at each call
 

@@ -11,10 +11,9 @@ from glotta.console import Progress, counted, log
 from glotta.errors import UserError
 from glotta.inference.generation import Generator
 from glotta.inference.sampling import Sampling
-from glotta.records import Message
-from glotta.records.prompts import ANSWER_KEY, Prompt
-from glotta.runs.durable import explaining_full_disk
-from glotta.tokenizer.shims import Tools
+from glotta.records import ANSWER_KEY, Message, Prompt
+from glotta.storage import explaining_full_disk
+from glotta.tokenizer import Tools
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Framing:
     def encode(self, generator: Generator, messages: list[Message], tools: Tools = None) -> list[int]:
         if generator.chat is None:
             if len(messages) > 1 or tools:
-                raise UserError("Several turns or tools need a chat template.\nUse a chat model, without --raw.")
+                raise UserError("Several turns or tools need a chat template.", "Use a chat model, without --raw.")
             return generator.encode_text(messages[0]["content"])
         if self.system and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": self.system}, *messages]
@@ -86,7 +85,7 @@ def _encoded(generator: Generator, prompt: Prompt, framing: Framing) -> list[int
     try:
         generator.require_room(ids := framing.encode(generator, prompt.messages, prompt.tools))
     except UserError as error:
-        raise UserError(f"{prompt.place}: {error}") from None
+        raise UserError(f"{prompt.place}: {error.problem}", error.remedy) from None
     return ids
 
 
@@ -97,7 +96,7 @@ def _created(path: Path) -> Iterator[TextIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("x", encoding="utf-8", newline="\n")
     except OSError as error:
-        raise UserError(f"{error.filename}: {error.strerror}.\nChoose another output.") from None
+        raise UserError(f"{error.filename}: {error.strerror}.", "Choose another output.") from None
     try:
         with file:
             yield file

@@ -12,9 +12,8 @@ from transformers import GenerationConfig
 
 from glotta.console import log
 from glotta.inference.sampling import Sampling
-from glotta.model.loading import Model, unwrapped
-from glotta.model.quantization import without_outliers
-from glotta.tokenizer.loading import quiet_transformers
+from glotta.model import Model, unwrapped, without_outliers
+from glotta.tokenizer import quiet_transformers
 
 Watcher = Callable[[list[int]], bool]  # sees an answer's tokens after each new one, and returns whether that is enough
 

@@ -8,11 +8,9 @@ from glotta.errors import UserError
 from glotta.inference.decoding import Decoder
 from glotta.inference.language_model import LanguageModel
 from glotta.inference.sampling import Sampling
-from glotta.model.loading import Trust
+from glotta.model import Trust
 from glotta.records import Message
-from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
-from glotta.tokenizer.prepare import leading_ids
-from glotta.tokenizer.shims import Tools
+from glotta.tokenizer import ChatFormat, TemplateRefusal, Tools, leading_ids
 
 
 class Generator:
@@ -66,9 +64,9 @@ class Generator:
 
     def require_room(self, ids: list[int]) -> None:
         if not ids:
-            raise UserError("The prompt is empty.\nGive some text to continue.")
+            raise UserError("The prompt is empty.", "Give some text to continue.")
         if (context := self.model.context) and len(ids) >= context:
-            raise UserError(f"The prompt has {len(ids):,} tokens and the model takes {context:,}.\nShorten it.")
+            raise UserError(f"The prompt has {len(ids):,} tokens and the model takes {context:,}.", "Shorten it.")
 
     def why_cut(self, length: int, sampling: Sampling) -> str:
         if length < sampling.max_new_tokens:
@@ -80,5 +78,5 @@ def _checked(prompt: str) -> str:
     try:
         prompt.encode()
     except UnicodeEncodeError:
-        raise UserError("The prompt is not UTF-8 text.\nSet the terminal's encoding to UTF-8.") from None
+        raise UserError("The prompt is not UTF-8 text.", "Set the terminal's encoding to UTF-8.") from None
     return prompt

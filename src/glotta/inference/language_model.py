@@ -9,20 +9,21 @@ import torch
 
 from glotta.errors import UserError
 from glotta.extras import require_extra
+from glotta.hardware import DTYPES, best_precision, choose_device, describe, use_every_core, use_expandable_segments
 from glotta.inference.memory import Weights, explaining_lack_of_memory
-from glotta.kernels.attention import without_cudnn_attention
-from glotta.model.assembly import load_quantized
-from glotta.model.config import context_length, load_config, require_task
-from glotta.model.loading import Model, Trust, load_adapter, load_model
-from glotta.parallel.allocator import use_expandable_segments
-from glotta.parallel.hardware import DTYPES, best_precision, choose_device, describe, use_every_core
-from glotta.runs.models import locate_model
-from glotta.tokenizer.chat import ChatFormat
-from glotta.tokenizer.encoder import Encoder
-from glotta.tokenizer.loading import load_tokenizer
-from glotta.tokenizer.marks import NEVER_CHATTED
-from glotta.tokenizer.prepare import shims_needed_by
-from glotta.tokenizer.shims import shimmed
+from glotta.kernels import without_cudnn_attention
+from glotta.model import (
+    Model,
+    Trust,
+    context_length,
+    load_adapter,
+    load_config,
+    load_model,
+    load_quantized,
+    require_task,
+)
+from glotta.runs import locate_model
+from glotta.tokenizer import NEVER_CHATTED, ChatFormat, Encoder, load_tokenizer, shimmed, shims_needed_by
 
 
 class LanguageModel:
@@ -30,7 +31,7 @@ class LanguageModel:
         self, model: str | os.PathLike[str], trust: Trust, *, device: str = "auto", quantize: str | None = None
     ) -> None:
         if quantize not in (None, "nf4", "int8", "none"):
-            raise UserError(f'--quantize is "{quantize}".\nGive nf4, int8 or none.')
+            raise UserError(f'--quantize is "{quantize}".', "Give nf4, int8 or none.")
         self.device = choose_device(device)
         self.name, self.trust, self.files = os.fspath(model), trust, locate_model(model)
         self.config = load_config(self.files, trust_remote_code=trust.remote_code)
@@ -108,6 +109,6 @@ class LanguageModel:
         with torch.no_grad(), torch.autocast(self.device.type, self.dtype):
             if not model(input_ids=ids).logits.isfinite().all():
                 raise UserError(
-                    f"{self.name} overflows fp16, and the {describe(self.device)} has no bf16.\n"
-                    "Use --device cpu, or a GPU with bf16."
+                    f"{self.name} overflows fp16, and the {describe(self.device)} has no bf16.",
+                    "Use --device cpu, or a GPU with bf16.",
                 )

@@ -10,12 +10,9 @@ from transformers import PreTrainedConfig
 
 from glotta.console import log
 from glotta.errors import GlottaError, UserError
-from glotta.model.config import build_model, is_stored_quantized
-from glotta.model.layers import layers_of
-from glotta.model.loading import Trust, stored_type
-from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
-from glotta.parallel.hardware import describe, is_out_of_memory, memory_of
-from glotta.runs.models import ModelFiles
+from glotta.hardware import describe, is_out_of_memory, memory_of
+from glotta.model import BYTES_PER_WEIGHT, Trust, build_model, is_stored_quantized, layers_of, quantizable, stored_type
+from glotta.runs import ModelFiles
 
 _SHARE_FOR_WEIGHTS = 0.75  # the rest is for the attention cache, the logits and the driver
 
@@ -72,8 +69,8 @@ class Weights:
         if in_nf4 and in_nf4 <= limit:
             remedy += f". With --quantize nf4, eval, generate and chat need {_gib(in_nf4)} for them"
         raise UserError(
-            f"{self.files.name}: its weights take {_gib(size)}, and the {describe(self.device)} has {_gib(memory)}.\n"
-            f"{remedy}."
+            f"{self.files.name}: its weights take {_gib(size)}, and the {describe(self.device)} has {_gib(memory)}.",
+            f"{remedy}.",
         )
 
 
@@ -91,7 +88,7 @@ def explaining_lack_of_memory(device: torch.device, quantization: str | None, *,
             "--device cpu": device.type != "cpu",
         }
         remedy = ", or ".join(way for way, applies in ways.items() if applies)
-        raise GlottaError(f"The {describe(device)} ran out of memory.\nTry {remedy}.") from None
+        raise GlottaError(f"The {describe(device)} ran out of memory.", f"Try {remedy}.") from None
 
 
 def _gib(size: float) -> str:

@@ -26,10 +26,10 @@ class Sampling:
         }
         for name, (is_within, allowed) in ranges.items():
             if not is_within:
-                raise UserError(f"{name} is {getattr(self, name)}.\nGive a number that is {allowed}.")
+                raise UserError(f"{name} is {getattr(self, name)}.", f"Give a number that is {allowed}.")
         if not self.temperature and (self.top_p < 1 or self.top_k):
             name = "top_k" if self.top_k else "top_p"
-            raise UserError(f"{name} has no effect at a temperature of 0.\nSet a temperature too.")
+            raise UserError(f"{name} has no effect at a temperature of 0.", "Set a temperature too.")
 
     def reseeded(self, number: int) -> "Sampling":
         """For one of several draws, which must not all take the same random numbers."""

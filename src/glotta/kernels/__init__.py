@@ -1,1 +1,36 @@
 """Tensors in, tensors out. Each fast kernel stands beside the plain twin that defines it."""
+
+from glotta.kernels.attention import flash_attention, packed_attention, tokens_at, without_cudnn_attention
+from glotta.kernels.attention_blocked import blocked_attention
+from glotta.kernels.attention_grid import Grid, grid_attention
+from glotta.kernels.devices import has_flash_attention, is_cuda_like
+from glotta.kernels.head import LogitTransform, TrainedRows, chunk_size, chunked_head_losses, padded_vocabulary
+from glotta.kernels.lora import fused_lora
+from glotta.kernels.matmul import BACKENDS, NARROWEST, linear, onednn_mm
+from glotta.kernels.norm import fused_rms_norm, plain_rms_norm
+from glotta.kernels.orthogonal import orthogonalized
+
+__all__ = [
+    "BACKENDS",
+    "NARROWEST",
+    "Grid",
+    "LogitTransform",
+    "TrainedRows",
+    "blocked_attention",
+    "chunk_size",
+    "chunked_head_losses",
+    "flash_attention",
+    "fused_lora",
+    "fused_rms_norm",
+    "grid_attention",
+    "has_flash_attention",
+    "is_cuda_like",
+    "linear",
+    "onednn_mm",
+    "orthogonalized",
+    "packed_attention",
+    "padded_vocabulary",
+    "plain_rms_norm",
+    "tokens_at",
+    "without_cudnn_attention",
+]

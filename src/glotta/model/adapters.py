@@ -5,8 +5,8 @@ from typing import Any
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.recipe import Recipe
-from glotta.runs.durable import read_json
-from glotta.runs.models import ModelFiles
+from glotta.runs import ModelFiles
+from glotta.storage import read_json
 
 
 def with_settings_of(adapter: ModelFiles, recipe: Recipe) -> Recipe:
@@ -16,7 +16,7 @@ def with_settings_of(adapter: ModelFiles, recipe: Recipe) -> Recipe:
         return recipe
     stored = read_json(adapter.folder / "adapter_config.json")
     if stored.get("peft_type") != "LORA":
-        raise UserError(f"{adapter.name} is a {stored.get('peft_type')} adapter, not LoRA.\nRemove lora to merge it.")
+        raise UserError(f"{adapter.name} is a {stored.get('peft_type')} adapter, not LoRA.", "Remove lora to merge it.")
     settled = {
         "rank": stored["r"],
         "alpha": stored["lora_alpha"],
@@ -27,8 +27,8 @@ def with_settings_of(adapter: ModelFiles, recipe: Recipe) -> Recipe:
     for key in sorted(recipe.lora.model_fields_set & settled.keys()):
         if _contradicts(getattr(recipe.lora, key), settled[key], subset=key == "modules_to_save"):
             raise UserError(
-                f"lora.{key} is {getattr(recipe.lora, key)}, and the adapter {adapter.name} has {settled[key]}.\n"
-                "Remove the key to go on with the adapter as it is."
+                f"lora.{key} is {getattr(recipe.lora, key)}, and the adapter {adapter.name} has {settled[key]}.",
+                "Remove the key to go on with the adapter as it is.",
             )
     if "dropout" not in recipe.lora.model_fields_set:
         settled["dropout"] = stored.get("lora_dropout", 0.0)

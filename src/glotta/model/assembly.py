@@ -11,18 +11,17 @@ from transformers import PreTrainedModel
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.model.config import is_stored_quantized
-from glotta.model.embeddings import carry_embeddings, never_trained
 from glotta.model.freezing import freeze
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
 from glotta.model.loading import Model, Trust, load_adapter, load_model, stored_type, unwrapped
 from glotta.model.lora import add_lora, rows_that_train
 from glotta.model.origin import Origin
 from glotta.model.quantization import quantizable, quantize
-from glotta.model.rows import train_rows_apart
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Lora, Recipe
-from glotta.runs.models import ModelFiles
-from glotta.tokenizer.prepare import RunTokenizer
+from glotta.runs import ModelFiles
+from glotta.tokenizer import RunTokenizer
+from glotta.vocabulary import carry_embeddings, never_trained, train_rows_apart
 
 _TOKENS_LISTED = 12
 
@@ -84,8 +83,8 @@ def _from_scratch(recipe: Recipe, origin: Origin, placement: Placement) -> Model
     except NotInitializable:
         if placement.is_sharded:
             raise UserError(
-                f"A {origin.config.model_type} cannot be initialized a layer at a time, as sharding needs.\n"
-                "Set train.strategy=ddp."
+                f"A {origin.config.model_type} cannot be initialized a layer at a time, as sharding needs.",
+                "Set train.strategy=ddp.",
             ) from None
         torch.manual_seed(recipe.seed)
         return _settled(origin.build(), recipe, placement)

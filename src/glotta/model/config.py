@@ -7,12 +7,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
 
+from glotta.console import say_once
 from glotta.errors import UserError, first_line
-from glotta.records.notices import say_once
-from glotta.runs import hub
-from glotta.runs.models import ModelFiles
-from glotta.runs.snapshots import opening
-from glotta.tokenizer.loading import quiet_transformers
+from glotta.runs import ModelFiles, hub, opening
+from glotta.tokenizer import quiet_transformers
 
 Task = Literal["causal", "masked"]
 
@@ -29,8 +27,8 @@ def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConf
     except Exception as error:  # each config class validates in its own way
         if "trust_remote_code" in str(error):
             raise UserError(
-                f"{name} needs to run code from its own repository.\n"
-                "If you trust it, set model.trust_remote_code=true (or pass --trust-remote-code)."
+                f"{name} needs to run code from its own repository.",
+                "If you trust it, set model.trust_remote_code=true (or pass --trust-remote-code).",
             ) from None
         raise UserError(f"{name}: its config.json cannot be used: {first_line(error)}") from None
     for key in ("_attn_implementation", "_experts_implementation"):
@@ -55,12 +53,12 @@ def auto_class(task: Task) -> Any:
 def require_task(config: PreTrainedConfig, task: Task, name: str) -> None:
     found = task_of(config)
     if found is None:
-        raise UserError(f"{name}: {config.model_type} is neither a causal nor a masked language model.\nChoose one.")
+        raise UserError(f"{name}: {config.model_type} is neither a causal nor a masked language model.", "Choose one.")
     if found != task:
         remedy = (
             "Train it with train.objective=masked" if found == "masked" else "Masking needs an encoder such as bert"
         )
-        raise UserError(f"{name}: {config.model_type} is a {found} language model, not a {task} one.\n{remedy}.")
+        raise UserError(f"{name}: {config.model_type} is a {found} language model, not a {task} one.", f"{remedy}.")
 
 
 def task_of(config: PreTrainedConfig) -> Task | None:

@@ -15,11 +15,11 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
         matches = [name for name in weights if _matches(pattern, name)]
         if not matches:
             shapes = dict.fromkeys(re.sub(r"\.\d+\.", ".N.", name).rpartition(".")[0] for name in weights)
-            raise UserError(f'model.freeze: "{pattern}" matches nothing.\nThe weights are in: {", ".join(shapes)}.')
+            raise UserError(f'model.freeze: "{pattern}" matches nothing.', f"The weights are in: {', '.join(shapes)}.")
         for name in matches:
             weights[name].requires_grad = False
     if patterns and not any(weight.requires_grad for weight in weights.values()):
-        raise UserError("model.freeze matches everything that would train.\nNarrow its patterns.")
+        raise UserError("model.freeze matches everything that would train.", "Narrow its patterns.")
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 from transformers import PreTrainedModel
 
-from glotta.data.shuffle import random_words
+from glotta.data import random_words
 
 _STREAM = 4
 

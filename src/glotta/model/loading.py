@@ -12,12 +12,10 @@ from glotta import recipe
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.config import Task, auto_class, is_stored_quantized, load_config
-from glotta.model.embeddings import adopt_vocabulary, grow_embeddings
 from glotta.model.quantization import import_bitsandbytes, keep_trainable
-from glotta.runs.models import ModelFiles
-from glotta.runs.snapshots import opening
-from glotta.tokenizer.loading import load_tokenizer, quiet_transformers
-from glotta.tokenizer.marks import replaces_base_vocabulary
+from glotta.runs import ModelFiles, opening
+from glotta.tokenizer import load_tokenizer, quiet_transformers, replaces_base_vocabulary
+from glotta.vocabulary import adopt_vocabulary, grow_embeddings
 
 Model: TypeAlias = PreTrainedModel | PeftModel
 
@@ -65,12 +63,12 @@ def load_model(
                 use_kernels=False,  # they would be fetched from the hub, and again at each train() and eval()
             )
     except (OSError, SafetensorError) as error:
-        raise UserError(f"{name}: its weights cannot be read: {first_line(error)}\nFetch them again.") from None
+        raise UserError(f"{name}: its weights cannot be read: {first_line(error)}", "Fetch them again.") from None
     except ImportError as error:  # of the library that quantized it, or of one that its own code uses
-        raise UserError(f"{name} needs a package that is missing: {first_line(error)}\nInstall it.") from None
+        raise UserError(f"{name} needs a package that is missing: {first_line(error)}", "Install it.") from None
     if report["mismatched_keys"]:
         key = min(report["mismatched_keys"])[0]
-        raise UserError(f"{name}: {key} does not have the shape that config.json implies.\nRestore the right config.")
+        raise UserError(f"{name}: {key} does not have the shape that config.json implies.", "Restore the right config.")
     if missing := sorted(report["missing_keys"]):
         log.warning("%s lacks %d tensors, which start from random values: %s", name, len(missing), _some(missing))
 

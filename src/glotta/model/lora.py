@@ -25,7 +25,7 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
     for name in [] if lora.targets == "all-linear" else (embedding, head):
         if any(_is_named(name, target) for target in lora.targets) and (is_tied or (token_rows and name in with_rows)):
             reason = "is tied, so an update to it could not be merged" if is_tied else "has new rows to train"
-            raise UserError(f"lora.targets: {name} {reason}.\nName it in lora.modules_to_save instead.")
+            raise UserError(f"lora.targets: {name} {reason}.", "Name it in lora.modules_to_save instead.")
     # peft keeps a pair tied only under the names that Llama gives it, unless both are named.
     pair = [name.rpartition(".")[2] for name in (embedding, head)] if is_tied and saved else []
     # Some routers are linear layers that return more than a tensor.
@@ -48,7 +48,7 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on settings chosen above
             return get_peft_model(model, config)
     except (ValueError, TypeError) as error:
-        raise UserError(f"lora: {first_line(error)}\nChoose other targets or modules_to_save.") from None
+        raise UserError(f"lora: {first_line(error)}", "Choose other targets or modules_to_save.") from None
 
 
 def rows_that_train(model: PeftModel) -> set[int] | None:
@@ -67,7 +67,7 @@ def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None
         if not any(_is_named(name, wanted) for name in modules):
             layers = (name for name, module in modules.items() if isinstance(module, nn.Linear | Conv1D | nn.Embedding))
             known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in layers))
-            raise UserError(f'lora.{key}: the model has no module "{wanted}".\nIts layers are: {known}.')
+            raise UserError(f'lora.{key}: the model has no module "{wanted}".', f"Its layers are: {known}.")
 
 
 def _is_router(module: nn.Module) -> bool:

@@ -10,16 +10,13 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.config import Task, build_model, context_length, load_config, require_task
-from glotta.model.embeddings import adopt_special_ids
 from glotta.model.loading import Trust
 from glotta.model.scratch import Blueprint
 from glotta.recipe import Recipe
-from glotta.runs.fingerprint import fingerprint
-from glotta.runs.models import ModelFiles, locate_folder, locate_model
-from glotta.tokenizer.loading import load_tokenizer
-from glotta.tokenizer.marks import marked_new
-from glotta.tokenizer.prepare import RunTokenizer
-from glotta.tokenizer.spelling import Respelling, respell
+from glotta.runs import ModelFiles, locate_folder, locate_model
+from glotta.storage import fingerprint
+from glotta.tokenizer import Respelling, RunTokenizer, load_tokenizer, marked_new, respell
+from glotta.vocabulary import adopt_special_ids
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,8 @@ class Origin:
         except Exception as error:  # a constructor meets a bad field in any way
             raise UserError(
                 f"No {self.config.model_type} can be built from this config: {type(error).__name__}: "
-                f"{first_line(error)}\nCheck the fields of the config."
+                f"{first_line(error)}",
+                "Check the fields of the config.",
             ) from None
 
     def fitted(self, tokenizer: RunTokenizer, max_length: int) -> "Origin":
@@ -85,7 +83,7 @@ class Origin:
             fitted = self._with_vocabulary(tokenizer, self.source)
         if (limit := fitted.context) and max_length > limit:
             if getattr(self.config.get_text_config(), "rope_parameters", None) is None:
-                raise UserError(f"data.max_length is {max_length}, and the model has {limit} positions.\nLower it.")
+                raise UserError(f"data.max_length is {max_length}, and the model has {limit} positions.", "Lower it.")
             log.warning("data.max_length is %d, beyond the %d positions that the model is made for.", max_length, limit)
         return fitted
 
@@ -137,6 +135,6 @@ def _tokenizer_beside(config: object) -> str:
         if (folder / "tokenizer.json").exists():
             return str(folder)
     raise UserError(
-        "A model from scratch needs model.tokenizer.\n"
-        "Make one with `glotta tokenizer train FILES --vocab-size N --output DIR`, or name any model's."
+        "A model from scratch needs model.tokenizer.",
+        "Make one with `glotta tokenizer train FILES --vocab-size N --output DIR`, or name any model's.",
     )

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from glotta.model.heap import give_back_freed_memory
+from glotta.hardware import give_back_freed_memory
 from glotta.runs import hub
 
 # With the scales: NF4 has a byte for each 64 weights, and a float for each 256 of those.

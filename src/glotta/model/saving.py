@@ -11,10 +11,8 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 from glotta.console import log
 from glotta.model.loading import Model, unwrapped
 from glotta.model.origin import Origin
-from glotta.model.rows import with_rows_in_place
-from glotta.tokenizer.loading import quiet_transformers
-from glotta.tokenizer.marks import NEVER_CHATTED, mark_new, mark_replacing
-from glotta.tokenizer.prepare import RunTokenizer
+from glotta.tokenizer import NEVER_CHATTED, RunTokenizer, mark_new, mark_replacing, quiet_transformers
+from glotta.vocabulary import with_rows_in_place
 
 
 def tensors_to_save(model: Model) -> dict[str, Tensor]:

@@ -9,10 +9,9 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBa
 
 from glotta.console import log
 from glotta.errors import UserError, did_you_mean, first_line
-from glotta.recipe import Model
-from glotta.recipe.sizes import SIZES, Size
-from glotta.runs.durable import read_json
-from glotta.tokenizer.loading import quiet_transformers
+from glotta.recipe import SIZES, Model, Size
+from glotta.storage import read_json
+from glotta.tokenizer import quiet_transformers
 
 _VOCABULARY_MULTIPLE = 64
 _FFN_FIELDS = ("intermediate_size", "ffn_dim", "n_inner", "hidden_dim", "ffn_hidden_size")
@@ -32,13 +31,16 @@ class Blueprint:
         given = dict(model.config) if isinstance(model.config, dict) else {}
         named = stored.pop("model_type", None) or given.pop("model_type", None)
         if named and model.architecture and named != model.architecture:
-            raise UserError(f"model.architecture is {model.architecture}, but model.config is for {named}.\nKeep one.")
+            raise UserError(
+                f"model.architecture is {model.architecture}, but model.config is for {named}.", "Keep one."
+            )
         if not (architecture := model.architecture or named):
-            raise UserError("model.config names no model_type.\nSet model.architecture.")
+            raise UserError("model.config names no model_type.", "Set model.architecture.")
         if architecture not in CONFIG_MAPPING:
             raise UserError(
                 f'model.architecture: transformers has no model type "{architecture}".'
-                f"{did_you_mean(architecture.lower(), CONFIG_MAPPING.keys())}\nGive one such as llama, qwen2 or bert."
+                f"{did_you_mean(architecture.lower(), CONFIG_MAPPING.keys())}",
+                "Give one such as llama, qwen2 or bert.",
             )
         kind = CONFIG_MAPPING[architecture]
         _require_known_fields(kind, given)
@@ -79,7 +81,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         fields = dict(read_json(path))
     except (OSError, ValueError, TypeError) as error:
         cause = error.strerror if isinstance(error, OSError) else first_line(error)
-        raise UserError(f"model.config: {path}: {cause}.\nGive fields, or the path of a config.json.") from None
+        raise UserError(f"model.config: {path}: {cause}.", "Give fields, or the path of a config.json.") from None
     for about_the_old_weights in ("dtype", "torch_dtype", "quantization_config", "transformers_version", "auto_map"):
         fields.pop(about_the_old_weights, None)
     return fields
@@ -93,14 +95,15 @@ def _require_known_fields(kind: type[PreTrainedConfig], given: dict[str, Any]) -
     """A config class takes any key, and ignores those that it does not know."""
     known = _field_names(kind)
     for key in given.keys() - known:
-        hint = did_you_mean(key, known) or f"\nIts fields are: {', '.join(sorted(known))}."
-        raise UserError(f'model.config: {kind.model_type} has no field "{key}".{hint}')
+        hint = did_you_mean(key, known)
+        fields = "" if hint else f"Its fields are: {', '.join(sorted(known))}."
+        raise UserError(f'model.config: {kind.model_type} has no field "{key}".{hint}', fields)
 
 
 def _sized(kind: type[PreTrainedConfig], size: Size) -> dict[str, Any]:
     known = _field_names(kind)
     if not {"hidden_size", "num_hidden_layers"} <= known:
-        raise UserError(f"model.size does not apply to {kind.model_type}.\nGive its shape in model.config.")
+        raise UserError(f"model.size does not apply to {kind.model_type}.", "Give its shape in model.config.")
     fields = {
         "hidden_size": size.hidden,
         "num_hidden_layers": size.layers,
@@ -125,14 +128,14 @@ def _with_dependent_fields(kind: type[PreTrainedConfig], fields: dict[str, Any],
     groups = fields.get("num_key_value_heads")
     for name, value in {"hidden size": hidden, "layers": layers, "heads": heads, "key-value heads": groups}.items():
         if value is not None and (not isinstance(value, int) or value < 1):
-            raise UserError(f"model.config gives {value} for the {name}.\nGive a whole number from 1 up.")
+            raise UserError(f"model.config gives {value} for the {name}.", "Give a whole number from 1 up.")
     if heads:
         if groups and heads % groups and "num_key_value_heads" in pinned:
-            raise UserError(f"model.config: {groups} key-value heads do not divide {heads} heads.\nChange one.")
+            raise UserError(f"model.config: {groups} key-value heads do not divide {heads} heads.", "Change one.")
         derived["num_key_value_heads"] = groups if groups and heads % groups == 0 else heads
         if hidden:
             if hidden % heads and "head_dim" not in pinned:
-                raise UserError(f"model.config: {heads} heads do not divide a hidden size of {hidden}.\nChange one.")
+                raise UserError(f"model.config: {heads} heads do not divide a hidden size of {hidden}.", "Change one.")
             derived |= {"head_dim": hidden // heads, "query_pre_attn_scalar": hidden // heads}
     if layers:
         derived["attention_types"] = [[["global", "local"], layers // 2], [["global"], layers % 2]]

@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 from torch import Tensor, nn
 
-from glotta.data.example import NO_LOSS, Example, Segment
-from glotta.data.microbatches import MicroBatch, Unit
-from glotta.model.scorer import Scorer
+from glotta.data import NO_LOSS, Example, MicroBatch, Segment, Unit
+from glotta.fastpath import Scorer
 
 
 class Objective(nn.Module):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glotta.data.example import NO_LOSS, Example, Segment
-from glotta.data.microbatches import Unit
+from glotta.data import NO_LOSS, Example, Segment, Unit
 from glotta.objectives.base import Objective
 
 

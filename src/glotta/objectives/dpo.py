@@ -8,9 +8,8 @@ import torch.nn.functional as F
 import xxhash
 from torch import Tensor, nn
 
-from glotta.data.example import Example, Segment
-from glotta.data.microbatches import MicroBatch, Unit
-from glotta.model.scorer import Scorer
+from glotta.data import Example, MicroBatch, Segment, Unit
+from glotta.fastpath import Scorer
 from glotta.objectives.base import Objective
 from glotta.objectives.causal import shifted
 

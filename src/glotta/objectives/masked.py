@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glotta.data.example import NO_LOSS, Example, Segment
-from glotta.data.microbatches import Unit
-from glotta.data.shuffle import random_words, scramble
-from glotta.model.scorer import Scorer
+from glotta.data import NO_LOSS, Example, Segment, Unit, random_words, scramble
+from glotta.fastpath import Scorer
 from glotta.objectives.base import Objective
-from glotta.tokenizer.prepare import RunTokenizer
+from glotta.tokenizer import RunTokenizer
 
 _STREAM = 2
 _SHOWN_AS_MASK, _SHOWN_AS_RANDOM = 0.8, 0.1  # the other targets are shown as they are

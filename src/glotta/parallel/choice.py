@@ -2,9 +2,9 @@
 
 from glotta.errors import UserError
 from glotta.extras import require_extra
-from glotta.model.origin import Origin
+from glotta.hardware import World
+from glotta.model import Origin
 from glotta.parallel.strategy import Strategy
-from glotta.parallel.world import World
 from glotta.recipe import Recipe, Train
 
 

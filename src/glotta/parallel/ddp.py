@@ -6,7 +6,7 @@ from typing import cast
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from glotta.data.microbatches import MicroBatch
+from glotta.data import MicroBatch
 from glotta.parallel.strategy import Strategy
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 from glotta.errors import GlottaError, UserError, first_line
-from glotta.parallel.world import World, leave
+from glotta.hardware import World, leave
 
 FAILURE_FILE = "GLOTTA_FAILURE_FILE"  # set by a launcher that will report the failure itself
 

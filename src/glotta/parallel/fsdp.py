@@ -17,14 +17,13 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
-from glotta.data.microbatches import MicroBatch
+from glotta.data import MicroBatch
+from glotta.hardware import DTYPES, World, start_process_group
 from glotta.objectives import Objective
-from glotta.parallel.hardware import DTYPES
 from glotta.parallel.quantized import BYTES, make_shardable
 from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors
 from glotta.parallel.strategy import MakeOptimizer, Strategy
-from glotta.parallel.world import World, start_process_group
 from glotta.recipe import Train
 
 _SMALL_SHARE = 0.01  # of a layer's weights

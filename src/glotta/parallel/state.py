@@ -85,8 +85,8 @@ class StateReader:
         saved = {name.removeprefix("weights/"): self.shape(name) for name in self.names_under("weights")}
         if unlike := sorted(name for name in saved.keys() | shapes.keys() if saved.get(name) != shapes.get(name)):
             raise UserError(
-                f"{self._folder} does not fit the model: they differ in {unlike[0]}.\n"
-                "Resume with the versions of transformers and peft that wrote it."
+                f"{self._folder} does not fit the model: they differ in {unlike[0]}.",
+                "Resume with the versions of transformers and peft that wrote it.",
             )
 
 

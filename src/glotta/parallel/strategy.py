@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from glotta.data.microbatches import MicroBatch, Unit, divide
-from glotta.model.reference import TokenLosses
+from glotta.data import MicroBatch, Unit, divide
+from glotta.fastpath import TokenLosses
+from glotta.hardware import World
 from glotta.objectives import Objective
 from glotta.parallel.recomputing import merges_adapter
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors, restore_optimizer
-from glotta.parallel.world import World
 from glotta.recipe import Train, decided
 
 MakeOptimizer = Callable[[nn.Module], Optimizer]

@@ -19,13 +19,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from glotta.data.microbatches import MicroBatch
+from glotta.data import MicroBatch
 from glotta.errors import UserError
+from glotta.hardware import World, start_process_group
 from glotta.objectives import Objective
 from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader
 from glotta.parallel.strategy import MakeOptimizer, Rescaling, Strategy
-from glotta.parallel.world import World, start_process_group
 from glotta.recipe import Train, decided
 
 _BUCKET = 50_000_000  # elements; DeepSpeed's own default reserves 2 GB for each bucket
@@ -207,7 +207,7 @@ def _import_deepspeed(world: World) -> Any:
     if shutil.which("ninja") is None:
         os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
     if world.device.type == "cpu" and shutil.which(os.environ.get("CXX", "c++")) is None:
-        raise UserError("On a CPU, DeepSpeed needs a C++ compiler.\nInstall one, or set train.strategy=fsdp.")
+        raise UserError("On a CPU, DeepSpeed needs a C++ compiler.", "Install one, or set train.strategy=fsdp.")
     os.environ.setdefault("LOCAL_RANK", "0")
     os.environ.setdefault("DS_ACCELERATOR", world.device.type)
     warnings.filterwarnings("ignore", r"`torch.distributed.\w+` is deprecated")  # of calls that DeepSpeed makes

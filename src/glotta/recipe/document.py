@@ -54,17 +54,17 @@ def read_document(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
             tree = parse_yaml(text)
         lines = _key_lines(yaml.compose(text, yaml.SafeLoader), (), path)
     except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.\nFix that line.") from None
+        raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.", "Fix that line.") from None
     except yaml.MarkedYAMLError as error:
-        raise UserError(_syntax_mistake(error, path, text)) from None
+        raise _syntax_mistake(error, path, text) from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise UserError(f"{path}: not a readable recipe: {first_line(error)}.\nWrite it as plain YAML.") from None
+        raise UserError(f"{path}: not a readable recipe: {first_line(error)}.", "Write it as plain YAML.") from None
     if not isinstance(tree, dict):
-        raise UserError(f"{path} holds no recipe.\nIt needs at least the keys output, model and data.")
+        raise UserError(f"{path} holds no recipe.", "It needs at least the keys output, model and data.")
     return tree, lines
 
 
-def _syntax_mistake(error: yaml.MarkedYAMLError, path: Path, text: str) -> str:
+def _syntax_mistake(error: yaml.MarkedYAMLError, path: Path, text: str) -> UserError:
     mark = error.problem_mark
     place = f"{path}, line {mark.line + 1}" if mark else path
     if "alias" in f"{error.context} {error.problem}":
@@ -76,7 +76,7 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, path: Path, text: str) -> str:
         remedy = f"Check its indentation and quotes, and the no-break space on line {line}."
     else:
         remedy = "Check its indentation and quotes."
-    return f"{place}: not valid YAML: {error.problem}.\n{remedy}"
+    return UserError(f"{place}: not valid YAML: {error.problem}.", remedy)
 
 
 def _read_text(path: Path) -> str:
@@ -84,10 +84,10 @@ def _read_text(path: Path) -> str:
         raw = path.read_bytes()
         return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
-        raise UserError(f"{path}: {error.strerror}.\nGive the path of a YAML or JSON recipe.") from None
+        raise UserError(f"{path}: {error.strerror}.", "Give the path of a YAML or JSON recipe.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text.\nSave the recipe as UTF-8.") from None
+        raise UserError(f"{path}, line {line}: not UTF-8 text.", "Save the recipe as UTF-8.") from None
 
 
 def _key_lines(node: yaml.Node | None, above: KeyPath, path: Path) -> dict[KeyPath, int]:
@@ -100,6 +100,6 @@ def _key_lines(node: yaml.Node | None, above: KeyPath, path: Path) -> dict[KeyPa
     for name, start, value in children:
         key, line = (*above, name), start.start_mark.line + 1
         if key in lines:  # a parser would keep the later one and say nothing
-            raise UserError(f'{path}, line {line}: "{name}" is already set on line {lines[key]}.\nKeep one of them.')
+            raise UserError(f'{path}, line {line}: "{name}" is already set on line {lines[key]}.', "Keep one of them.")
         lines |= {key: line} | _key_lines(value, key, path)
     return lines

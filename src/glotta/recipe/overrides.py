@@ -31,10 +31,10 @@ def parse_override(override: str) -> tuple[KeyPath, Any]:
     dotted, equals, text = override.partition("=")
     parts = dotted.strip().replace("[", ".").replace("]", "").split(".")
     if not equals or not all(parts) or dotted.startswith("-"):
-        raise UserError(f'"{override}" is not an override.\nWrite key.path=value, as in train.learning_rate=1e-4.')
+        raise UserError(f'"{override}" is not an override.', "Write key.path=value, as in train.learning_rate=1e-4.")
     key = tuple(int(part) if part.isdecimal() else part for part in parts)
     if not text.strip():  # most often a shell variable that was never set
-        raise UserError(f"Override {override} has no value.\nGive one, or write {dotted}=null to remove the key.")
+        raise UserError(f"Override {override} has no value.", f"Give one, or write {dotted}=null to remove the key.")
     is_text = key[-1] in _TEXT_KEYS or (key[-1] == "preamble" and not text.startswith("{"))
     if is_text and text != "null":  # YAML would find a mapping, a comment or a number in it
         return key, text
@@ -42,7 +42,7 @@ def parse_override(override: str) -> tuple[KeyPath, Any]:
         return key, parse_yaml(text)
     except (yaml.YAMLError, ValueError, RecursionError):
         if text.startswith(("[", "{")):
-            raise UserError(f"{override}: the value is not valid YAML.\nCheck its brackets and quotes.") from None
+            raise UserError(f"{override}: the value is not valid YAML.", "Check its brackets and quotes.") from None
         return key, text  # such as the glob *.jsonl
 
 
@@ -61,7 +61,7 @@ def apply_override(tree: dict[str, Any], key: KeyPath, value: Any) -> KeyPath:
             remedy = "Set it as a whole."
             if isinstance(parent, list) and parent:
                 remedy = f"Name an entry from {above}.0 to {above}.{len(parent) - 1}, or set it as a whole."
-            raise UserError(f'Override {dotted}: {above} has no entry "{part}".\n{remedy}')
+            raise UserError(f'Override {dotted}: {above} has no entry "{part}".', f"{remedy}")
         if depth == len(key):
             break
         if isinstance(parent, dict) and parent.get(part) is None:

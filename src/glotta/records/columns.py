@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from glotta.console import listed
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
 from glotta.records.dialogues import dialogue, is_dialogue
 from glotta.records.fields import Fault, as_object, fields_of, plain_key, quoted
 from glotta.records.formats import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, document, format_of
-from glotta.records.notices import listed
 from glotta.records.readers.rows import Row
 from glotta.records.types import BadRecord, Place, Record
 
@@ -62,16 +62,16 @@ class Columns:
         if missing := self.missing(keys):
             backwards = self._theirs <= KNOWN_KEYS and {plain_key(key) for key in keys}.issuperset(self._renamed)
             remedy = self._turn_round() if backwards else f"Correct columns.{did_you_mean(missing[0], keys)}"
-            return UserError(f"{place}: there is no column {quoted(missing[0])}, only {_named(keys)}.\n{remedy}")
+            return UserError(f"{place}: there is no column {quoted(missing[0])}, only {_named(keys)}.", f"{remedy}")
         if self._renamed:
             lacking = self._formats[0].required.difference(self._renamed, map(plain_key, keys))
             problem = f"beside the keys in columns, a record needs {_named(sorted(lacking))}; it has {_named(keys)}"
-            return UserError(f"{place}: {problem}.\nAdd that to columns.")
+            return UserError(f"{place}: {problem}.", "Add that to columns.")
         first, *others = keys
         example = f"{{text: {first}}}" + (f" or {{prompt: {first}, completion: {others[0]}}}" if others else "")
         return UserError(
-            f"{place}: the record matches no format; its keys are {_named(keys)}.\n"
-            f"A record needs {EXPECTED_KEYS}. Say which keys to use with the source's columns, such as {example}."
+            f"{place}: the record matches no format; its keys are {_named(keys)}.",
+            f"A record needs {EXPECTED_KEYS}. Say which keys to use with the source's columns, such as {example}.",
         )
 
     def _uses_only_text(self, keys: tuple[str, ...]) -> bool:

@@ -4,13 +4,12 @@ import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from glotta.console import counted
+from glotta.console import counted, listed, warn_once
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
 from glotta.records.hub import HubFile, folder_files, hub_files, is_saved_to_disk
-from glotta.records.notices import listed, warn_once
 from glotta.records.readers import SUFFIXES, reader_for, type_of
-from glotta.runs.fingerprint import fingerprint, fingerprint_files
+from glotta.storage import fingerprint, fingerprint_files
 
 MAX_FILES_NAMED = 5
 
@@ -42,10 +41,10 @@ def locate(source: Source) -> Sequence[Path | HubFile]:
     try:
         files = hub_files(source) if "://" in source.path else _local_files(source)
     except OSError as error:
-        raise UserError(f"{error.filename}: {error.strerror}.\nCheck that the path can be read.") from None
+        raise UserError(f"{error.filename}: {error.strerror}.", "Check that the path can be read.") from None
     for file in files:
         if not reader_for(file.name):
-            raise UserError(f"{file}: this type of file cannot be read.\nConvert or rename it to one of {SUFFIXES}.")
+            raise UserError(f"{file}: this type of file cannot be read.", f"Convert or rename it to one of {SUFFIXES}.")
     return files
 
 
@@ -60,7 +59,7 @@ def _local_files(source: Source) -> list[Path]:
     files = [path] if path.is_file() else _data_files(path)
     if has_parts:
         key = "subset" if source.subset else "split"
-        raise UserError(f"{path}: {key} is for a hub data set or its folder, not for plain files.\nRemove {key}.")
+        raise UserError(f"{path}: {key} is for a hub data set or its folder, not for plain files.", f"Remove {key}.")
     return files
 
 
@@ -70,7 +69,7 @@ def _data_files(path: Path) -> list[Path]:
     others = sorted(set(found).difference(files))
     if not files:
         only = f", only {_named(others)}" if others else ""
-        raise UserError(f"{path} holds no data files{only}.\nGive files that end in one of {SUFFIXES}.")
+        raise UserError(f"{path} holds no data files{only}.", f"Give files that end in one of {SUFFIXES}.")
     if others:
         warn_once(f"{path}: passing over {counted(len(others), 'file')}: {_named(others)}.")
     return files
@@ -88,7 +87,7 @@ def _matches(path: Path) -> list[Path]:
     problem = "no file matches this pattern" if glob.has_magic(str(rest)) else "no such file or folder"
     suggestion = did_you_mean(rest.parts[0], (entry.name for entry in names))
     contents = f" {folder} holds {_named(names)}." if names else ""
-    raise UserError(f"{path}: {problem}.\nCheck the path.{suggestion or contents}")
+    raise UserError(f"{path}: {problem}.", f"Check the path.{suggestion or contents}")
 
 
 def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

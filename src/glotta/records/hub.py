@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError, did_you_mean, first_line
 from glotta.recipe import Source
-from glotta.records.notices import listed, say_once, warn_once
 from glotta.records.readers import reader_for
 from glotta.runs import hub
-from glotta.runs.fingerprint import cache_folder, fingerprint
+from glotta.storage import cache_folder, fingerprint
 
 PREFIX = "hf://datasets/"
 
@@ -47,12 +47,12 @@ class HubFile:
             return Path(hf_hub_download(*file, **at))
         except Exception as error:  # the client raises its transport's errors as well as its own
             remedy = "Check the connection, your access (hf auth login) and the free disk space."
-            raise UserError(f"{self} cannot be downloaded: {first_line(error)}\n{remedy}") from None
+            raise UserError(f"{self} cannot be downloaded: {first_line(error)}", f"{remedy}") from None
 
 
 def hub_files(source: Source) -> list[HubFile]:
     if not (match := _DATA_SET.fullmatch(source.path)):
-        raise UserError(f"{source.path} cannot be read.\nGive a local path, or {PREFIX}OWNER/NAME.")
+        raise UserError(f"{source.path} cannot be read.", f"Give a local path, or {PREFIX}OWNER/NAME.")
     return _hub_files(match[1], source.subset, source.split)
 
 
@@ -71,7 +71,7 @@ def folder_files(source: Source) -> list[Path]:
         names = [file.relative_to(folder).as_posix() for file in sorted(folder.rglob("*"))]
         return [folder / name for name in _named_after(names, source)]
     except _Unavailable as error:
-        raise UserError(f"{folder}: {error}\nRemove subset and split to read every file in the folder.") from None
+        raise UserError(f"{folder}: {error}", "Remove subset and split to read every file in the folder.") from None
 
 
 class _Unavailable(Exception):
@@ -93,7 +93,7 @@ def _hub_files(repository: str, subset: str | None, split: str | None) -> list[H
             files = [HubFile(*file) for file in json.loads(note.read_text(encoding="utf-8"))]
         except (OSError, ValueError):
             remedy = "Check the name, the connection and your access (hf auth login)."
-            raise UserError(f"{source.path}: {error}\n{remedy}") from None
+            raise UserError(f"{source.path}: {error}", f"{remedy}") from None
         warn_once(f"{source.path}: the hub does not answer, so the cached revision {files[0].revision[:8]} is used.")
         return files
     note.write_text(json.dumps([[file.repository, file.revision, file.name] for file in files]), encoding="utf-8")
@@ -133,7 +133,7 @@ def _ask_hub(repository: str, source: Source) -> list[HubFile]:
 
 def _hub_file(url: str, source: Source) -> HubFile:
     if not (match := _FILE.fullmatch(url)):
-        raise UserError(f"{source.path} keeps its data elsewhere, at {url}.\nDownload it, and give its path.")
+        raise UserError(f"{source.path} keeps its data elsewhere, at {url}.", "Download it, and give its path.")
     return HubFile(match[1], unquote(match[2]), match[3])
 
 
@@ -161,7 +161,7 @@ def _files_of_split(location: str, source: Source) -> list[str]:
 def _saved_files(source: Source) -> list[Path]:
     folder = Path(source.path)
     if source.subset:
-        raise UserError(f"{folder} was written by save_to_disk, and has no subsets.\nRemove subset.")
+        raise UserError(f"{folder} was written by save_to_disk, and has no subsets.", "Remove subset.")
     try:
         if (index := folder / "dataset_dict.json").is_file():
             folder /= _choose("split", source.split, _json_in(index)["splits"], source)
@@ -169,7 +169,7 @@ def _saved_files(source: Source) -> list[Path]:
             _choose("split", source.split, [_json_in(folder / "state.json").get("_split") or "train"], source)
         return [folder / file["filename"] for file in _json_in(folder / "state.json")["_data_files"]]
     except (ValueError, KeyError, TypeError):
-        raise UserError(f"{folder}: its list of files is damaged.\nSave the data set again.") from None
+        raise UserError(f"{folder}: its list of files is damaged.", "Save the data set again.") from None
 
 
 def _json_in(path: Path) -> Any:
@@ -181,7 +181,7 @@ def _named_after(names: Iterable[str], source: Source) -> list[str]:
     files = {name: name.partition(".")[0].split("/") for name in names if reader_for(name)}
     files = {name: parts for name, parts in files.items() if parts[-1] not in ("", "README", "dataset_infos")}
     if not files:
-        raise UserError(f"{source.path} holds a script and no data files.\nDownload the data, and give its path.")
+        raise UserError(f"{source.path} holds a script and no data files.", "Download the data, and give its path.")
     if source.subset or len(files) > 1:
         known = sorted({part for parts in files.values() for part in parts} - {"data"})
         subset = _choose("subset", source.subset, known, source, default=None)
@@ -201,4 +201,6 @@ def _choose(key: str, asked: str | None, names: Collection[str], source: Source,
     if (name := asked or default) and name in names:
         return name
     problem = f'has no {key} "{asked}"' if asked else f"has several {key}s"
-    raise UserError(f"{source.path} {problem}.\nSet {key} to one of {listed(names)}.{did_you_mean(asked or '', names)}")
+    raise UserError(
+        f"{source.path} {problem}.", f"Set {key} to one of {listed(names)}.{did_you_mean(asked or '', names)}"
+    )

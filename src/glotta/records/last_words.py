@@ -29,7 +29,7 @@ class LastWord:
 def read_last_words(source: Source) -> Iterator[LastWord | BadRecord]:
     for item in read_rows(source, KEYS):
         if isinstance(item, Document):
-            raise UserError(f'{item.place} is plain text.\nGive records with "sentence" and "last_word".')
+            raise UserError(f"{item.place} is plain text.", 'Give records with "sentence" and "last_word".')
         try:
             yield _last_word(item) if isinstance(item, Row) else item
         except Fault as fault:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from glotta.console import listed
 from glotta.errors import UserError
 from glotta.recipe import Source
 from glotta.records.characters import is_blank
@@ -11,7 +12,6 @@ from glotta.records.conversations import refuse_media, request, with_system_turn
 from glotta.records.fields import Fault, Fields, as_list, as_object, fields_of, is_null, plain_key, quoted, unpacked
 from glotta.records.formats import KNOWN_KEYS
 from glotta.records.messages import messages_of
-from glotta.records.notices import listed
 from glotta.records.raw import read_rows
 from glotta.records.readers.rows import Row
 from glotta.records.tools import drop_foreign_arguments, tools_of
@@ -39,9 +39,9 @@ def read_prompts(source: Source) -> list[Prompt]:
                 raise Fault(item.cause)
             prompts += _lines(item) if isinstance(item, Document) else _prompts(item)
         except Fault as fault:
-            raise UserError(f"{item.place}: {fault}.\nFix the record, or remove it.") from None
+            raise UserError(f"{item.place}: {fault}.", "Fix the record, or remove it.") from None
     if not prompts:
-        raise UserError(f"{source.path} holds no prompts.\nGive a file with at least one.")
+        raise UserError(f"{source.path} holds no prompts.", "Give a file with at least one.")
     return prompts
 
 

@@ -14,7 +14,7 @@ from glotta.records.types import BadRecord, Document
 
 def source_at(data: str | os.PathLike[str]) -> Source:
     if not (path := os.fspath(data)).strip():
-        raise UserError("--data is empty.\nGive a file, a folder or a glob.")
+        raise UserError("--data is empty.", "Give a file, a folder or a glob.")
     return Source(path=os.path.expanduser(path))  # noqa: PTH111 - Path would spoil hf://
 
 

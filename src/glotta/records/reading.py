@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
+from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError
 from glotta.recipe import Source
 from glotta.records.columns import Columns
@@ -12,10 +13,9 @@ from glotta.records.discovery import locate, on_disk
 from glotta.records.fields import quoted
 from glotta.records.formats import EXPECTED_KEYS
 from glotta.records.hub import HubFile
-from glotta.records.notices import listed, say_once, warn_once
 from glotta.records.readers import is_plain_text, reader_for
 from glotta.records.readers.rows import DataFile, OnProgress, Row
-from glotta.records.sampling import sampled
+from glotta.records.subsample import sampled
 from glotta.records.types import BadRecord, Document, Place, Record
 
 ROWS_TO_RECOGNISE = 20
@@ -30,7 +30,7 @@ def read_records(source: Source, on_progress: OnProgress | None = None) -> Itera
     files, meter = locate(source), _Meter(on_progress)
     text_files = len(files) if all(is_plain_text(file.name) for file in files) else 0
     if text_files and source.columns:
-        raise UserError(f"{source.path} is plain text, which has no columns.\nRemove columns.")
+        raise UserError(f"{source.path} is plain text, which has no columns.", "Remove columns.")
     records = _records(files, source, meter)
     yield from records if source.sample is None else sampled(records, source.sample, source.path, text_files)
     meter.report(1.0)
@@ -76,7 +76,7 @@ def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterat
     if keys:
         raise columns.refusal(Place(name) if recognised else head[0].place, keys)
     assert isinstance(head[0], Row)
-    raise UserError(f"{next(columns.records(head[0]))}\nA record needs {EXPECTED_KEYS}.")
+    raise UserError(f"{next(columns.records(head[0]))}", f"A record needs {EXPECTED_KEYS}.")
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Any
 
-from glotta.data.lengths import Lengths
+from glotta.data import Lengths
 from glotta.reporting.curves import Curve, curve, curve_of, speed_of
 from glotta.reporting.run import Run
 

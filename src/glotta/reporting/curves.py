@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from glotta.runs.metrics import Metrics
+from glotta.runs import Metrics
 
 MOST_POINTS = 1000
 

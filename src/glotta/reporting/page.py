@@ -12,49 +12,52 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from glotta.console import counted
 from glotta.errors import GlottaError, UserError
 from glotta.reporting import charts
-from glotta.reporting.run import Run, differences, read_runs
-from glotta.runs import durable
-from glotta.runs.adaptation import AdaptationFolder
-from glotta.runs.folder import RunFolder
+from glotta.reporting.run import differences, read_runs
+from glotta.runs import AdaptationFolder, RunFolder
+from glotta.storage import atomic
 from glotta.version import __version__
 
+_FILE = "report.html"
 _END = b"</body>\n</html>\n"
 
 
-def write_page(runs: Sequence[Run], path: Path) -> None:
-    _write(path, "report", runs=runs, differences=differences(runs))
-
-
-def write_adaptation_page(folder: AdaptationFolder, path: Path) -> None:
-    summary = folder.summary()
-    stages = [folder.path / stage for stage in summary.stages if RunFolder(folder.path / stage).exists()]
-    _write(path, "adaptation", name=folder.path.resolve().name, summary=summary, runs=read_runs(stages))
+def write_report(folders: Sequence[Path], output: Path | None = None) -> Path:
+    """Writes the page about some runs or one adaptation, and returns its path."""
+    path = (output or (folders[0] / _FILE if len(folders) == 1 else Path(_FILE))).absolute()
+    if len(folders) == 1 and (adaptation := AdaptationFolder(folders[0])).exists():
+        summary, name = adaptation.summary(), adaptation.path.resolve().name
+        stages = [adaptation.path / stage for stage in summary.stages if RunFolder(adaptation.path / stage).exists()]
+        _write(path, "adaptation", name=name, summary=summary, runs=read_runs(stages))
+    else:
+        runs = read_runs(folders)
+        _write(path, "report", runs=runs, differences=differences(runs))
+    return path
 
 
 def _write(path: Path, template: str, **values: object) -> None:
     if path.exists() and not path.is_file():
-        raise UserError(f"{path} is not a file.\nGive --output a file's name, such as report.html.")
+        raise UserError(f"{path} is not a file.", "Give --output a file's name, such as report.html.")
     page = _environment().get_template(f"{template}.html.jinja").render(values)
     # Scripts come last, so the text shows while they load. They stay bytes: plotly.js is megabytes long.
     scripts = [_plotly_js(), Path(__file__).with_name("templates").joinpath("draw.js").read_bytes()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with durable.new_file(path) as draft, draft.open("wb") as file:
+        with atomic.new_file(path) as draft, draft.open("wb") as file:
             file.write(page.encode(errors="replace"))
             for script in scripts:
                 file.writelines((b"<script>", script, b"</script>\n"))
             file.write(_END)
     except OSError as error:
         with suppress(OSError):
-            durable.draft_of(path).unlink()
-        raise UserError(f"{path} cannot be written: {error.strerror}.\nChoose another place with --output.") from None
+            atomic.draft_of(path).unlink()
+        raise UserError(f"{path} cannot be written: {error.strerror}.", "Choose another place with --output.") from None
 
 
 def _plotly_js() -> bytes:
     """The library that the plotly package carries, without the time that importing the package takes."""
     spec = find_spec("plotly")
     if spec is None or spec.origin is None:
-        raise GlottaError("The report needs plotly, which is not installed.\nRun `pip install plotly`.")
+        raise GlottaError("The report needs plotly, which is not installed.", "Run `pip install plotly`.")
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
 
 

@@ -9,10 +9,8 @@ from pathlib import Path
 
 from glotta.errors import UserError, first_line
 from glotta.recipe import recipe_yaml
-from glotta.runs.folder import RunFolder
-from glotta.runs.identity import Identity
-from glotta.runs.metrics import Metrics
-from glotta.training.digest import Answers, DataDigest
+from glotta.reporting.inputs import Answers, DataSummary
+from glotta.runs import Identity, Metrics, RunFolder
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Run:
     is_finished: bool
     steps: list[Metrics]
     validations: list[Metrics]
-    data: DataDigest | None
+    data: DataSummary | None
     answers: Answers | None
 
     @property
@@ -83,14 +81,14 @@ def _read(path: Path, name: str) -> Run:
     try:
         identity, metrics = folder.identity(), folder.metrics.read()
     except OSError as error:
-        raise UserError(f"{error.filename}: {error.strerror}.\nGive a run folder that you can read.") from None
+        raise UserError(f"{error.filename}: {error.strerror}.", "Give a run folder that you can read.") from None
     except ValueError as error:
-        raise UserError(f"{folder.metrics.path} is damaged: {first_line(error)}.\nRemove the broken line.") from None
+        raise UserError(f"{folder.metrics.path} is damaged: {first_line(error)}.", "Remove the broken line.") from None
     if identity is None:
         cause = "it has no run.json" if path.exists() else "there is no such folder"
-        raise UserError(f"{path} is not a run: {cause}.\nGive the output folder of `glotta train`.")
+        raise UserError(f"{path} is not a run: {cause}.", "Give the output folder of `glotta train`.")
     steps, validations = ([line for line in metrics if key in line] for key in ("loss", "val_loss"))
-    return Run(name, identity, folder.is_finished(), steps, validations, DataDigest.read(path), Answers.read(path))
+    return Run(name, identity, folder.is_finished(), steps, validations, DataSummary.read(path), Answers.read(path))
 
 
 def _distinct_names(paths: Sequence[Path]) -> list[str]:

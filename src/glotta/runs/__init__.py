@@ -1,1 +1,36 @@
-"""What lies on disk: run folders, checkpoint manifests, and the models that arguments point to."""
+"""The format of run folders and checkpoints, and what a MODEL argument points to."""
+
+from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.checkpoints import MANIFEST, Position, SavedCheckpoint, describe_file, open_checkpoint, write_manifest
+from glotta.runs.folder import RunFolder
+from glotta.runs.hub import remembering_answers
+from glotta.runs.identity import Identity, open_choices
+from glotta.runs.metrics import Metrics, MetricsFile
+from glotta.runs.models import ModelFiles, locate_folder, locate_model
+from glotta.runs.snapshots import opening
+from glotta.runs.summary import Figures, Sample, Scores, Summary
+
+__all__ = [
+    "MANIFEST",
+    "AdaptationFolder",
+    "Figures",
+    "Identity",
+    "Metrics",
+    "MetricsFile",
+    "ModelFiles",
+    "Position",
+    "RunFolder",
+    "Sample",
+    "SavedCheckpoint",
+    "Scores",
+    "Summary",
+    "describe_file",
+    "hub",
+    "locate_folder",
+    "locate_model",
+    "open_checkpoint",
+    "open_choices",
+    "opening",
+    "remembering_answers",
+    "write_manifest",
+]

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from glotta.errors import UserError
-from glotta.runs import durable
 from glotta.runs.checkpoints import require_known_format
 from glotta.runs.job import JobFolder
 from glotta.runs.summary import Summary
+from glotta.storage import atomic
 
 _FORMAT = 1
 
@@ -33,7 +33,7 @@ class AdaptationFolder(JobFolder):
         return self._notes().get(key)
 
     def note(self, **values: Any) -> None:
-        durable.write_json(self._record, self._notes() | values)
+        atomic.write_json(self._record, self._notes() | values)
 
     def is_finished(self) -> bool:
         return bool(self.recall("finished")) and self.model.is_dir()
@@ -50,33 +50,33 @@ class AdaptationFolder(JobFolder):
         ]
         if differences:
             raise UserError(
-                f"{self.path} belongs to a different adaptation:{''.join(differences)}\n"
-                "Change that back, choose another output, or pass --restart to move the old one aside."
+                f"{self.path} belongs to a different adaptation:{''.join(differences)}",
+                "Change that back, choose another output, or pass --restart to move the old one aside.",
             )
 
     def summary(self) -> Summary:
         if not self.is_finished():
-            raise UserError(f"{self.path} is an adaptation that has not finished.\nRun `glotta adapt` again first.")
+            raise UserError(f"{self.path} is an adaptation that has not finished.", "Run `glotta adapt` again first.")
         try:
             return Summary.model_validate_json((self.path / "summary.json").read_bytes())
         except (OSError, ValueError):
-            raise UserError(f"{self.path}: summary.json cannot be read.\nRemove it and run `glotta adapt`.") from None
+            raise UserError(f"{self.path}: summary.json cannot be read.", "Remove it and run `glotta adapt`.") from None
 
     def has_summary(self) -> bool:
         return self.is_finished() and (self.path / "summary.json").exists()
 
     def finish(self, summary: Summary) -> None:
-        durable.write_json(self.path / "summary.json", summary.model_dump(mode="json"))
+        atomic.write_json(self.path / "summary.json", summary.model_dump(mode="json"))
         self.note(finished=True)
 
     def _notes(self) -> dict[str, Any]:
         if not self.exists():
             return {"format": _FORMAT}
         try:
-            notes = durable.read_json(self._record)
+            notes = atomic.read_json(self._record)
             require_known_format(notes["format"], self.path, newest=_FORMAT)
         except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self._record} is damaged.\nRun each stage's recipe with `glotta train`.") from None
+            raise UserError(f"{self._record} is damaged.", "Run each stage's recipe with `glotta train`.") from None
         return notes
 
 

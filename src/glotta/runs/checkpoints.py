@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from glotta.errors import UserError
-from glotta.runs.durable import read_json, write_json
-from glotta.runs.fingerprint import hash_file
 from glotta.runs.identity import Identity
+from glotta.storage import hash_file, read_json, write_json
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
@@ -63,4 +62,4 @@ def open_checkpoint(folder: Path) -> SavedCheckpoint:
 
 def require_known_format(version: int, place: Path, *, newest: int = FORMAT) -> None:
     if version > newest:
-        raise UserError(f"{place} has format {version}, and this release reads up to {newest}.\nUpgrade glotta.")
+        raise UserError(f"{place} has format {version}, and this release reads up to {newest}.", "Upgrade glotta.")

@@ -9,11 +9,11 @@ from pathlib import Path
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.recipe import Checkpoint, recipe_yaml
-from glotta.runs import durable
 from glotta.runs.checkpoints import FORMAT, DamagedCheckpoint, SavedCheckpoint, open_checkpoint, require_known_format
 from glotta.runs.identity import Identity
 from glotta.runs.job import JobFolder
 from glotta.runs.metrics import MetricsFile
+from glotta.storage import atomic
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class RunFolder(JobFolder):
         if not self.exists():
             return None
         try:
-            record = durable.read_json(self._record)
+            record = atomic.read_json(self._record)
             require_known_format(record["format"], self.path)
             return Identity.from_json(record["run"])
         except (ValueError, KeyError, TypeError):
             raise UserError(
-                f"{self._record} is damaged.\nContinue one of its checkpoints in a new output with --from."
+                f"{self._record} is damaged.", "Continue one of its checkpoints in a new output with --from."
             ) from None
 
     def is_finished(self) -> bool:
-        return self.exists() and durable.read_json(self._record)["finished"] and self.model.is_dir()
+        return self.exists() and atomic.read_json(self._record)["finished"] and self.model.is_dir()
 
     def record(self, identity: Identity, *, finished: bool) -> None:
-        durable.write_json(self._record, {"format": FORMAT, "finished": finished, "run": identity.to_json()})
-        durable.write_text(self.path / "recipe.yaml", recipe_yaml(identity.recipe.with_values({"output": "."})))
+        atomic.write_json(self._record, {"format": FORMAT, "finished": finished, "run": identity.to_json()})
+        atomic.write_text(self.path / "recipe.yaml", recipe_yaml(identity.recipe.with_values({"output": "."})))
 
     def checkpoint_at(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08d}"
@@ -59,7 +59,9 @@ class RunFolder(JobFolder):
                 return open_checkpoint(self.checkpoint_at(step))
             except DamagedCheckpoint as damage:
                 if step == steps[0]:
-                    raise UserError(f"{damage}\nNo whole checkpoint is left. Pass --restart to begin again.") from None
+                    raise UserError(
+                        f"{damage}", "No whole checkpoint is left. Pass --restart to begin again."
+                    ) from None
                 log.warning("%s Trying the one before it.", damage)
         return None
 
@@ -72,14 +74,14 @@ class RunFolder(JobFolder):
 
     def _set_aside(self, step: int) -> None:
         folder = self.checkpoint_at(step)
-        durable.remove_folder(damaged := folder.with_name(f"damaged-{folder.name}"))
+        atomic.remove_folder(damaged := folder.with_name(f"damaged-{folder.name}"))
         folder.rename(damaged)
 
     def adopt_best_of(self, other: "RunFolder", step: int) -> None:
         """Copies the checkpoint that had validated best by `step`, since it may stay the best."""
         best = other.best_step(until=step)
         if best and not self.checkpoint_at(best).exists():
-            with durable.new_folder(self.checkpoint_at(best)) as draft:
+            with atomic.new_folder(self.checkpoint_at(best)) as draft:
                 shutil.copytree(other.checkpoint_at(best), draft, dirs_exist_ok=True)
 
     def best_checkpoint(self) -> SavedCheckpoint | None:
@@ -102,4 +104,4 @@ class RunFolder(JobFolder):
         best = self.best_step() if settings.keep_best else None
         for step in self.checkpoint_steps()[: -settings.keep]:
             if step != best:
-                durable.remove_folder(self.checkpoint_at(step))
+                atomic.remove_folder(self.checkpoint_at(step))

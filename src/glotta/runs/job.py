@@ -32,12 +32,12 @@ class JobFolder:
 
     def require_ours_or_empty(self) -> None:
         if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"output: {self.path} is a file.\nChoose another output.")
+            raise UserError(f"output: {self.path} is a file.", "Choose another output.")
         if self.path.exists() and not self.exists():
             others = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")]
             if others:
                 raise UserError(
-                    f"output: {self.path} is not {self.kind}, and holds {others[0]}.\nChoose another output."
+                    f"output: {self.path} is not {self.kind}, and holds {others[0]}.", "Choose another output."
                 )
 
     @contextmanager
@@ -50,11 +50,12 @@ class JobFolder:
             lock.acquire()
         except Timeout:
             raise UserError(
-                f"{self.path} is in use by a run that is still going.\nWait for it, stop it, or choose another output."
+                f"{self.path} is in use by a run that is still going.",
+                "Wait for it, stop it, or choose another output.",
             ) from None
         except (OSError, NotImplementedError) as error:
             cause = getattr(error, "strerror", None) or "its file system has no locks"
-            raise UserError(f"output: cannot write to {self.path}: {cause}.\nChoose another.") from None
+            raise UserError(f"output: cannot write to {self.path}: {cause}.", "Choose another.") from None
         try:
             yield
         finally:
@@ -70,7 +71,7 @@ class JobFolder:
         try:
             real.rename(aside)
         except OSError as error:
-            raise UserError(f"--restart cannot move {real}: {error.strerror}.\nChoose another output.") from None
+            raise UserError(f"--restart cannot move {real}: {error.strerror}.", "Choose another output.") from None
         real.mkdir()
         (aside / ".lock").rename(real / ".lock")
         return aside

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from glotta.runs import durable
+from glotta.storage import atomic
 
 Metrics = dict[str, Any]
 
@@ -26,7 +26,7 @@ class MetricsFile:
             file.write(_line(metrics))
 
     def replace(self, history: list[Metrics]) -> None:
-        durable.write_text(self.path, "".join(map(_line, history)))
+        atomic.write_text(self.path, "".join(map(_line, history)))
 
 
 def _line(metrics: Metrics) -> str:

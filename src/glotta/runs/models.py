@@ -7,10 +7,9 @@ from pathlib import Path
 
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
-from glotta.runs.durable import read_json
-from glotta.runs.fingerprint import fingerprint_files
 from glotta.runs.folder import RunFolder
 from glotta.runs.snapshots import PICKLED_WEIGHTS, SAFE_WEIGHTS, snapshot_of
+from glotta.storage import fingerprint_files, read_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -44,8 +43,8 @@ class ModelFiles:
         if allow_pickle and (pickled := self._fetch(PICKLED_WEIGHTS)):
             return below + pickled
         raise UserError(
-            f"{self.name} has no weights in safetensors form.\nIf it has pickled ones (*.bin) and you trust them, "
-            "set model.allow_pickle=true (or pass --allow-pickle)."
+            f"{self.name} has no weights in safetensors form.",
+            "If it has pickled ones (*.bin) and you trust them, set model.allow_pickle=true (or pass --allow-pickle).",
         )
 
     def fingerprint(self, *, allow_pickle: bool) -> str:
@@ -64,8 +63,8 @@ def locate_model(model: str | os.PathLike[str]) -> ModelFiles:
         return ModelFiles(name, folder, _base_of(name, folder))
     if not (folder / "config.json").exists():
         raise UserError(
-            f"{model} is not a model: it has no config.json or adapter_config.json.\n"
-            "Give a hub id, a model folder, an adapter folder or a run folder."
+            f"{model} is not a model: it has no config.json or adapter_config.json.",
+            "Give a hub id, a model folder, an adapter folder or a run folder.",
         )
     return ModelFiles(name, folder)
 
@@ -75,20 +74,22 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
     path = Path(model).expanduser().absolute()
     if (run := RunFolder(path)).exists():
         if not run.is_finished():
-            raise UserError(f"{model} is a run that has not finished.\nRun its `glotta train` command again first.")
+            raise UserError(f"{model} is a run that has not finished.", "Run its `glotta train` command again first.")
         path = run.model
     if (adaptation := AdaptationFolder(path)).exists():
         if not adaptation.is_finished():
             raise UserError(
-                f"{model} is an adaptation that has not finished.\nRun its `glotta adapt` command again first."
+                f"{model} is an adaptation that has not finished.", "Run its `glotta adapt` command again first."
             )
         path = adaptation.model
     if path.is_dir():
         return str(path), path
     if path.exists():
-        raise UserError(f"{model} is a file.\nGive the folder that holds it.")
+        raise UserError(f"{model} is a file.", "Give the folder that holds it.")
     if not isinstance(model, str) or not _HUB_ID.fullmatch(model):
-        raise UserError(f"{model}: no such folder.\nGive a hub id, a model folder, an adapter folder or a run folder.")
+        raise UserError(
+            f"{model}: no such folder.", "Give a hub id, a model folder, an adapter folder or a run folder."
+        )
     return model, snapshot_of(model).folder
 
 
@@ -97,9 +98,9 @@ def _base_of(name: str, folder: Path) -> ModelFiles:
         base = locate_model(read_json(folder / "adapter_config.json")["base_model_name_or_path"] or "(none)")
     except (UserError, KeyError, ValueError) as error:
         raise UserError(
-            f"{name} is an adapter whose base cannot be opened: {first_line(error)}\n"
-            "Correct base_model_name_or_path in its adapter_config.json."
+            f"{name} is an adapter whose base cannot be opened: {first_line(error)}",
+            "Correct base_model_name_or_path in its adapter_config.json.",
         ) from None
     if base.base:
-        raise UserError(f"{name} is an adapter on another adapter, {base.name}.\nMerge that one into its base first.")
+        raise UserError(f"{name} is an adapter on another adapter, {base.name}.", "Merge that one into its base first.")
     return base

@@ -10,7 +10,8 @@ from typing import Any
 
 from glotta.console import log, stderr
 from glotta.errors import UserError, first_line
-from glotta.runs import durable, hub
+from glotta.runs import hub
+from glotta.storage import atomic
 
 SAFE_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 PICKLED_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
@@ -41,7 +42,8 @@ class Snapshot:
         except Exception as error:
             raise UserError(
                 f"The weights of {self.repository} are not in the cache, and the Hugging Face hub did not provide "
-                f"them: {first_line(error)}\nCheck the connection, your access (hf auth login) and the free disk space."
+                f"them: {first_line(error)}",
+                "Check the connection, your access (hf auth login) and the free disk space.",
             ) from None
 
     def _missing(self, patterns: list[str]) -> list[str]:
@@ -55,11 +57,11 @@ class Snapshot:
         if cached is None or (cached.commit != self.commit and self._has_weights() >= cached._has_weights()):
             with suppress(OSError):  # a shared cache may be read-only
                 (references := _storage(self.repository) / "refs").mkdir(exist_ok=True)
-                durable.write_text(references / "main", self.commit)
+                atomic.write_text(references / "main", self.commit)
 
     def _has_weights(self) -> bool:
         """All of them, in either form."""
-        indexes = (durable.read_json(index) for index in self.folder.glob("*model.*.index.json"))
+        indexes = (atomic.read_json(index) for index in self.folder.glob("*model.*.index.json"))
         sharded = [set(index["weight_map"].values()) for index in indexes]
         single = [{pattern.replace("*", "")} for pattern in SAFE_WEIGHTS + PICKLED_WEIGHTS]
         return any(all((self.folder / name).exists() for name in names) for names in sharded + single)
@@ -74,8 +76,8 @@ def snapshot_of(repository: str) -> Snapshot:
             snapshot = _newest_or_cached(repository)
     except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
         raise UserError(
-            f"{repository} is not a folder here, and the Hugging Face hub did not provide it: {first_line(error)}\n"
-            "Check the spelling and the connection. For a gated or private model, run `hf auth login`."
+            f"{repository} is not a folder here, and the Hugging Face hub did not provide it: {first_line(error)}",
+            "Check the spelling and the connection. For a gated or private model, run `hf auth login`.",
         ) from None
     hub.remember({repository: asdict(snapshot)})
     return snapshot

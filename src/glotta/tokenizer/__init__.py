@@ -1,1 +1,57 @@
 """Tokenizers and chat templates: from text and conversations to token ids."""
+
+from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal, Turn
+from glotta.tokenizer.chat.shims import Tools, features_of, shimmed
+from glotta.tokenizer.encoder import Encoder, any_of
+from glotta.tokenizer.learning.bpe import SPLIT_RULE
+from glotta.tokenizer.learning.extension import Extension, learn_extension, require_extensible, why_not_extensible
+from glotta.tokenizer.learning.text_sample import Sample, draw_sample
+from glotta.tokenizer.learning.training import train_into
+from glotta.tokenizer.learning.whole_words import with_whole_words
+from glotta.tokenizer.loading import load_tokenizer, quiet_transformers, with_pipeline
+from glotta.tokenizer.marks import NEVER_CHATTED, mark_new, mark_replacing, marked_new, replaces_base_vocabulary
+from glotta.tokenizer.pipeline import BYTE_TOKENS, SPACE, Pipeline, is_byte_level, is_plain_bpe, pipeline_of, steps_of
+from glotta.tokenizer.prepare import RunTokenizer, leading_ids, prepare_tokenizer, shims_needed_by
+from glotta.tokenizer.spelling import Respelling, Spelling, respell
+
+__all__ = [
+    "BYTE_TOKENS",
+    "NEVER_CHATTED",
+    "SPACE",
+    "SPLIT_RULE",
+    "ChatFormat",
+    "Encoder",
+    "Extension",
+    "Pipeline",
+    "Respelling",
+    "RunTokenizer",
+    "Sample",
+    "Spelling",
+    "TemplateRefusal",
+    "Tools",
+    "Turn",
+    "any_of",
+    "draw_sample",
+    "features_of",
+    "is_byte_level",
+    "is_plain_bpe",
+    "leading_ids",
+    "learn_extension",
+    "load_tokenizer",
+    "mark_new",
+    "mark_replacing",
+    "marked_new",
+    "pipeline_of",
+    "prepare_tokenizer",
+    "quiet_transformers",
+    "replaces_base_vocabulary",
+    "require_extensible",
+    "respell",
+    "shimmed",
+    "shims_needed_by",
+    "steps_of",
+    "train_into",
+    "why_not_extensible",
+    "with_pipeline",
+    "with_whole_words",
+]

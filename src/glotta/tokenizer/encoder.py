@@ -1,18 +1,23 @@
 """Text to ids, where text that spells a special token stays text."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections import Counter
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer
-from transformers import PreTrainedTokenizerBase
 
-from glotta.runs.fingerprint import fingerprint
+from glotta.storage import fingerprint
 from glotta.tokenizer.pipeline import BYTE_ALPHABET, is_byte_level
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 # Stands in for a spelled special token while a template runs. Plain ASCII passes `tojson` and `trim` unchanged.
 _ESCAPE = "q7zglotta{}x3k"

@@ -1,20 +1,23 @@
 """Opening a tokenizer, and making sure that it will be the same one when it is opened again."""
 
+from __future__ import annotations
+
 import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
-from transformers.utils import logging as transformers_logging
+from typing import TYPE_CHECKING
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
-from glotta.runs import hub
-from glotta.runs.durable import read_json, write_json
-from glotta.runs.snapshots import opening
+from glotta.runs import hub, opening
+from glotta.storage import read_json, write_json
 from glotta.tokenizer.pipeline import Pipeline, pipeline_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
 
 _PIPELINE_STEPS = ("normalizer", "pre_tokenizer")
 
@@ -22,6 +25,8 @@ _PIPELINE_STEPS = ("normalizer", "pre_tokenizer")
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Silences the library's bars and advice, around calls whose outcome glotta checks and reports by itself."""
+    from transformers.utils import logging as transformers_logging
+
     verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
@@ -38,6 +43,8 @@ def quiet_transformers() -> Iterator[None]:
 
 
 def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
+    from transformers import AutoTokenizer  # it imports PyTorch, which the rest of this package does without
+
     remedy = "Set model.tokenizer to a folder or hub id that has a tokenizer.json."
     with opening(name, trust_remote_code=trust_remote_code) as location, quiet_transformers():
         if not Path(name).is_dir() and hub.is_away():
@@ -45,12 +52,12 @@ def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> PreTrainedT
         try:
             tokenizer = AutoTokenizer.from_pretrained(**location, trust_remote_code=trust_remote_code)
         except Exception as error:  # the Rust library raises a bare Exception
-            raise UserError(f"{name}: its tokenizer cannot be opened: {first_line(error)}\n{remedy}") from None
+            raise UserError(f"{name}: its tokenizer cannot be opened: {first_line(error)}", f"{remedy}") from None
     tokenizer.init_kwargs.pop("local_files_only", None)  # or it would be saved
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise UserError(f"{name}: {type(tokenizer).__name__} is not built on the tokenizers library.\n{remedy}")
+        raise UserError(f"{name}: {type(tokenizer).__name__} is not built on the tokenizers library.", f"{remedy}")
     if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:  # without files, transformers makes an empty one
-        raise UserError(f"{name} has no tokenizer files.\n{remedy}")
+        raise UserError(f"{name} has no tokenizer files.", f"{remedy}")
     return tokenizer
 
 
@@ -69,7 +76,8 @@ def as_reloaded(
     if given["model"]["type"] != found["model"]["type"]:
         raise UserError(
             f"Beside a {config.model_type} model, transformers would open this {given['model']['type']} tokenizer as "
-            f"{found['model']['type']}, and garble the text.\nChoose another tokenizer or architecture."
+            f"{found['model']['type']}, and garble the text.",
+            "Choose another tokenizer or architecture.",
         )
     if replaced := [step.replace("_", "-") for step in _PIPELINE_STEPS if given[step] != found[step]]:
         log.warning(

@@ -1,12 +1,17 @@
 """What glotta notes about a model in its tokenizer_config.json, which transformers carries along unread."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from transformers import PreTrainedTokenizerBase
+from glotta.storage import read_json
 
-from glotta.runs.durable import read_json
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 # The template is there for later tuning, and the model has not learned it yet.
 NEVER_CHATTED = "chat_template_is_untrained"

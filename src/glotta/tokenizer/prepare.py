@@ -1,24 +1,29 @@
 """The tokenizer of one run: with its template, and with every special token that the run needs."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-
-from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+from typing import TYPE_CHECKING
 
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.recipe import Data
 from glotta.records import Message
-from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
+from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal
+from glotta.tokenizer.chat.jinja import with_stopped_clock, with_system_prompt
+from glotta.tokenizer.chat.shims import Shim, Tools, find_shims, shimmed
+from glotta.tokenizer.chat.templates import read_template
 from glotta.tokenizer.encoder import Encoder
-from glotta.tokenizer.jinja import with_stopped_clock, with_system_prompt
 from glotta.tokenizer.loading import as_reloaded
 from glotta.tokenizer.marks import NEVER_CHATTED
-from glotta.tokenizer.shims import Shim, Tools, find_shims, shimmed
-from glotta.tokenizer.templates import read_template
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
 
 _CONTROL_TOKEN = re.compile(r"<[|｜][^\s|｜<>]+[|｜]>|</?s>|<(?:start|end)_of_turn>")
 
@@ -83,7 +88,7 @@ def prepare_tokenizer(
         tokenizer.init_kwargs[NEVER_CHATTED] = True
     encoder, chat = Encoder(tokenizer), None
     if encoder.escape(data.system_prompt) != data.system_prompt:
-        raise UserError("data.system_prompt spells a special token.\nRemove it: the template adds those by itself.")
+        raise UserError("data.system_prompt spells a special token.", "Remove it: the template adds those by itself.")
     unfamiliar = set(encoder.added) - known
     if template and has_chats:
         complete = with_system_prompt(shimmed(template, shims), data.system_prompt)
@@ -108,7 +113,7 @@ def _choose_template(tokenizer: PreTrainedTokenizerBase, own: str | None, data: 
     bos = tokenizer.bos_token if leading_ids(tokenizer) else None
     template = read_template(choice, data.preamble, bos) if choice else own
     if choice and not (template or "").strip():
-        raise UserError(f"data.template: {choice} is empty.\nWrite a Jinja chat template into it.")
+        raise UserError(f"data.template: {choice} is empty.", "Write a Jinja chat template into it.")
     return template
 
 

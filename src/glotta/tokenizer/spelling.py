@@ -1,11 +1,16 @@
 """Tokens as the bytes that they spell, in which vocabularies of any kind can be compared."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
-
-from transformers import PreTrainedTokenizerBase
+from typing import TYPE_CHECKING
 
 from glotta.tokenizer.pipeline import BYTE_ALPHABET, BYTE_TOKENS, SPACE, is_byte_level, is_plain_bpe, pipeline_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 
 _BYTE_OF = {symbol: byte for symbols in (BYTE_ALPHABET, BYTE_TOKENS) for byte, symbol in enumerate(symbols)}
 _ROLES = ("pad", "unk", "mask", "cls", "sep", "bos", "eos")  # of a token that has several, the last counts

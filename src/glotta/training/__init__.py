@@ -1,1 +1,5 @@
-"""The one loop, and what it needs: a plan, an optimizer, a schedule, checkpoints and trackers."""
+"""Runs a planned job: set-up, the loop, checkpoints and progress."""
+
+from glotta.training.run import train_run
+
+__all__ = ["train_run"]

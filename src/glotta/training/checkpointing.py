@@ -4,13 +4,10 @@ import shutil
 import time
 
 from glotta.console import log
-from glotta.parallel.state import Piece, StateReader, write_pieces
-from glotta.parallel.strategy import Strategy
+from glotta.parallel import Piece, StateReader, Strategy, write_pieces
 from glotta.recipe import Checkpoint
-from glotta.runs import durable
-from glotta.runs.checkpoints import Position, describe_file, write_manifest
-from glotta.runs.folder import RunFolder
-from glotta.runs.identity import Identity
+from glotta.runs import Identity, Position, RunFolder, describe_file, write_manifest
+from glotta.storage import atomic
 from glotta.training.step import Diverged
 
 _USUAL_STEPS = 100
@@ -56,16 +53,16 @@ class Checkpointer:
     def save(self, position: Position, identity: Identity) -> None:
         started = time.monotonic()
         world, folder = self.strategy.world, self.run.checkpoint_at(position.step)
-        draft = world.from_main(lambda: durable.start_draft(folder))
+        draft = world.from_main(lambda: atomic.start_draft(folder))
         try:
             written = write_pieces((_finite(piece, position) for piece in self.strategy.state()), draft, world.rank)
             for file in written:
-                durable.flush(file)  # each machine has to flush its own
+                atomic.flush(file)  # each machine has to flush its own
             parts = world.gather({file.name: describe_file(file) for file in written})
             if world.is_main:
-                durable.flush(self.run.metrics.path)
+                atomic.flush(self.run.metrics.path)
                 write_manifest(draft, position, identity, {k: v for part in parts for k, v in part.items()})
-                durable.publish(draft, folder)
+                atomic.publish(draft, folder)
                 self.run.prune_checkpoints(self.settings)
         except BaseException:
             if world.size == 1:  # other processes may still be writing there; a resume clears it

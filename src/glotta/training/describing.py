@@ -2,15 +2,11 @@
 
 from dataclasses import replace
 
-from glotta.data.example import Example, Segment
-from glotta.data.lengths import measure_lengths
-from glotta.data.store import Store
-from glotta.data.views import Examples
+from glotta.data import Example, Examples, Segment, Store, measure_lengths
 from glotta.objectives import Masker
+from glotta.planning import Plan, sample_of
 from glotta.recipe import decided
-from glotta.training.digest import DataDigest, ExampleDigest, SourceDigest
-from glotta.training.plan import Plan
-from glotta.training.preview import sample_of
+from glotta.reporting import DataSummary, ShownExample, SourceSummary
 
 _MEASURED_RECORDS = 1_000_000
 _EXAMPLES = 4
@@ -18,14 +14,14 @@ _TOKENS_OF_A_WINDOW = 160
 _CHARACTERS_OF_A_SPAN = 800
 
 
-def describe_data(plan: Plan) -> DataDigest:
+def describe_data(plan: Plan) -> DataSummary:
     sources, counts = plan.corpus.train, plan.corpus.counts
     most = _MEASURED_RECORDS // len(sources)
     lengths = measure_lengths([_start_of(s.store, most) for s in sources], decided(plan.recipe.data.max_length))
     first = [(source, index) for index in range(_EXAMPLES) for source in sources if index < len(source)]
-    return DataDigest(
+    return DataSummary(
         sources=[
-            SourceDigest(name=source.name, examples=len(source), tokens=source.tokens, passes=passes)
+            SourceSummary(name=source.name, examples=len(source), tokens=source.tokens, passes=passes)
             for source, passes in zip(sources, plan.order.passes(plan.steps), strict=True)
         ],
         validation_examples=sum(map(len, plan.corpus.validation)),
@@ -49,7 +45,7 @@ def _start_of(store: Store, records: int) -> Store:
     return Store(store.folder, replace(store.manifest, sizes={column: store.column(column)[:records].nbytes}))
 
 
-def _example(plan: Plan, source: Examples, index: int) -> ExampleDigest:
+def _example(plan: Plan, source: Examples, index: int) -> ShownExample:
     example = source[index]
     is_cut = source.store.manifest.kind == "text" and example.tokens > _TOKENS_OF_A_WINDOW
     if is_cut:
@@ -60,7 +56,7 @@ def _example(plan: Plan, source: Examples, index: int) -> ExampleDigest:
     sample = sample_of(example, plan.tokenizer.tokenizer, is_pair=plan.recipe.train.objective == "dpo")
     sides = [sample.chosen, sample.rejected] if sample.chosen and sample.rejected else [sample.spans]
     shown = [[(_abridged(text), is_target) for text, is_target in side] + [(" …", False)] * is_cut for side in sides]
-    return ExampleDigest(source=source.name, sides=shown)
+    return ShownExample(source=source.name, sides=shown)
 
 
 def _opening_of(window: Example) -> Example:

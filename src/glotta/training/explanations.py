@@ -6,14 +6,12 @@ from contextlib import contextmanager
 import psutil
 
 from glotta.errors import GlottaError, UserError
-from glotta.model.config import is_stored_quantized
-from glotta.parallel.hardware import best_precision, describe, is_out_of_memory
-from glotta.runs.durable import explaining_full_disk
-from glotta.runs.folder import RunFolder
-from glotta.training.memory import Footprint
-from glotta.training.plan import Plan
+from glotta.hardware import best_precision, describe, is_out_of_memory
+from glotta.model import is_stored_quantized
+from glotta.planning import Footprint, Load, Plan
+from glotta.runs import RunFolder
+from glotta.storage import explaining_full_disk
 from glotta.training.step import Diverged
-from glotta.training.workload import Load
 
 # A job is refused only if its estimate is this many times the memory. Apple's is a recommendation, and it swaps.
 _BEYOND_DOUBT = {"cuda": 1.1, "cpu": 1.25, "mps": 2.0}
@@ -34,7 +32,8 @@ def require_fitting(plan: Plan) -> None:
         listed = "".join(f"\n  {way}" for way, applies in ways.items() if applies)
         raise UserError(
             f"The job needs about {needed / 2**30:,.1f} GiB on each device even for one example at a time, and "
-            f"the {describe(world.device)} has {world.memory / 2**30:,.1f} GiB.\nUse one or more of these:{listed}"
+            f"the {describe(world.device)} has {world.memory / 2**30:,.1f} GiB.",
+            f"Use one or more of these:{listed}",
         )
 
 
@@ -48,11 +47,11 @@ def explaining_failure(plan: Plan, run: RunFolder) -> Iterator[None]:
         # Beside a rate, "auto" would mean AdamW.
         is_muon = plan.recipe.train.optimizer == "muon" and "train.optimizer" in plan.chosen
         remedy += f" train.learning_rate{', set train.optimizer=muon' * is_muon} and pass --restart."
-        raise GlottaError(f"{error}, so the run has stopped. {_what_is_kept(run)}\n{remedy}") from None
+        raise GlottaError(f"{error}, so the run has stopped. {_what_is_kept(run)}", f"{remedy}") from None
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        raise GlottaError(f"Out of memory. {_what_is_kept(run)}\n{_ways_to_save_memory(plan)}") from None
+        raise GlottaError(f"Out of memory. {_what_is_kept(run)}", f"{_ways_to_save_memory(plan)}") from None
 
 
 def _what_is_kept(run: RunFolder) -> str:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from glotta.data.dealing import Share, share_at
+from glotta.data import Share, share_at
 from glotta.evaluation.loss import score_sources
-from glotta.parallel.failures import Stopped
-from glotta.runs.checkpoints import Position
+from glotta.optim import learning_rate
+from glotta.parallel import Stopped
+from glotta.planning import Plan
+from glotta.runs import Position
 from glotta.training.checkpointing import Checkpointer
-from glotta.training.monitor import Monitor
-from glotta.training.plan import Plan
-from glotta.training.schedules import learning_rate
+from glotta.training.progress.monitor import Monitor
 from glotta.training.shrinking import Shrinker
 from glotta.training.step import Stepper
 from glotta.training.stopping import StopRequest

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glotta.data.example import NO_LOSS, Segment
-from glotta.data.views import Examples
-from glotta.training.plan import Plan
+from glotta.data import NO_LOSS, Examples, Segment
+from glotta.planning import Plan
 
 LONGEST_PROMPT = 256
 

@@ -9,11 +9,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from glotta.console import Progress, log
-from glotta.data.example import Example, Segment
-from glotta.objectives.dpo import Dpo, key_of, log_probs_of
-from glotta.parallel.strategy import Strategy
-from glotta.runs import durable
-from glotta.training.plan import Plan
+from glotta.data import Example, Segment
+from glotta.objectives import Dpo, key_of, log_probs_of
+from glotta.parallel import Strategy
+from glotta.planning import Plan
+from glotta.storage import atomic
 
 FILE = "reference.safetensors"
 _PAIRS_AT_ONCE = 64
@@ -43,7 +43,7 @@ def complete_reference(objective: Dpo, strategy: Strategy, plan: Plan) -> None:
 
 def save_reference(reference: dict[int, float], folder: Path) -> None:
     arrays = {"keys": np.array(list(reference), np.int64), "log_probs": np.array(list(reference.values()))}
-    with durable.new_file(folder / FILE) as draft:
+    with atomic.new_file(folder / FILE) as draft:
         save_file(arrays, draft)
 
 

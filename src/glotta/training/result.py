@@ -7,11 +7,10 @@ from pathlib import Path
 from safetensors.torch import load_file
 from torch import Tensor
 
-from glotta.model.saving import save_model, tensors_to_save
-from glotta.parallel.state import Piece, write_pieces
-from glotta.parallel.strategy import Strategy
-from glotta.runs import durable
-from glotta.training.plan import Plan
+from glotta.model import save_model, tensors_to_save
+from glotta.parallel import Piece, Strategy, write_pieces
+from glotta.planning import Plan
+from glotta.storage import atomic
 
 
 def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
@@ -28,7 +27,7 @@ def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
         for _ in gathered() if strategy.shards_weights else ():
             pass
         return
-    with durable.new_folder(folder) as draft, tempfile.TemporaryDirectory(dir=draft) as spill:
+    with atomic.new_folder(folder) as draft, tempfile.TemporaryDirectory(dir=draft) as spill:
         weights: dict[str, Tensor] = {}
         if strategy.shards_weights:  # they pass through files, and come back as memory maps
             for file in write_pieces(gathered(), Path(spill)):

@@ -7,24 +7,18 @@ from functools import partial
 import torch
 
 from glotta.console import counted, log
-from glotta.data.example import Segment, labelled
+from glotta.data import Segment, labelled
 from glotta.errors import first_line
-from glotta.kernels.devices import is_cuda_like
-from glotta.model.assembly import Placement, assemble
-from glotta.model.compiling import compile_layers
-from glotta.model.packing import kernels_for
-from glotta.model.probe import Wishes, choose_path
-from glotta.model.rows import fit_damping
-from glotta.model.scorer import Scorer
-from glotta.model.scratch import Blueprint
+from glotta.fastpath import Scorer, Wishes, choose_path, compile_layers, kernels_for
+from glotta.hardware import DTYPES, can_choose_backend, describe
+from glotta.kernels import is_cuda_like
+from glotta.model import Blueprint, Placement, assemble
 from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
-from glotta.parallel.choice import make_strategy
-from glotta.parallel.hardware import DTYPES, describe
-from glotta.parallel.peak import can_choose_backend
-from glotta.parallel.strategy import Strategy
+from glotta.optim import make_optimizer
+from glotta.parallel import Strategy, make_strategy
+from glotta.planning import Plan
 from glotta.recipe import decided
-from glotta.training.optimizers import make_optimizer
-from glotta.training.plan import Plan
+from glotta.vocabulary import fit_damping
 
 _PROBE_VOCABULARY = 4096
 _DAMPING_TEXTS, _DAMPING_LENGTH = 12, 192

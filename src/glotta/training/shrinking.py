@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from glotta.console import log
-from glotta.data.microbatches import MicroBatch
-from glotta.parallel.failures import Restartable
-from glotta.parallel.hardware import is_out_of_memory, release_memory
-from glotta.parallel.strategy import Strategy
+from glotta.data import MicroBatch
+from glotta.hardware import is_out_of_memory, release_memory
+from glotta.parallel import Restartable, Strategy
 from glotta.recipe import decided
-from glotta.runs.folder import RunFolder
-from glotta.runs.identity import Identity
+from glotta.runs import Identity, RunFolder
 
 T = TypeVar("T")
 

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.runs.checkpoints import MANIFEST, SavedCheckpoint, open_checkpoint
-from glotta.runs.folder import RunFolder
-from glotta.runs.identity import Identity
+from glotta.runs import MANIFEST, Identity, RunFolder, SavedCheckpoint, open_checkpoint
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,12 @@ class Start:
         if from_checkpoint is None:
             return cls(run, restart, earlier, None)
         if not (from_checkpoint / MANIFEST).exists():
-            raise UserError(f"--from: {from_checkpoint} is not a checkpoint.\nGive a folder RUN/checkpoints/step-N.")
+            raise UserError(f"--from: {from_checkpoint} is not a checkpoint.", "Give a folder RUN/checkpoints/step-N.")
         if from_checkpoint.resolve().is_relative_to(run.path.resolve()):
-            raise UserError("--from continues a checkpoint in a new output.\nAdd output=ANOTHER_FOLDER.")
+            raise UserError("--from continues a checkpoint in a new output.", "Add output=ANOTHER_FOLDER.")
         origin = open_checkpoint(from_checkpoint)
         if earlier and earlier.origin != _name_of(origin):
-            raise UserError(f"--from needs a new output, and {run.path} holds a run.\nChoose another, or --restart.")
+            raise UserError(f"--from needs a new output, and {run.path} holds a run.", "Choose another, or --restart.")
         return cls(run, restart, earlier or origin.identity, origin)
 
     def named(self, identity: Identity) -> Identity:
@@ -45,7 +43,7 @@ class Start:
             place = self.run.path if is_ours or not self.origin else self.origin.folder
             remedy = "choose another output, or pass --restart to move the old run aside" if is_ours else "omit --from"
             listed = "".join(f"\n  {difference}" for difference in differences)
-            raise UserError(f"{place} belongs to a different recipe:{listed}\nChange that back, {remedy}.")
+            raise UserError(f"{place} belongs to a different recipe:{listed}", f"Change that back, {remedy}.")
 
     def is_finished(self, identity: Identity) -> bool:
         return not self.restart and self.run.is_finished() and getattr(self.earlier, "steps", None) == identity.steps
@@ -54,11 +52,11 @@ class Start:
         own = None if self.restart else self.run.latest_checkpoint()
         if own is None and not self.restart and self.run.is_finished():
             raise UserError(
-                f"{self.run.path} has no checkpoint left to make it longer from.\n"
-                "Give it as model.base of a new output, or pass --restart."
+                f"{self.run.path} has no checkpoint left to make it longer from.",
+                "Give it as model.base of a new output, or pass --restart.",
             )
         if own is None and self.origin is None and self.earlier and self.earlier.origin:
-            raise UserError(f"{self.run.path} began with --from and has no checkpoint yet.\nPass that --from again.")
+            raise UserError(f"{self.run.path} began with --from and has no checkpoint yet.", "Pass that --from again.")
         # An adopted best checkpoint lies before the point that the run began at.
         return max(filter(None, (own, self.origin)), key=lambda found: found.position.step, default=None)
 

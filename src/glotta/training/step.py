@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from glotta.console import log
-from glotta.data.example import Example
-from glotta.data.shuffle import random_words
+from glotta.data import Example, random_words
 from glotta.errors import GlottaError
-from glotta.parallel.strategy import Rescaling, Strategy
-from glotta.training.loss_scale import LossScale
+from glotta.optim import LossScale
+from glotta.parallel import Rescaling, Strategy
 
 
 class Diverged(GlottaError):

@@ -2,7 +2,7 @@
 
 from glotta.console import log
 from glotta.records import Message
-from glotta.tokenizer.chat import ChatFormat, TemplateRefusal
+from glotta.tokenizer import ChatFormat, TemplateRefusal
 
 _MARK = "GlottaTextMark"
 

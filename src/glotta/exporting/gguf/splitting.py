@@ -2,8 +2,8 @@
 
 import json
 
-from glotta.tokenizer.bpe import SPLIT_RULE as _QWEN35
-from glotta.tokenizer.pipeline import Pipeline, steps_of
+from glotta.tokenizer import SPLIT_RULE as _QWEN35
+from glotta.tokenizer import Pipeline, steps_of
 
 _DIGIT = r"\p{N}"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"

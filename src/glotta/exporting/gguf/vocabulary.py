@@ -8,9 +8,17 @@ from glotta.console import log
 from glotta.exporting.gguf.refusal import Unsupported
 from glotta.exporting.gguf.splitting import RULE_NAMES, rule_of
 from glotta.exporting.source import Source
-from glotta.tokenizer.encoder import any_of
-from glotta.tokenizer.pipeline import BYTE_TOKENS, SPACE, Pipeline, is_byte_level, is_plain_bpe, pipeline_of, steps_of
-from glotta.tokenizer.prepare import leading_ids
+from glotta.tokenizer import (
+    BYTE_TOKENS,
+    SPACE,
+    Pipeline,
+    any_of,
+    is_byte_level,
+    is_plain_bpe,
+    leading_ids,
+    pipeline_of,
+    steps_of,
+)
 
 _BYTE_TOKENS = frozenset(BYTE_TOKENS)
 _SPACE_STEPS = (

@@ -15,10 +15,10 @@ _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 class Config:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
-            raise UserError(f"{path}: no such file.\nGive one of rulm's JSON configs.")
+            raise UserError(f"{path}: no such file.", "Give one of rulm's JSON configs.")
         tree, lines = read_document(path)
         if not isinstance(tree.get("trainer"), dict) or not tree.get("model_name"):
-            raise UserError(f"{path} is not a training config of rulm's.\nOne has the keys trainer and model_name.")
+            raise UserError(f"{path} is not a training config of rulm's.", "One has the keys trainer and model_name.")
         self.path = path
         self.notes: list[str] = []  # where the recipe departs from the config
         self._lines = {".".join(map(str, key)): line for key, line in lines.items()}
@@ -68,7 +68,7 @@ class Config:
 
     def refusal(self, key: str, cause: str, remedy: str) -> UserError:
         place = f"{self.path}, line {self._lines[key]}" if key in self._lines else self.path
-        return UserError(f"{place}: {self._shown(key)} {cause}.\n{remedy}")
+        return UserError(f"{place}: {self._shown(key)} {cause}.", f"{remedy}")
 
     def left_over(self) -> list[str]:
         return [self._shown(key) for key in self._given if key not in self._taken]

@@ -34,7 +34,7 @@ def translate(path: Path, train: str, validation: str) -> str:
     try:
         load_recipe(parse_yaml(text))
     except UserError as error:
-        raise UserError(f"{path} has a value that cannot be trained with. Correct it there.\n{error}") from None
+        raise UserError(f"{path} has a value that cannot be trained with. Correct it there.", f"{error}") from None
     for note in config.notes:
         log.warning("%s: %s", path.name, note)
     return text

@@ -31,7 +31,7 @@ def _read(file: DataFile, batches: Callable[[DataFile], Iterator[Any]], kind: st
             yield BadRecord(place, row) if isinstance(row, str) else Row(place, row)
     except (pa.ArrowException, OSError, KeyError, OverflowError, ValueError) as error:
         problem = f"not readable as {kind}: {first_line(error)}"
-        raise UserError(f"{file.name}: {problem}\nExport or download it again.") from None
+        raise UserError(f"{file.name}: {problem}", "Export or download it again.") from None
 
 
 def _parquet_batches(file: DataFile) -> Iterator[Any]:

@@ -36,11 +36,11 @@ def open_bytes(file: DataFile) -> Iterator[tuple[BinaryIO, BinaryIO]]:
             else:
                 yield stored, stored
     except EOFError:
-        raise UserError(f"{file.name}: the archive is cut short.\n{again}") from None
+        raise UserError(f"{file.name}: the archive is cut short.", f"{again}") from None
     except (gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
-        raise UserError(f"{file.name}: the archive is damaged: {first_line(error)}.\n{again}") from None
+        raise UserError(f"{file.name}: the archive is damaged: {first_line(error)}.", f"{again}") from None
     except OSError as error:
-        raise UserError(f"{file.name}: {error.strerror}.\nCheck that the file can be read.") from None
+        raise UserError(f"{file.name}: {error.strerror}.", "Check that the file can be read.") from None
 
 
 class _Frames(io.RawIOBase):

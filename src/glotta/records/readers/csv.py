@@ -80,7 +80,7 @@ def _parse(lines: Iterable[str], name: str, dialect: Dialect, *, strict: bool = 
         nonlocal size
         for line in lines:
             if (size := size + len(line)) > limits.MAX_RECORD_CHARACTERS:
-                raise UserError(f"{place}: {limits.too_long('row')}.\nClose its quotation marks, or shorten it.")
+                raise UserError(f"{place}: {limits.too_long('row')}.", "Close its quotation marks, or shorten it.")
             yield line
 
     reader = csv.reader(within_limit(), strict=strict, **dialect)
@@ -90,4 +90,4 @@ def _parse(lines: Iterable[str], name: str, dialect: Dialect, *, strict: bool = 
             place, size = Place(name, reader.line_num + 1), 0
     except csv.Error:
         remedy = 'Put the whole cell in quotation marks, and double those within it: "say ""hi""".'
-        raise UserError(f"{place}: a quoted cell in this row is not closed where it ends.\n{remedy}") from None
+        raise UserError(f"{place}: a quoted cell in this row is not closed where it ends.", f"{remedy}") from None

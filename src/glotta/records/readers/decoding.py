@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, TextIO
 
+from glotta.console import say_once
 from glotta.errors import UserError
-from glotta.records.notices import say_once
 from glotta.records.readers.compression import open_bytes
 from glotta.records.readers.encodings import encoding_advice, unmarked_utf16, utf8_evidence
 from glotta.records.readers.rows import DataFile
@@ -51,7 +51,7 @@ def open_text(file: DataFile) -> Iterator[tuple[TextIO, Callable[[], None]]]:
         except UnicodeError as error:
             remedy = encoding_advice(getattr(error, "object", b"")) if encoding == file.encoding else "Save it again."
             reason = getattr(error, "reason", error)
-            raise UserError(f"{file.name} is not valid {encoding} text ({reason}).\n{remedy}") from None
+            raise UserError(f"{file.name} is not valid {encoding} text ({reason}).", f"{remedy}") from None
 
 
 def _encoding_of(file: DataFile) -> str:
@@ -66,11 +66,11 @@ def _encoding_of(file: DataFile) -> str:
         if named.startswith(("utf-16", "utf-32")):
             return named
         if len(_CONTROL.findall(head)) > max(len(head) // 20, STRAY_BYTES):
-            raise UserError(f"{file.name} is not text: it holds binary data.\n{_NOT_TEXT}")
+            raise UserError(f"{file.name} is not text: it holds binary data.", f"{_NOT_TEXT}")
         sample = _beyond_ascii(head, content, exhaustive=named != "utf-8")
     valid, invalid = utf8_evidence(sample)
     if named == "utf-8" and invalid > max(valid, STRAY_BYTES):
-        raise UserError(f"{file.name} is not UTF-8 text.\n{encoding_advice(sample)}")
+        raise UserError(f"{file.name} is not UTF-8 text.", f"{encoding_advice(sample)}")
     if named != "utf-8" and valid > 10 * invalid:  # most legacy codecs would garble it without complaint
         say_once(f"{file.name} is UTF-8, and is read as that rather than as {named}.")
         return "utf-8"
@@ -87,7 +87,7 @@ def _beyond_ascii(block: bytes, content: BinaryIO, *, exhaustive: bool) -> bytes
 
 def _refuse_other_content(file: DataFile, head: bytes) -> None:
     if head[257:262] == b"ustar" and b"\0" in head[:257]:
-        raise UserError(f"{file.name} is a tar archive.\nUnpack it first.")
+        raise UserError(f"{file.name} is a tar archive.", "Unpack it first.")
     for signature, (content, remedy) in _SIGNATURES.items():
         if head.startswith(signature):
-            raise UserError(f"{file.name} is {content}.\n{remedy}")
+            raise UserError(f"{file.name} is {content}.", f"{remedy}")

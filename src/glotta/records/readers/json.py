@@ -165,7 +165,7 @@ class _Scanner:
         return bool(more)
 
     def _error(self, cause: str) -> UserError:
-        return UserError(f"{Place(self._name, self.line)}: {cause}.\nFix the file: nothing after this can be read.")
+        return UserError(f"{Place(self._name, self.line)}: {cause}.", "Fix the file: nothing after this can be read.")
 
 
 def _cause(error: Exception) -> str:

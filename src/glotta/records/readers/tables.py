@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import mode
 
-from glotta.console import counted
+from glotta.console import counted, say_once
 from glotta.errors import UserError
 from glotta.records.characters import is_blank
 from glotta.records.fields import plain_key, quoted
-from glotta.records.notices import say_once
 from glotta.records.readers.rows import DataFile, Row
 from glotta.records.types import BadRecord, Place
 
@@ -53,11 +52,11 @@ def table_rows(head: list[Line], rest: Iterator[Line], file: DataFile, *, ragged
     header, names = head[index], _names(head[index])
     if not score and index == len(head) - 1:
         remedy = 'Start the table with a row such as "question,answer", or name its columns with columns.'
-        raise UserError(f"{header.place}: there is no header with known columns.\n{remedy}")
+        raise UserError(f"{header.place}: there is no header with known columns.", f"{remedy}")
     used = file.used_keys(names)
     for name in used:
         if [plain_key(other) for other in used].count(plain_key(name)) > 1:
-            raise UserError(f"{header.place}: two columns are named {quoted(name)}.\nRename or remove one.")
+            raise UserError(f"{header.place}: two columns are named {quoted(name)}.", "Rename or remove one.")
     if index and score:
         say_once(f"{header.place} is the header; passing over the {counted(index, 'row')} above it.")
     for line in chain(head[index + 1 :], rest):

@@ -32,7 +32,7 @@ class _Pieces:
             while piece := text.read(PIECE_CHARACTERS):
                 if flaw := find_flaw(piece):
                     place = Place(self.file.name, line + piece.count("\n", 0, flaw.position))
-                    raise UserError(f"{place}: the text holds {flaw.what}.\n{_remedy(piece)}")
+                    raise UserError(f"{place}: the text holds {flaw.what}.", f"{_remedy(piece)}")
                 line += piece.count("\n")
                 yield piece
                 report_progress()

@@ -10,10 +10,10 @@ from contextlib import ExitStack, closing
 from decimal import Decimal
 from typing import Any
 
+from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
 from glotta.records import limits
 from glotta.records.fields import quoted
-from glotta.records.notices import say_once, warn_once
 from glotta.records.readers.rows import DataFile, Row
 from glotta.records.readers.tables import Line, Unreadable, find_header, split_head, table_rows
 from glotta.records.types import BadRecord, Place
@@ -28,14 +28,14 @@ def read_xlsx(file: DataFile) -> Iterator[Row | BadRecord]:
         with zipfile.ZipFile(file.path) as archive:
             if sum(part.file_size for part in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
                 limit = f"{limits.MAX_WORKBOOK_BYTES:,} bytes"
-                raise UserError(f"{file.name} unpacks to more than the limit of {limit}.\nSave it as CSV.")
+                raise UserError(f"{file.name} unpacks to more than the limit of {limit}.", "Save it as CSV.")
         with ExitStack() as stack:
             # openpyxl gives either values or formulas, and only both tell an empty cell from one never calculated.
             values, formulas = (_open(file, stack, data_only=data_only) for data_only in (True, False))
             yield from _rows(list(zip(values.worksheets, formulas.worksheets, strict=True)), file)
     except _DAMAGE as error:
         remedy = "Save it again as an Excel workbook without a password, or as CSV."
-        raise UserError(f"{file.name}: not readable as xlsx: {first_line(error)}.\n{remedy}") from None
+        raise UserError(f"{file.name}: not readable as xlsx: {first_line(error)}.", f"{remedy}") from None
 
 
 def _open(file: DataFile, stack: ExitStack, *, data_only: bool) -> Any:
@@ -82,7 +82,7 @@ def _lines(values: Any, formulas: Any, name: str) -> Iterator[Line]:
             texts |= {column: text for column, (last, text) in repeated.items() if number <= last}
         line = Line(Place(name, number, "row"), [texts.get(column + 1, "") for column in range(max(texts, default=0))])
         if sum(map(len, line.cells)) > limits.MAX_RECORD_CHARACTERS:
-            raise UserError(f"{line.place}: {limits.too_long('row')}.\nShorten it.")
+            raise UserError(f"{line.place}: {limits.too_long('row')}.", "Shorten it.")
         yield line
 
 

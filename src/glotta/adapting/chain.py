@@ -1,0 +1,92 @@
+"""The recipes of an adaptation, run in turn. A stage whose base has changed begins again."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from glotta.adapting.stages import Stage
+from glotta.console import log, muted
+from glotta.errors import UserError
+from glotta.exporting import Source, export_hf
+from glotta.hardware import World, choose_device, release_memory
+from glotta.model import Trust
+from glotta.planning import make_plan
+from glotta.recipe import Recipe, load_recipe
+from glotta.runs import AdaptationFolder, ModelFiles, RunFolder, locate_model
+from glotta.storage import atomic, fingerprint, fingerprint_files
+from glotta.tokenizer import mark_new
+from glotta.training import train_run
+
+
+@dataclass(frozen=True)
+class StageChain:
+    folder: AdaptationFolder
+    trust: Trust
+    device: str
+    devices: int | None
+
+    def check(self, stage: Stage, stand_in: ModelFiles) -> None:
+        """Plans a late stage on another base, so that a fault in its data need not wait for the stages before it."""
+        if not RunFolder(self.folder.path / stage.name).exists():
+            with self._blaming(stage) as path, muted(True):
+                changes = {"model.base": stand_in.full_model.name, "train.embedding_learning_rate": None}
+                recipe = self._load(path).with_values(changes)
+                make_plan(recipe, World.planned(choose_device(recipe.train.device, key="train.device"), self.devices))
+
+    def train(self, stages: list[Stage], start: ModelFiles) -> None:
+        """Leaves the last stage's result in model/."""
+        model = start
+        for stage in stages:
+            log.info("\nStage %s.", stage.name)
+            if stage.merged_base:
+                self._export(model, self.folder.path / stage.merged_base, has_learned_rows=model is not start)
+            with self._blaming(stage) as path:
+                model = self._train(stage, path)
+        self._export(model, self.folder.model, has_learned_rows=True)
+
+    def _load(self, path: Path) -> Recipe:
+        """Without --device, a stage keeps the train.device that the user may have written into it."""
+        return load_recipe(path, [] if self.device == "auto" else [f"train.device={self.device}"])
+
+    def _train(self, stage: Stage, path: Path) -> ModelFiles:
+        recipe, run = self._load(path), RunFolder(self.folder.path / stage.name)
+        if Path(recipe.output).resolve() != run.path.resolve() or recipe.model.base is None:
+            raise UserError(f"A stage needs its own output, {stage.name}, and a model.base.", "Change that back.")
+        base, earlier = locate_model(recipe.model.base), run.identity()
+        is_outdated = earlier is not None and earlier.fingerprints.get("model.base") != self._fingerprint(base)
+        if is_outdated:
+            log.info("The model that it starts from has changed, so it begins again.")
+        if is_outdated or not run.is_finished():
+            self.folder.note(finished=False)
+        release_memory()
+        train_run(recipe, self.devices, None, restart=is_outdated)
+        # An adapter names its base by an absolute path, which is another model's or none once the folder has moved.
+        return ModelFiles(str(run.model), run.model, base.full_model if recipe.lora else None)
+
+    def _export(self, model: ModelFiles, target: Path, *, has_learned_rows: bool) -> None:
+        sources = self.folder.recall("made_from") or {}
+        tokenizer = fingerprint_files(sorted([*model.folder.glob("tokenizer*"), *model.folder.glob("*.jinja")]))
+        current = fingerprint(self._fingerprint(model), tokenizer)
+        if target.exists() and sources.get(target.name) == current:
+            return
+        self.folder.note(finished=False)
+        source = Source.of(model, self.trust)
+        if has_learned_rows:
+            mark_new(source.tokenizer, ())
+        with atomic.new_folder(target) as draft:
+            export_hf(source, draft)
+        self.folder.note(made_from=sources | {target.name: current})
+
+    def _fingerprint(self, model: ModelFiles) -> str:
+        return model.fingerprint(allow_pickle=self.trust.pickle)
+
+    @contextmanager
+    def _blaming(self, stage: Stage) -> Iterator[Path]:
+        path = self.folder.recipe_of(stage.name)
+        try:
+            yield path
+        except UserError as error:  # --restart on the whole would move every stage aside, and the user's edits too
+            message = re.sub(r"[Pp]ass --restart", lambda _: f"run `glotta train {path} --restart`", str(error))
+            raise UserError(f"In the stage {path}:\n{message}\nThen run this command again.") from None

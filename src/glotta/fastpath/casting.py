@@ -1,0 +1,113 @@
+"""Running a model with its weights in another type than they are stored in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from glotta.fastpath.fusing import overlay
+from glotta.model import Model, layers_of
+
+
+class _AutocastExperts(nn.Module):
+    """Autocast passes over grouped products, which would run in the fp32 that trained weights are kept in."""
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not torch.is_autocast_enabled(x.device.type):
+            return super().forward(x, *args, **kwargs)
+        dtype = torch.get_autocast_dtype(x.device.type)
+        with _replaced([self], lambda weight: weight.to(dtype)):
+            return super().forward(x, *args, **kwargs)
+
+
+def trained_experts(model: Model) -> list[nn.Module]:
+    """The modules that hold a stack of experts' matrices, if those train."""
+    return [
+        module
+        for module in model.modules()
+        if hasattr(module, "num_experts")
+        and any(weight.ndim == 3 and weight.requires_grad for weight in module.parameters(recurse=False))
+    ]
+
+
+def set_autocast_experts(model: Model, cast: bool) -> None:
+    overlay(_AutocastExperts, model, trained_experts(model) if cast else [])
+
+
+@contextmanager
+def computing_in_fp32(model: Model) -> Iterator[None]:
+    """Half-precision weights are widened a layer at a time, and again for the backward pass, to spare memory."""
+    stored: dict[int, Tensor] = {}  # by the address of its widened copy, while that is in use
+
+    def widened(weight: Tensor) -> Tensor:
+        if type(weight) is not nn.Parameter or weight.dtype not in (torch.bfloat16, torch.float16):
+            return weight
+        copy = nn.Parameter(weight.detach().float(), requires_grad=False)
+        stored[copy.untyped_storage().data_ptr()] = weight
+        return copy
+
+    def pack(tensor: Tensor) -> tuple[Tensor, tuple | None]:
+        weight = stored.get(tensor.untyped_storage().data_ptr())
+        return (
+            (tensor.detach(), None)
+            if weight is None
+            else (weight, (tensor.shape, tensor.stride(), tensor.storage_offset()))
+        )
+
+    def unpack(packed: tuple[Tensor, tuple | None]) -> Tensor:
+        tensor, view = packed
+        return tensor if view is None else tensor.detach().float().as_strided(*view)
+
+    def widen_during_calls(part: nn.Module, modules: list[nn.Module]) -> None:
+        call = hooks.enter_context(ExitStack())
+
+        def enter(*_: object) -> None:
+            call.enter_context(_replaced(modules, widened))
+            call.callback(stored.clear)
+
+        # Inside the hooks of sharding, which gather the weights and free them.
+        hooks.enter_context(part.register_forward_pre_hook(enter))
+        hooks.enter_context(part.register_forward_hook(lambda *_: call.close(), prepend=True, always_call=True))
+
+    with ExitStack() as hooks, torch.autograd.graph.saved_tensors_hooks(pack, unpack), _exact_products(model):
+        for part, modules in _parts(model).items():
+            widen_during_calls(part, modules)
+        for table in {model.get_input_embeddings(), *(m for m in model.modules() if isinstance(m, nn.Embedding))}:
+            hooks.enter_context(table.register_forward_hook(lambda _, __, rows: rows.float()))
+        yield
+
+
+def _parts(model: Model) -> dict[nn.Module, list[nn.Module]]:
+    """Each module whose call reads weights, with the modules that hold them. An embedding is too large to widen."""
+    wholes = {part: list(part.modules()) for part in (*layers_of(model), model.get_output_embeddings())}
+    done = {*model.get_input_embeddings().modules(), *(module for modules in wholes.values() for module in modules)}
+    rest = (module for module in model.modules() if module not in done and not isinstance(module, nn.Embedding))
+    return wholes | {module: [module] for module in rest if module._parameters}
+
+
+@contextmanager
+def _replaced(modules: list[nn.Module], replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    originals = [(own, name, w) for own in (m._parameters for m in modules) for name, w in own.items() if w is not None]
+    try:
+        for own, name, weight in originals:
+            own[name] = replace(weight)  # type: ignore[assignment]
+        yield
+    finally:
+        for own, name, weight in originals:
+            own[name] = weight
+
+
+@contextmanager
+def _exact_products(model: Model) -> Iterator[None]:
+    """Without TF32, and with NF4 weights multiplied in fp32."""
+    settings: list[tuple[Any, str, Any]] = [(torch.backends.cuda.matmul, "fp32_precision", "ieee")]
+    settings += [
+        (module, "compute_dtype", torch.float32) for module in model.modules() if hasattr(module, "compute_dtype")
+    ]
+    with ExitStack() as restoring:
+        for owner, name, value in settings:
+            restoring.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

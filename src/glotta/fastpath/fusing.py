@@ -1,0 +1,117 @@
+"""Puts glotta's kernels under the modules of one model instance. Names, weights and saved files stay as they were."""
+
+import copy
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from glotta.kernels import NARROWEST, fused_lora, fused_rms_norm, linear, onednn_mm, plain_rms_norm
+from glotta.model import Model
+
+
+class FusedLoraLinear(lora.Linear):
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self.disable_adapters or self.merged:
+            return super().forward(x, *args, **kwargs)
+        base, (adapter,) = self.base_layer, self.active_adapters
+        a, b = self.lora_A[adapter].weight, self.lora_B[adapter].weight
+        multiply = onednn_mm if isinstance(base, _OneDnn) else torch.mm
+        return fused_lora(x, base.weight, base.bias, a, b, self.scaling[adapter], multiply)
+
+
+class _OneDnn(nn.Module):
+    weight: Tensor
+    bias: Tensor | None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight.T if isinstance(self, Conv1D) else self.weight, self.bias, onednn_mm)
+
+
+class _FusedNorm(nn.Module):
+    weight: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return fused_rms_norm(x, self.weight, _epsilon(self))
+
+
+def fusable_layers(model: Model) -> list[lora.Linear]:
+    """Plain LoRA without dropout, on plain frozen layers."""
+    return [
+        layer
+        for layer in model.modules()
+        if type(layer) in (lora.Linear, FusedLoraLinear)
+        and _own_class(layer.base_layer) is nn.Linear
+        and not any(weight.requires_grad for weight in layer.base_layer.parameters())
+        and not layer.lora_variant
+        and len(layer.active_adapters) == 1
+        and all(isinstance(dropout, nn.Identity) for dropout in layer.lora_dropout.values())
+        and all(b.bias is None for b in layer.lora_B.values())
+    ]
+
+
+def fusable_norms(model: Model) -> list[nn.Module]:
+    """The modules that compute an RMS norm, whatever they are called."""
+    norms = [module for module in model.modules() if _epsilon(module) and list(module._parameters) == ["weight"]]
+    verdicts = {kind: _is_rms_norm(norm) for kind, norm in {_kind_of(norm): norm for norm in norms}.items()}
+    return [norm for norm in norms if verdicts[_kind_of(norm)]]
+
+
+def set_fused(model: Model, fused: bool) -> None:
+    for layer in fusable_layers(model):
+        layer.__class__ = FusedLoraLinear if fused else lora.Linear
+
+
+def set_fused_norms(model: Model, fused: bool) -> None:
+    overlay(_FusedNorm, model, fusable_norms(model) if fused else [])
+
+
+def set_backend(model: Model, backend: str) -> None:
+    layers = [m for m in model.modules() if backend == "onednn" and _own_class(m) in (nn.Linear, Conv1D)]
+    overlay(_OneDnn, model, (layer for layer in layers if min(_shape(layer.weight)) >= NARROWEST))
+
+
+def overlay(mixin: type[nn.Module], model: Model, modules: Iterable[nn.Module]) -> None:
+    """Leaves `modules`, and no others of the model, with the forward pass of `mixin`."""
+    for module in model.modules():
+        if isinstance(module, mixin):
+            module.__class__ = _own_class(module)
+    for module in modules:
+        module.__class__ = _overlaid(mixin, type(module))  # type: ignore[arg-type]
+
+
+@cache
+def _overlaid(mixin: type, own: type) -> type:
+    return type(own.__name__, (mixin, own), {"_own_class": own})
+
+
+def _own_class(module: nn.Module) -> type:
+    return vars(type(module)).get("_own_class", type(module))
+
+
+def _shape(weight: Tensor) -> torch.Size:
+    return getattr(weight, "ds_shape", weight.shape)
+
+
+def _epsilon(module: nn.Module) -> float:
+    return getattr(module, "variance_epsilon", None) or getattr(module, "eps", None) or 0.0
+
+
+def _kind_of(norm: nn.Module) -> tuple[type, torch.Size]:
+    return _own_class(norm), _shape(norm.weight)  # type: ignore[arg-type]
+
+
+def _is_rms_norm(module: nn.Module) -> bool:
+    """Tried with weights of its own, since a new model's ones would hide how they are applied."""
+    own_class, shape = _kind_of(module)
+    generator, twin = torch.Generator().manual_seed(0), copy.copy(module)
+    x, weight = torch.randn(1, 3, shape[-1], generator=generator), torch.randn(shape, generator=generator)
+    twin.__class__, twin._parameters = own_class, {"weight": nn.Parameter(weight)}
+    try:
+        return len(shape) == 1 and torch.allclose(twin.forward(x), plain_rms_norm(x, weight, _epsilon(twin)), atol=1e-5)
+    except Exception:  # it takes other arguments or other shapes
+        return False

@@ -1,0 +1,168 @@
+"""The plain model's loss and gradients in fp32, which a probe holds each fast path to.
+
+A path is first run in fp32 too, where any fault stands out, and then in the job's own precision. In either, it may
+stray from the reference about as far as rounding makes the plain model stray.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from glotta.console import log
+from glotta.data import Segment
+from glotta.errors import first_line
+from glotta.fastpath.casting import computing_in_fp32
+from glotta.fastpath.scorer import ComputePath, Scorer
+from glotta.model import layers_of
+
+TokenLosses = Callable[[Sequence[Segment]], Tensor]
+Trial = Callable[[], AbstractContextManager[TokenLosses]]  # spans a forward pass and perhaps its backward pass
+FromMain = Callable[[Callable[[], Any]], Any]  # gives every process the main one's result
+
+
+class _Errors(NamedTuple):
+    loss: float  # as a share of the spread of the losses. A wrong position or a missing term gives tens of percent.
+    gradient: float  # as a share of its size, in the tensor where that is largest
+
+    def beyond(self, limits: Sequence[float]) -> list[str]:
+        return [name for name, error, limit in zip(self._fields, self, limits, strict=True) if not error <= limit]
+
+
+class _Outcome(NamedTuple):
+    losses: Tensor
+    gradients: list[Tensor]
+
+
+_EXACT = _Errors(1e-3, 1e-2)
+_ROUNDED = _Errors(0.15, 0.3)
+_TIMES_THE_PLAIN_ERROR = 3
+_DRAWS = 3
+_NEGLIGIBLE_GRADIENT = 0.01  # of the largest. A key's bias has none but for rounding.
+_SAMPLED_FROM_A_GRADIENT = 1 << 16
+_TOKEN_CLASSES = 64
+
+
+class Reference:
+    """Where gradients are enabled, they are compared too: the embedding's output's and, unless sharded, weights'."""
+
+    def __init__(self, scorer: Scorer, trial: Trial, segments: Sequence[Segment], from_main: FromMain | None) -> None:
+        self._scorer, self._trial, self._segments = scorer, trial, segments
+        self._from_main = from_main
+        self._weights = [] if from_main else _sampled_weights(scorer.model)
+        self._plain = ComputePath("alone", "eager", "plain")
+        if not scorer.take(self._plain):
+            self._plain = replace(self._plain, attention=scorer.own_attention)
+        exact = self._plain_in_fp32()
+        self._expected, self.is_fp32 = exact or self.outcome_of(self._plain), exact is not None
+        self.is_finite = bool(self._expected.losses.isfinite().all())
+        self.spread = float((self._expected.losses - self._expected.losses.mean()).norm())
+        self._errors_of = cache(self._agreed_errors)
+
+    def difference(self, path: ComputePath) -> str | None:
+        rounds_inputs = any(hasattr(module, "init_8bit_state") for module in self._scorer.modules())  # as int8 does
+        if self.is_fp32 and not rounds_inputs:
+            found = self._difference(path, _EXACT, in_fp32=True)
+            if found or self._scorer.autocast is None:
+                return found
+        return self._difference(path, _ROUNDED, in_fp32=False)
+
+    @contextmanager
+    def taking(self, path: ComputePath, *, in_fp32: bool) -> Iterator[None]:
+        scorer = self._scorer
+        with ExitStack() as stack:
+            if in_fp32:  # flash attention has no fp32, and the loss is not worth compiling twice
+                path = replace(path, kernel="efficient" if path.kernel == "flash" else path.kernel, compiled_head=False)
+                stack.enter_context(computing_in_fp32(scorer.model))
+                stack.callback(setattr, scorer, "autocast", scorer.autocast)
+                scorer.autocast = None
+            scorer.take(path)
+            yield
+
+    @torch.no_grad()
+    def losses_of(self, segments: Sequence[Segment]) -> Tensor:
+        """On the path that the scorer has taken."""
+        with self._trial() as token_losses:
+            return token_losses(segments)
+
+    def outcome_of(self, path: ComputePath, *, in_fp32: bool = False, draw: int = 0) -> _Outcome:
+        """A `draw` other than 0 shifts the embeddings by their last bit, so that all that follows rounds otherwise."""
+        scorer = self._scorer
+        with self.taking(path, in_fp32=in_fp32), self._trial() as token_losses:
+            size = torch.finfo(scorer.autocast or torch.float32).eps if draw else 0.0
+            with _nudged_embeddings(scorer.model, size, draw) as nudge:
+                losses = token_losses(self._segments)
+            if not torch.is_grad_enabled():
+                return _Outcome(losses, [])
+            upstream = torch.linspace(0.5, 1.5, len(losses), device=losses.device)
+            gradients = torch.autograd.grad(losses, [*nudge, *self._weights], upstream, materialize_grads=True)
+        return _Outcome(losses.detach(), [_sample_of(gradient) for gradient in gradients])
+
+    def _plain_in_fp32(self) -> _Outcome | None:
+        try:
+            return self.outcome_of(self._plain, in_fp32=True)
+        except Exception as error:  # a model may insist on its own type, or a widened layer may not fit
+            log.info("The fast paths are compared with the plain model as it is, not in fp32: %s", first_line(error))
+            return None
+
+    @cached_property
+    def _yardstick(self) -> ComputePath:
+        """The model's own attention, which rounds as fused kernels do, unless it omits something such as a soft cap."""
+        own = replace(self._plain, attention=self._scorer.own_attention)
+        return own if self._errors_of(own, self.is_fp32, 0).loss <= _EXACT.loss else self._plain
+
+    def _difference(self, path: ComputePath, usual: _Errors, *, in_fp32: bool) -> str | None:
+        """Large attention scores magnify rounding, and it may send a token to another expert. A fault outlasts both."""
+        limits = list(usual)
+        for draw in range(_DRAWS):
+            errors = self._errors_of(path, in_fp32, draw)
+            if errors.beyond(limits):
+                plain = np.array(self._errors_of(self._yardstick, in_fp32, draw + 1))
+                limits = np.maximum(limits, _TIMES_THE_PLAIN_ERROR * np.where(np.isfinite(plain), plain, 0)).tolist()
+            if not errors.beyond(limits):
+                return None
+        return f"the {errors.beyond(limits)[0]} differs from the plain model's"
+
+    def _agreed_errors(self, path: ComputePath, in_fp32: bool, draw: int) -> _Errors:
+        own = self._measure(path, in_fp32, draw)
+        return self._from_main(lambda: own) if self._from_main else own
+
+    def _measure(self, path: ComputePath, in_fp32: bool, draw: int) -> _Errors:
+        found, (losses, gradients) = self.outcome_of(path, in_fp32=in_fp32, draw=draw), self._expected
+        loss_error = float((found.losses - losses).norm()) / (self.spread + 0.01)
+        if not gradients:
+            return _Errors(loss_error, 0.0)
+        sizes = torch.stack([gradient.norm() for gradient in gradients])
+        errors = torch.stack([(ours - theirs).norm() for ours, theirs in zip(found.gradients, gradients, strict=True)])
+        return _Errors(loss_error, float((errors / (sizes + _NEGLIGIBLE_GRADIENT * sizes.max() + 1e-12)).max()))
+
+
+def _sampled_weights(model: nn.Module) -> list[Tensor]:
+    """Those that train, less the layers between the first and the last."""
+    between = {weight for layer in layers_of(model)[1:-1] for weight in layer.parameters()}
+    return [weight for weight in model.parameters() if weight.requires_grad and weight not in between]
+
+
+def _sample_of(gradient: Tensor) -> Tensor:
+    stride = gradient.numel() // _SAMPLED_FROM_A_GRADIENT | 1  # odd, so as not to stay in a few columns
+    return gradient.flatten()[::stride].to(torch.float32, copy=True)
+
+
+@contextmanager
+def _nudged_embeddings(model: nn.Module, size: float, seed: int) -> Iterator[list[Tensor]]:
+    """Multiplies them by a small table of values near 1, whose gradient is the same however the tokens lie."""
+    table: list[Tensor] = []
+
+    def nudge(module: nn.Module, arguments: tuple[Tensor, ...], rows: Tensor) -> Tensor:
+        if not table:
+            noise = torch.randn(_TOKEN_CLASSES, rows.shape[-1], generator=torch.Generator().manual_seed(seed))
+            table.append((1 + size * noise).to(rows.device).requires_grad_())
+        return (rows * table[0][arguments[0] % _TOKEN_CLASSES]).to(rows.dtype)
+
+    with model.get_input_embeddings().register_forward_hook(nudge):  # type: ignore[operator]
+        yield table

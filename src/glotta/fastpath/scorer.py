@@ -1,0 +1,185 @@
+"""From segments to the loss of their targets, on a fast path or the plain one."""
+
+import inspect
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from glotta.data import NO_LOSS, Segment, lay_out
+from glotta.fastpath.casting import set_autocast_experts
+from glotta.fastpath.fusing import set_backend, set_fused, set_fused_norms
+from glotta.fastpath.last_layer import AtTargets, set_at_targets
+from glotta.fastpath.packing import Kernel, Packing
+from glotta.fastpath.token_rows import set_rows_apart, weights_of
+from glotta.kernels import BACKENDS, LogitTransform, chunked_head_losses
+from glotta.model import Model, unwrapped
+from glotta.tokenizer import quiet_transformers
+
+# Shown to the model as its head's output. The ends are far out, because a soft cap leaves small logits as they are.
+_RAMP = (2.0**-12, 1.0, -7.0, 60.0, -500.0, 2.0**19, 2.0**20)
+
+
+@dataclass(frozen=True)
+class ComputePath:
+    layout: Literal["packed", "padded", "alone"]  # end to end in one row; a row each; a forward pass each
+    attention: str  # an implementation that transformers knows by this name
+    head: Literal["chunked", "plain"]
+    fused_lora: bool = False
+    fused_norms: bool = False
+    compiled_head: bool = False
+    autocast_experts: bool = False
+    rows_apart: bool = False
+    matmul: str = "default"
+    # The rest are for the packed layout.
+    kernel: Kernel = "sdpa"
+    shares_prefixes: bool = False
+    trims_last_layer: bool = False
+
+    def __str__(self) -> str:
+        layout = {
+            "packed": "packed micro-batches without padding, attention inside each example",
+            "padded": "length-sorted padded micro-batches",
+            "alone": "one example at a time",
+        }[self.layout]
+        head = "the output head at targets only, in chunks" if self.head == "chunked" else "the plain output head"
+        extras = {
+            "a compiled loss": self.compiled_head,
+            "experts in half precision": self.autocast_experts,
+            "fused LoRA": self.fused_lora,
+            "trained token rows apart from their tables": self.rows_apart,
+            "fused norms": self.fused_norms,
+            "products by oneDNN": self.matmul == "onednn",
+            f"{self.kernel} attention": self.kernel != "sdpa",
+            "shared prefixes once": self.shares_prefixes,
+            "the last feed-forward at targets only": self.trims_last_layer,
+        }
+        return "; ".join([layout, head, *(name for name, is_on in extras.items() if is_on)])
+
+
+class Scorer(nn.Module):
+    """Runs the model's own forward pass. A segment's label at a position is what to predict *from* that position."""
+
+    def __init__(self, model: Model, device: torch.device, autocast: torch.dtype | None, pad_id: int = 0) -> None:
+        super().__init__()
+        self.model, self.autocast, self._pad_id = model, autocast, pad_id
+        base = unwrapped(model)
+        self.own_attention: str = base.config._attn_implementation
+        self.path = ComputePath("alone", self.own_attention, "plain")
+        self._device = device
+        self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
+        self.transform: LogitTransform | None = None
+        self._at_targets: list[AtTargets] = []  # in a list, which keeps it from becoming a child of this module too
+        self.has_router_loss = False  # known after the first pass
+
+    def balance_experts(self) -> None:
+        """Asks for the router's loss, whatever the config says. In the config, it would reach inference too."""
+        self._options["output_router_logits"] = True
+
+    def take(self, path: ComputePath) -> bool:
+        """Switches to `path`. Returns False if the model has no way to use its attention."""
+        base = unwrapped(self.model)
+        if base.config._attn_implementation != path.attention:
+            with quiet_transformers():
+                base.set_attn_implementation(path.attention)
+        set_fused(self.model, path.fused_lora)
+        set_fused_norms(self.model, path.fused_norms)
+        set_autocast_experts(self.model, path.autocast_experts)
+        set_rows_apart(self.model, path.rows_apart)
+        set_backend(self.model, path.matmul)
+        self._at_targets = set_at_targets(self.model, path.trims_last_layer)
+        self.path = path
+        return base.config._attn_implementation == path.attention
+
+    def forward(self, segments: Sequence[Segment], *, summed: bool) -> Tensor:
+        """The loss of each target, in order. With `summed`, their sum and a router's loss if the model has one."""
+        if self.path.layout == "alone" and len(segments) > 1:
+            parts = [self.forward([segment], summed=summed) for segment in segments]
+            return torch.stack(parts).sum() if summed else torch.cat(parts)
+
+        inputs, places = self._packed(segments) if self.path.layout == "packed" else self._padded(segments)
+        labels = np.concatenate([segment.labels for segment in segments])
+        positions = places[labels != NO_LOSS]
+        targets, labels_T = self.tensor(positions), self.tensor(labels[labels != NO_LOSS])
+        for feed_forward in self._at_targets:
+            feed_forward.rows = self.tensor(np.unique(positions))
+        with torch.autocast(self._device.type, self.autocast, enabled=self.autocast is not None):
+            if self.path.head == "chunked":
+                output, losses = self._through_chunked_head(inputs, targets, labels_T, summed=summed)
+            else:
+                output = self.model(**inputs, **self._options)
+                logits = output.logits.flatten(0, 1)[targets.to(output.logits.device)].float()
+                losses = F.cross_entropy(logits, labels_T.to(logits.device), reduction="sum" if summed else "none")
+        self.has_router_loss = getattr(output, "aux_loss", None) is not None
+        if summed and self.training and self.has_router_loss:
+            config = self.model.config.get_text_config()
+            coefficient = getattr(config, "router_aux_loss_coef", getattr(config, "aux_loss_coef", 0.0))
+            losses = losses + coefficient * output.aux_loss * len(positions)
+        return losses.to(self._device)
+
+    def tensor(self, array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
+        """On the device. From pinned memory, the copy does not wait for the work that a GPU has queued."""
+        tensor = torch.from_numpy(array).to(dtype)
+        if self._device.type == "cuda":
+            return tensor.pin_memory().to(self._device, non_blocking=True)
+        return tensor.to(self._device)
+
+    def _packed(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:
+        """The model's inputs, and where among them each token of the segments lies."""
+        row = lay_out(segments, share=self.path.shares_prefixes)
+        keys = [row.places[index] for index in row.order]
+        inputs = {
+            "input_ids": self.tensor(row.tokens)[None],
+            "position_ids": self.tensor(row.positions)[None],
+            # Without one, transformers looks for the sequences in the positions, and waits for a GPU to answer.
+            "attention_mask": torch.ones(1, len(row.tokens), dtype=torch.int64, device=self._device),
+            "packing": Packing(row.own_lengths, keys, self.path.kernel, self.tensor),
+        }
+        return inputs, np.concatenate(row.places)
+
+    def _padded(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:
+        lengths = np.array([len(segment) for segment in segments])
+        is_real = np.arange(lengths.max()) < lengths[:, None]
+        tokens = np.full(is_real.shape, self._pad_id)
+        tokens[is_real] = np.concatenate([segment.tokens for segment in segments])
+        return {"input_ids": self.tensor(tokens), "attention_mask": self.tensor(is_real)}, np.flatnonzero(is_real)
+
+    def _through_chunked_head(
+        self, inputs: dict[str, Any], targets: Tensor, labels: Tensor, *, summed: bool
+    ) -> tuple[Any, Tensor]:
+        """Takes the head's input for the kernel and leaves the head itself no rows, so no architecture is special."""
+        head, hidden = self.model.get_output_embeddings(), []
+
+        def divert(module: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
+            hidden.append(arguments[0].flatten(0, 1))
+            return arguments[0][:, :0]
+
+        with ExitStack() as hooks:
+            hooks.enter_context(head.register_forward_pre_hook(divert))
+            if self.transform is None:
+                hooks.enter_context(head.register_forward_hook(lambda *_: torch.tensor([[_RAMP]], device=self._device)))
+            output = self.model(**inputs, **self._options)
+        self.transform = self.transform or _fit_transform(output.logits)
+        (rows,), bias = hidden, getattr(head, "bias", None)
+        rows, labels = rows.index_select(0, targets.to(rows.device)), labels.to(rows.device)
+        kernel = partial(chunked_head_losses, multiply=BACKENDS[self.path.matmul], compiled=self.path.compiled_head)
+        weight, trained_rows = weights_of(head)
+        return output, kernel(rows, weight, bias, labels, self.transform, summed=summed, trained_rows=trained_rows)
+
+
+def _fit_transform(response: Tensor) -> LogitTransform:
+    """What the model does after its head, read from what it made of the ramp."""
+    ramp, response = torch.tensor(_RAMP), response.detach().float().cpu().flatten()
+    if response.shape == ramp.shape:
+        is_capped = bool(response[-1] < 1.5 * response[-2])
+        scale = float(f"{response[0] / ramp[0]:.6g}")
+        transform = LogitTransform(scale, float(response[-1]) if is_capped else None)
+        if torch.allclose(transform(ramp), response, rtol=1e-5, atol=0):
+            return transform
+    raise NotImplementedError("it transforms its logits by more than a scale and a soft cap")

@@ -1,0 +1,121 @@
+"""What this machine has to compute with."""
+
+import gc
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import torch
+
+from glotta.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+_FEW_CORES = 4
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "alloc_failed",
+)
+
+
+def choose_device(name: str = "auto", *, key: str = "--device") -> torch.device:
+    """The device of that name, or for "auto" the fastest. `key` is where the user gave the name."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, is_present in present.items() if is_present)
+    if name not in present:
+        raise UserError(f'{key} is "{name}".', "Give auto, cpu, cuda or mps. CUDA_VISIBLE_DEVICES chooses among GPUs.")
+    if not present[name]:
+        cause, remedy = _why_absent(name)
+        raise UserError(f"{key} is {name}, and {cause}.", f"{remedy}, or set {key} to auto or cpu.")
+    return torch.device("cuda", 0) if name == "cuda" else torch.device(name)
+
+
+def _why_absent(kind: str) -> tuple[str, str]:
+    """The cause, and its remedy."""
+    if kind == "mps":
+        return "this machine has no Apple GPU", "Use a Mac with Apple silicon"
+    if not torch.backends.cuda.is_built():
+        return f"this PyTorch ({torch.__version__}) is built without CUDA", "Install a CUDA build"
+    return "PyTorch finds no NVIDIA GPU", "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+
+
+def best_precision(device: torch.device) -> str:
+    """bf16 where the hardware multiplies in it. Emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
+        return "bf16"
+    return "fp32"  # on MPS too: only the later Apple chips have bf16, and they gain little by it
+
+
+def require_precision(precision: str, device: torch.device) -> None:
+    """Cards before Ampere, such as the T4 and the V100, have no bf16, and most attention kernels refuse it there."""
+    if precision == "bf16" and device.type == "cuda" and best_precision(device) != "bf16":
+        raise UserError(f"train.precision is bf16, which the {describe(device)} lacks.", "Set it to fp16 or auto.")
+
+
+@contextmanager
+def allowing_tf32(allowed: bool) -> Iterator[None]:
+    """TF32 rounds what it multiplies to 10 bits, so it is a precision to ask for, and fp32 stays exact."""
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision
+    if allowed:
+        matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        if allowed:
+            matmul.fp32_precision = before
+
+
+def describe(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+
+
+def memory_of(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    limit = _control_group("memory.max")
+    return min(psutil.virtual_memory().total, limit[0]) if limit else psutil.virtual_memory().total
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an error class for it."""
+    is_worded = isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+    return is_worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def release_memory() -> None:
+    """Gives back what a GPU holds for tensors that are gone, so that other processes can have it."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def usable_cores() -> int:
+    """PyTorch's own count ignores a container's quota, and on a small cloud machine leaves half the CPUs idle."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if quota := _control_group("cpu.max"):
+        cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return cores if cores <= _FEW_CORES else min(cores, max(_FEW_CORES, psutil.cpu_count(logical=False) or cores))
+
+
+def use_every_core(processes: int = 1) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, usable_cores() // processes))
+
+
+def _control_group(limit: str) -> list[int] | None:
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", limit).read_text().split()]
+    except (OSError, ValueError):  # not Linux, or "max"
+        return None

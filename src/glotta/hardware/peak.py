@@ -1,0 +1,45 @@
+"""How fast this device multiplies matrices, by trial."""
+
+import time
+from collections.abc import Iterable
+from functools import cache
+
+import torch
+
+from glotta.kernels import BACKENDS
+
+Shape = tuple[int, int, int]  # tokens, inputs, outputs
+
+_SHAPES: dict[str, Shape] = {"cpu": (512, 512, 1024), "other": (4096, 4096, 4096)}
+_SECONDS = 0.15
+
+
+def can_choose_backend(device: torch.device, dtype: torch.dtype) -> bool:
+    """In half precision, PyTorch calls oneDNN by itself."""
+    return device.type == "cpu" and dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+@cache
+def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """Operations a second, in the fastest product of a quick trial."""
+    return max(rates(device, dtype, _SHAPES.get(device.type, _SHAPES["other"])).values())
+
+
+def rates(device: torch.device, dtype: torch.dtype, shape: Shape, seconds: float = _SECONDS) -> dict[str, float]:
+    """The best rate of each back end. They take turns, so that a busy moment falls on all of them."""
+    names: Iterable[str] = BACKENDS if can_choose_backend(device, dtype) else ["default"]
+    tokens, inputs, outputs = shape
+    # A GPU clocks higher on constant matrices than on real ones.
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (torch.randn(rows, inputs, generator=generator).to(device, dtype) for rows in (tokens, outputs))
+
+    def timed(name: str) -> float:
+        started = time.perf_counter()
+        BACKENDS[name](x, weight.T)[0, 0].item()  # reading waits for a GPU
+        return time.perf_counter() - started
+
+    best = {name: timed(name) for name in names}  # the first also loads the kernel
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        best = {name: min(shortest, timed(name)) for name, shortest in best.items()}
+    return {name: 2 * tokens * inputs * outputs / shortest for name, shortest in best.items()}

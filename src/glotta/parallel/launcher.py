@@ -1,0 +1,99 @@
+"""Starting one process for each device, through torchrun's own agent."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from glotta.errors import GlottaError
+from glotta.parallel.failures import FAILURE_FILE, Stopped, failure_from
+
+_LAUNCHER = "GLOTTA_LAUNCHER_PID"
+_SECONDS_TO_STOP = 3600  # for the step and the checkpoint after a signal; torchrun's own limit is 30
+
+
+def launch(arguments: list[str], processes: int) -> None:
+    """Runs `glotta ARGUMENTS` in each process, and fails as the first of them to fail did."""
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    with tempfile.TemporaryDirectory() as folder, _agent_settings(failure := Path(folder, "failure.json")):
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=processes,
+            run_id=uuid.uuid4().hex,
+            rdzv_backend="c10d",
+            rdzv_endpoint="127.0.0.1:0",
+            local_addr="127.0.0.1",
+            max_restarts=0,
+        )
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which the agent would undo
+            config.signals_to_handle = "SIGTERM,SIGINT,SIGQUIT"
+        try:
+            elastic_launch(config, sys.executable)("-m", "glotta", *arguments)
+        except SignalException as stop:
+            early = Stopped("Stopped before training began.", stop.sigval)
+            raise failure_from(failure.read_text()) if failure.exists() else early from None
+        except ChildFailedError as failed:
+            for rank, ending in failed.failures.items():
+                if ending.exitcode == -signal.SIGKILL and not _is_explained(failure):
+                    raise GlottaError(
+                        f"Process {rank} was killed, perhaps by the system for lack of memory.",
+                        "Run the same command "
+                        "to resume, if need be with a lower train.micro_batch_tokens or train.strategy=fsdp.",
+                    ) from None
+            rank, ending = failed.get_first_failure()
+            unexplained = GlottaError(f"Process {rank} ended with status {ending.exitcode}.")
+            raise failure_from(failure.read_text()) if failure.exists() else unexplained from None
+
+
+def die_with_launcher() -> None:
+    """torchrun gives workers their own session, so killing it would leave them training, and holding the run."""
+    launcher = int(os.environ.get(_LAUNCHER) or os.getppid())
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.1)
+        os._exit(1)
+
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _is_explained(failure: Path) -> bool:
+    return failure.exists() and not json.loads(failure.read_text())["lost_contact"]
+
+
+@contextmanager
+def _agent_settings(failure: Path) -> Iterator[None]:
+    """The agent passes on this process's environment, takes over its signals, and logs much."""
+    environment = dict(os.environ)
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    loggers = [logging.getLogger(name) for name in logging.root.manager.loggerDict if "torch.distributed" in name]
+    levels = [logger.level for logger in loggers]
+    os.environ.update({_LAUNCHER: str(os.getpid()), FAILURE_FILE: str(failure)})
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SECONDS_TO_STOP))
+    if sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+        for number, handler in handlers.items():
+            if handler is not None and signal.getsignal(number) != handler:
+                signal.signal(number, handler)

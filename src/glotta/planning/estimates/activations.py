@@ -1,0 +1,144 @@
+"""The memory that a micro-batch takes on its way through the model, from the model's shape. Figures are bytes."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import torch
+
+from glotta.fastpath import KEPT_KEYS
+from glotta.hardware import DTYPES
+from glotta.kernels import chunk_size, has_flash_attention, is_cuda_like, padded_vocabulary
+from glotta.planning.estimates.layer_costs import Layer, ModelCosts
+from glotta.planning.estimates.workload import Load
+from glotta.recipe import Recipe
+
+# On a CPU, short-lived tensors leave holes between those that are kept, and malloc cannot give a hole back.
+# As a share of all that the layers compute, whether or not checkpointing frees it.
+_CPU_HEAP_SLACK = 0.25
+
+
+@dataclass(frozen=True)
+class Activations:
+    recipe: Recipe
+    device: torch.device
+    costs: ModelCosts
+
+    def kept(self, load: Load) -> float:
+        """For the backward pass, when the forward pass ends."""
+        layers = self._layers(load)
+        slack = _CPU_HEAP_SLACK * sum(layers) if self.is_cpu else 0
+        if self._is_checkpointed:
+            return len(layers) * load.tokens * self.costs.hidden * self.costs.stream_itemsize + slack
+        return sum(layers) + slack
+
+    def working(self, load: Load) -> float:
+        """On top of that, for a while: in the head, and then in one layer after another."""
+        layer, head = max(self._layers(load), default=0), self._head(load)
+        recomputed = layer if self._is_checkpointed else 0
+        if not is_cuda_like(self.device):  # what the one frees seldom fits the other
+            return head + recomputed + layer
+        gradients = max(load.tokens * self._gradients_per_token, self._attention(load))
+        return max(head, recomputed + gradients + self.head_gradient * self.costs.is_tied)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu" and not is_cuda_like(self.device)
+
+    @property
+    def head_gradient(self) -> int:
+        """It is computed whole, beside the one that it is added to. So is the embedding's."""
+        return 4 * self.costs.head.size if self.costs.head.trains else 0
+
+    @property
+    def _itemsize(self) -> int:
+        return DTYPES[self.recipe.train.precision].itemsize
+
+    @property
+    def _is_checkpointed(self) -> bool:
+        return self.recipe.train.activation_checkpointing is True
+
+    @property
+    def _drops_attention(self) -> bool:
+        return self.costs.drops_attention and self.recipe.train.objective != "dpo"
+
+    def _head(self, load: Load) -> float:
+        head, size = self.costs.head, self._itemsize
+
+        def logits(*, compiled: bool) -> float:
+            chunks = math.ceil(load.targets / chunk_size(head.outputs, self.device, compiled=compiled))
+            return load.targets / max(chunks, 1) * head.outputs
+
+        if self.is_cpu:  # it takes the softmax in small parts
+            return 4 * logits(compiled=False) + self.head_gradient
+        # In half precision the loss is compiled if it can be, and otherwise has a copy in fp32.
+        chunk = 4 * logits(compiled=False) if size == 4 else max(2 * logits(compiled=True), 6 * logits(compiled=False))
+        is_padded = padded_vocabulary(head.outputs, self.device) > head.outputs
+        copy = size * head.size if is_padded or head.trains else 0  # a padded head, or a chunk's part of the gradient
+        states = (load.tokens * size + load.targets * (2 * size + 4)) * head.inputs
+        return chunk + self.head_gradient + copy + states
+
+    def _layers(self, load: Load) -> list[float]:
+        """What each keeps, of those that the backward pass goes through."""
+        is_recomputed = is_cuda_like(self.device) and (not self._has_flash or load.keys > KEPT_KEYS * load.tokens)
+        shared = 0 if is_recomputed else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
+        return [
+            load.tokens * per_token + shared + load.pairs * self._kept_per_pair for per_token in self._kept_per_token
+        ]
+
+    @cached_property
+    def _has_flash(self) -> bool:
+        return self._itemsize == 2 and has_flash_attention(self.device) and not self.costs.caps_attention
+
+    def _attention(self, load: Load) -> float:
+        """On a GPU, in one layer: keys gathered for each sequence, with a gradient for each head that reads them."""
+        costs, size = self.costs, self._itemsize
+        is_grouped = costs.key_width < costs.attention_width
+        gathered = 2 * size * load.keys * (2 * costs.key_width + (costs.attention_width if is_grouped else 0))
+        if self._has_flash:
+            return gathered
+        per_cell = size + (costs.heads * 14 if costs.caps_attention else 0)  # a mask, and scores in several forms
+        return 1.5 * gathered + load.tokens * (load.longest * per_cell + 6 * size * costs.attention_width)
+
+    @cached_property
+    def _gradients_per_token(self) -> int:
+        """Those of the feed-forward's widest values. peft's own LoRA has its input and its result in fp32."""
+        matrices = [matrix for layer in self.costs.backward_layers for matrix in layer.matrices]
+        is_unfused = self.recipe.model.quantize or any(matrix.drops_input for matrix in matrices)
+        return max((matrix.uses * matrix.inputs for matrix in matrices), default=0) * (
+            8 if is_unfused else 2 * self._itemsize
+        )
+
+    @cached_property
+    def _kept_per_token(self) -> list[int]:
+        return [self._kept_by(layer) for layer in self.costs.backward_layers]
+
+    def _kept_by(self, layer: Layer) -> int:
+        """What a layer keeps of one token for the backward pass."""
+        hidden, size, matrices = self.costs.hidden, self._itemsize, layer.matrices
+        inner = max((matrix.uses * matrix.inputs for matrix in matrices), default=0)
+        # Every product is kept by attention, an activation function or a gate, but the two that join the stream.
+        values = sum(matrix.uses * (matrix.outputs + matrix.rank) for matrix in matrices) - 2 * hidden
+        is_gated = sum(matrix.uses * matrix.outputs for matrix in matrices if matrix.outputs >= inner) >= 2 * inner
+        values += self.costs.attention_width + inner * (layer.activation_copies + is_gated)
+        # A matrix that learns keeps its input. Neighbours share theirs, unless each has cast or dropped its own.
+        learners = [matrix for matrix in matrices if matrix.trains or matrix.rank]
+        trains = any(matrix.trains for matrix in matrices)
+        casts = size < 4 and (trains or bool(self.recipe.model.quantize))
+        dropped = sum(matrix.inputs for matrix in learners if matrix.drops_input)
+        inputs = [matrix.uses * matrix.inputs for matrix in learners]
+        values += sum(inputs) if casts or dropped else sum(width for width, _ in groupby(inputs)) + 2 * hidden
+        if is_cuda_like(self.device) and learners and not (dropped or self.recipe.model.quantize):
+            values -= self.costs.attention_width  # there, attention's output is itself the next matrix's input
+        # A fused norm keeps its input. Another keeps that in fp32, and its result too if it learns.
+        norms = layer.norm_width * (self.costs.stream_itemsize if layer.has_fused_norms else 8 if trains else 4)
+        masks = (dropped + layer.dropouts * hidden) * (size if self.is_cpu else 1)
+        return size * values + norms + masks
+
+    @property
+    def _kept_per_pair(self) -> int:
+        """A fused attention kernel keeps no scores. On a CPU, there is none with dropout or a soft cap."""
+        costs, drops = self.costs, self._drops_attention
+        is_plain = costs.has_plain_attention or (not is_cuda_like(self.device) and (drops or costs.caps_attention))
+        return 4 * costs.heads * (3 if drops else 2) if is_plain else 0

@@ -1,0 +1,58 @@
+"""Content hashes, by which data and models are recognized wherever they are moved; and the cache that they key."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from glotta.errors import UserError
+
+# A file may change twice within one tick of its clock, so only a settled file's hash is remembered.
+_SETTLED_SECONDS = 2
+_WORTH_REMEMBERING_BYTES = 1 << 20
+
+
+def cache_folder(part: str) -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    folder = Path(os.environ.get("GLOTTA_CACHE") or Path(user_cache, "glotta")).expanduser() / part
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}.", "Set GLOTTA_CACHE to a folder that you can write to.") from None
+    return folder
+
+
+def fingerprint(*values: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
+
+
+def hash_file(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def fingerprint_files(paths: Iterable[Path]) -> str:
+    """Depends on contents and order alone. A large file is read again only after it changes."""
+    try:
+        return fingerprint([_remembered_hash(path) for path in paths])
+    except PermissionError as error:
+        raise UserError(f"{error.filename}: {error.strerror}.", "Make it accessible to this user.") from None
+
+
+def _remembered_hash(path: Path) -> str:
+    stat = path.stat()
+    if stat.st_size < _WORTH_REMEMBERING_BYTES or time.time() - stat.st_ctime < _SETTLED_SECONDS:
+        return hash_file(path)
+    version = fingerprint(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    note = cache_folder("hashes") / version
+    if not note.exists() or len(digest := note.read_text()) != len(version):
+        note.write_text(digest := hash_file(path))
+    return digest

@@ -1,0 +1,1 @@
+"""Training a new tokenizer, or extending a BPE with more tokens."""

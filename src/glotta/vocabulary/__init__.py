@@ -1,0 +1,24 @@
+"""The embedding rows of new and replaced tokens: starting values, calibration and damping."""
+
+from glotta.vocabulary.calibration import calibrate_rows
+from glotta.vocabulary.embeddings import (
+    adopt_special_ids,
+    adopt_vocabulary,
+    carry_embeddings,
+    grow_embeddings,
+    never_trained,
+)
+from glotta.vocabulary.new_rows import CHANGE, fit_damping, train_rows_apart, with_rows_in_place
+
+__all__ = [
+    "CHANGE",
+    "adopt_special_ids",
+    "adopt_vocabulary",
+    "calibrate_rows",
+    "carry_embeddings",
+    "fit_damping",
+    "grow_embeddings",
+    "never_trained",
+    "train_rows_apart",
+    "with_rows_in_place",
+]

@@ -1,0 +1,34 @@
+"""A job that is planned or set up, but not run."""
+
+import torch
+
+import glotta
+from glotta.hardware.world import World
+from glotta.planning.plan import make_plan
+from glotta.training.setup import build_strategy
+
+
+def plan_of(recipe, *overrides):
+    return make_plan(glotta.load_recipe(recipe, overrides), World())
+
+
+def segments_of(examples):
+    return [tuple(segment.tokens.tolist()) for example in examples for segment in example.segments]
+
+
+def everything_in(sources):
+    return segments_of(source[index] for source in sources for index in range(len(source)))
+
+
+def ready(recipe, *overrides):
+    plan = make_plan(glotta.load_recipe(recipe, overrides), World())
+    return plan, build_strategy(plan)
+
+
+def assert_same_gradients(ours, plain):
+    expected = {name: weight.grad for name, weight in plain.named_parameters() if weight.requires_grad}
+    assert ours.trained.keys() == expected.keys()
+    whole = torch.nn.utils.get_total_norm(expected.values())
+    for name, weight in ours.trained.items():
+        # A key's bias has a gradient of exactly zero, where a relative error means nothing.
+        assert (weight.grad - expected[name]).norm() <= 1e-4 * expected[name].norm() + 1e-7 * whole, name
