@@ -1,4 +1,4 @@
-"""Files and folders that are whole or absent, wherever the process is killed."""
+"""Atomic writes: a file or folder is either complete or absent, whenever the process is killed."""
 
 import errno
 import json
@@ -19,6 +19,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
+    """Yield a draft path to write, which atomically replaces `path` only if the block completes."""
     draft = draft_of(path)
     yield draft
     flush(draft)
@@ -36,7 +37,7 @@ def read_json(path: Path) -> Any:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yields a draft to fill, which takes the place of `path` only if the block completes."""
+    """Yield a draft folder to fill, which replaces `path` only if the block completes."""
     draft = start_draft(path)
     try:
         yield draft
@@ -46,10 +47,12 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def draft_of(path: Path) -> Path:
+    """The hidden path beside `path` at which it is written until it is complete."""
     return path.with_name(f".{path.name}.partial")
 
 
 def start_draft(path: Path) -> Path:
+    """Create and return an empty draft folder for `path`, discarding any earlier one."""
     draft = draft_of(path)
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
@@ -57,6 +60,7 @@ def start_draft(path: Path) -> Path:
 
 
 def publish(draft: Path, path: Path) -> None:
+    """Sync the folder `draft` to disk and rename it to `path`, replacing what was there."""
     for entry in (*draft.rglob("*"), draft):
         flush(entry)
     remove_folder(path)
@@ -65,7 +69,7 @@ def publish(draft: Path, path: Path) -> None:
 
 
 def remove_folder(path: Path) -> None:
-    """Renames it first, so that a half-deleted folder never stands under its own name."""
+    """Delete a folder if it exists. It is renamed first, so a half-deleted one never has the original name."""
     if path.exists():
         doomed = path.with_name(f".{path.name}.removed.partial")
         shutil.rmtree(doomed, ignore_errors=True)
@@ -73,6 +77,7 @@ def remove_folder(path: Path) -> None:
 
 
 def flush(path: Path) -> None:
+    """Call fsync on a file or folder."""
     if os.name == "nt" and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
@@ -84,6 +89,7 @@ def flush(path: Path) -> None:
 
 @contextmanager
 def explaining_full_disk(folder: Path, remedy: str) -> Iterator[None]:
+    """Turn an out-of-space error in the block into a `GlottaError` that names `folder` and `remedy`."""
     try:
         yield
     except Exception as error:

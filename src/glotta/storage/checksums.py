@@ -1,4 +1,4 @@
-"""Content hashes, by which data and models are recognized wherever they are moved; and the cache that they key."""
+"""Content hashes, which identify data and models wherever they are moved, and the cache folder that they key."""
 
 import json
 import os
@@ -18,6 +18,7 @@ _WORTH_REMEMBERING_BYTES = 1 << 20
 
 
 def cache_folder(part: str) -> Path:
+    """The subfolder `part` of glotta's cache, created if it is missing."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
     folder = Path(os.environ.get("GLOTTA_CACHE") or Path(user_cache, "glotta")).expanduser() / part
     try:
@@ -28,6 +29,7 @@ def cache_folder(part: str) -> Path:
 
 
 def fingerprint(*values: Any) -> str:
+    """A hex digest of JSON-serializable values."""
     return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
 
 
@@ -40,7 +42,7 @@ def hash_file(path: Path) -> str:
 
 
 def fingerprint_files(paths: Iterable[Path]) -> str:
-    """Depends on contents and order alone. A large file is read again only after it changes."""
+    """A hex digest of the files' contents and order alone. A large file is read again only after it changes."""
     try:
         return fingerprint([_remembered_hash(path) for path in paths])
     except PermissionError as error:
@@ -48,6 +50,7 @@ def fingerprint_files(paths: Iterable[Path]) -> str:
 
 
 def _remembered_hash(path: Path) -> str:
+    """`hash_file`, cached on disk by the file's path, inode, size and timestamps."""
     stat = path.stat()
     if stat.st_size < _WORTH_REMEMBERING_BYTES or time.time() - stat.st_ctime < _SETTLED_SECONDS:
         return hash_file(path)

@@ -10,6 +10,7 @@ from glotta.storage.atomic import explaining_full_disk, new_folder
 
 @contextmanager
 def output_folder(output: Path) -> Iterator[Path]:
+    """Yield a draft folder that becomes `output` when the block completes. `output` must be absent or empty."""
     try:
         _require_empty(output)
         with explaining_full_disk(output, "Free space, or give another --output."), new_folder(output) as draft:
