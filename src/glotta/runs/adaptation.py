@@ -30,16 +30,21 @@ class AdaptationFolder(JobFolder):
         return self.path / f"{stage}.yaml"
 
     def recall(self, key: str) -> Any:
+        """The value of `key` in adaptation.json, or None."""
         return self._notes().get(key)
 
     def note(self, **values: Any) -> None:
+        """Store `values` in adaptation.json, keeping its other keys."""
         atomic.write_json(self._record, self._notes() | values)
 
     def is_finished(self) -> bool:
         return bool(self.recall("finished")) and self.model.is_dir()
 
     def require_same_request(self, request: dict[str, Any]) -> None:
-        """A text is a fingerprint, and anything else is shown."""
+        """Raise if `request` differs from the one that started this adaptation, and list the differences.
+
+        String values are fingerprints, so the message does not print them. It prints any other value.
+        """
         earlier = self.recall("request") or request
         differences = [
             f"\n  {flag}: the contents differ"

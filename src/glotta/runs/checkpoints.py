@@ -1,4 +1,4 @@
-"""A checkpoint's manifest: where in the run it stands, and which files it must hold to be whole."""
+"""A checkpoint's manifest: its position in the run, and the size and checksum of each of its files."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -36,6 +36,7 @@ class SavedCheckpoint:
 
 
 def describe_file(path: Path) -> dict[str, Any]:
+    """A file's entry in the manifest: its size and checksum."""
     return {"bytes": path.stat().st_size, "xxh3_128": hash_file(path)}
 
 
@@ -44,7 +45,7 @@ def write_manifest(folder: Path, position: Position, identity: Identity, files: 
 
 
 def open_checkpoint(folder: Path) -> SavedCheckpoint:
-    """Reads the manifest and verifies every file against it."""
+    """Read the manifest and verify every file against it. Raises `DamagedCheckpoint` on a mismatch."""
     try:
         manifest = read_json(folder / MANIFEST)
         require_known_format(manifest.pop("format"), folder)
@@ -61,5 +62,6 @@ def open_checkpoint(folder: Path) -> SavedCheckpoint:
 
 
 def require_known_format(version: int, place: Path, *, newest: int = FORMAT) -> None:
+    """Raise if the files at `place` have a newer format than this release reads."""
     if version > newest:
         raise UserError(f"{place} has format {version}, and this release reads up to {newest}.", "Upgrade glotta.")

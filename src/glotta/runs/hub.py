@@ -1,4 +1,4 @@
-"""Asking the Hugging Face hub with a time limit, and keeping other libraries from asking it at all."""
+"""Requests to the Hugging Face hub with a time limit, and a way to block other libraries' requests to it."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from glotta.errors import first_line
 
 T = TypeVar("T")
 
-_SECONDS_WITH_A_COPY = 4
+_SECONDS_WITH_A_COPY = 4  # the time limit when a cached copy can be used instead
 _SECONDS_WITHOUT_A_COPY = 15
 _ANSWERS = "GLOTTA_HUB_ANSWERS"  # in the environment, so that the processes that a command starts have them too
 _AWAY = "why the hub is away"
@@ -25,7 +25,10 @@ class NoAnswer(Exception):
 
 @contextmanager
 def remembering_answers() -> Iterator[None]:
-    """Around one command, which then sees one revision of each model, and waits once for a hub that is away."""
+    """Cache the hub's answers for the duration of one command.
+
+    The command then sees one revision of each model, and waits only once for a hub that is unreachable.
+    """
     is_outermost = _ANSWERS not in os.environ
     os.environ.setdefault(_ANSWERS, "{}")
     try:
@@ -36,22 +39,26 @@ def remembering_answers() -> Iterator[None]:
 
 
 def answers() -> dict[str, Any]:
+    """The hub's answers that have been cached during this command."""
     return json.loads(os.environ.get(_ANSWERS, "{}"))
 
 
 def remember(new: dict[str, Any]) -> None:
+    """Add to the cached answers. Does nothing outside `remembering_answers`."""
     if _ANSWERS in os.environ:
         os.environ[_ANSWERS] = json.dumps(answers() | new)
 
 
 def is_away() -> bool:
+    """Whether the latest request of this command found the hub unreachable or switched off."""
     return bool(answers().get(_AWAY))
 
 
 def ask(question: Callable[[], T], *, has_copy: bool) -> T:
-    """The result of `question`, a call to the hub's client. With a cached copy to fall back on, it gets little time.
+    """Return the result of `question`, a call to the hub's client, or raise `NoAnswer`.
 
-    A refusal, such as "not found", is raised as the client raises it.
+    The time limit is short with `has_copy`, since there is a cached copy to fall back on. A refusal, such as "not
+    found", is raised as the client raises it.
     """
     from huggingface_hub import is_offline_mode
 
@@ -75,7 +82,7 @@ def ask(question: Callable[[], T], *, has_copy: bool) -> T:
 
 @contextmanager
 def offline(is_offline: bool = True) -> Iterator[None]:
-    """Any library's request to the hub fails at once, as under HF_HUB_OFFLINE=1, which is read only on import."""
+    """Make any library's request to the hub fail at once, like HF_HUB_OFFLINE=1, which is read only on import."""
     from huggingface_hub import get_session
     from huggingface_hub.errors import OfflineModeIsEnabled
 
@@ -92,7 +99,10 @@ def offline(is_offline: bool = True) -> Iterator[None]:
 
 
 def _within(seconds: float, call: Callable[[], T]) -> T:
-    """Many of the client's calls take no timeout, and none covers a name lookup or the waits between retries."""
+    """Return `call()`, run in a daemon thread, or raise `TimeoutError` after `seconds`.
+
+    Many of the client's calls take no timeout, and none covers a name lookup or the waits between retries.
+    """
     outcome: Future[T] = Future()
 
     def work() -> None:

@@ -30,5 +30,6 @@ class MetricsFile:
 
 
 def _line(metrics: Metrics) -> str:
+    """One line of JSON, with NaN and infinity as null."""
     valid = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in metrics.items()}
     return json.dumps(valid, ensure_ascii=False) + "\n"

@@ -1,4 +1,4 @@
-"""A hub model at one revision, in the hub client's cache: the newest, or the cached one if the hub is away."""
+"""A hub model at one revision, in the hub client's cache: the newest, or the cached one if the hub is unreachable."""
 
 import re
 from collections.abc import Iterator
@@ -34,6 +34,7 @@ class Snapshot:
         return _storage(self.repository) / "snapshots" / self.commit
 
     def fetch_weights(self, patterns: list[str]) -> None:
+        """Download the weight files that match `patterns`, unless they are in the cache."""
         if self.listed is None and self._has_weights():
             return
         try:
@@ -50,6 +51,7 @@ class Snapshot:
         return [name for name in _matching(self.listed or [], patterns) if not (self.folder / name).exists()]
 
     def _fetch(self, patterns: list[str]) -> None:
+        """Download the missing files that match `patterns`, and make this the revision to use offline if it can be."""
         if self._missing(patterns):
             _download(self, patterns)
         # What is used offline stays the old revision until the new one's weights are here too.
@@ -60,7 +62,7 @@ class Snapshot:
                 atomic.write_text(references / "main", self.commit)
 
     def _has_weights(self) -> bool:
-        """All of them, in either form."""
+        """Whether the cache holds a complete set of weights, as safetensors or pickled."""
         indexes = (atomic.read_json(index) for index in self.folder.glob("*model.*.index.json"))
         sharded = [set(index["weight_map"].values()) for index in indexes]
         single = [{pattern.replace("*", "")} for pattern in SAFE_WEIGHTS + PICKLED_WEIGHTS]
@@ -68,7 +70,7 @@ class Snapshot:
 
 
 def snapshot_of(repository: str) -> Snapshot:
-    """With its configuration and tokenizer on disk. It is the same one throughout a command."""
+    """The snapshot of a hub model, with its config and tokenizer on disk. It stays the same throughout a command."""
     try:
         if known := hub.answers().get(repository):
             (snapshot := Snapshot(**known))._fetch(_DESCRIPTIONS)  # another machine may have chosen it
@@ -85,10 +87,10 @@ def snapshot_of(repository: str) -> Snapshot:
 
 @contextmanager
 def opening(name: str, *, trust_remote_code: bool, needs_kernels: bool = False) -> Iterator[dict[str, Any]]:
-    """Gives `from_pretrained` the arguments that open this folder or hub id from the disk alone.
+    """Yield the `from_pretrained` arguments that open this folder or hub id from the disk alone.
 
-    It still gets a hub model's id and not its folder, since transformers chooses some tokenizers by that id, and peft
-    records it. Only a model's own code and kernels are left for it to fetch, from a hub that answers.
+    A hub model is still passed by its id and not its folder, since transformers chooses some tokenizers by that id, and
+    peft records it. Only a model's own code and kernels are left for transformers to fetch, if the hub is reachable.
     """
     snapshot = None if Path(name).is_dir() else snapshot_of(name)
     folder = snapshot.folder if snapshot else Path(name)
@@ -118,6 +120,7 @@ def _newest_or_cached(repository: str) -> Snapshot:
 
 
 def _listed(repository: str, revision: str, *, has_copy: bool) -> Snapshot:
+    """Ask the hub for the commit and file list of `revision`, and check that its files can be downloaded."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, list_repo_files, model_info
 
     def question() -> Snapshot:
@@ -146,6 +149,7 @@ def _cached(repository: str) -> Snapshot | None:
 
 
 def _storage(repository: str) -> Path:
+    """The repository's folder in the hub client's cache."""
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").expanduser().resolve()

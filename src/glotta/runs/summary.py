@@ -7,7 +7,7 @@ from pydantic import BaseModel, computed_field
 
 
 class Scores(BaseModel):
-    """All on text that no stage trained on."""
+    """A model's and its tokenizer's scores, all on text that no stage trained on."""
 
     tokens_per_word: float
     bytes_per_token: float
@@ -18,6 +18,8 @@ class Scores(BaseModel):
 
 
 class Sample(BaseModel):
+    """A prompt and the text that the model generated for it."""
+
     prompt: str
     text: str
     is_question: bool  # or else the start of a text to go on with
@@ -25,6 +27,8 @@ class Sample(BaseModel):
 
 
 class Figures(Scores):
+    """`Scores`, with generation speed and sample outputs."""
+
     characters_per_second: float
     samples: list[Sample]
 
@@ -49,6 +53,8 @@ _MEASURES = (
 
 @dataclass(frozen=True)
 class Change:
+    """One measure before and after the adaptation, formatted as a row of a table."""
+
     title: str
     before: str
     after: str
@@ -67,11 +73,12 @@ class Summary(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def worse(self) -> list[str]:
+        """A sentence for each measure that got worse."""
         worse = (change for change in self.changes() if change.is_worse)
         return [f"{change.title}: {change.verdict}, from {change.before} to {change.after}." for change in worse]
 
     def changes(self) -> list[Change]:
-        """What got worse comes first."""
+        """The before-and-after row of each measure, with those that got worse first."""
         before, after = dict(self.before), dict(self.after)
         before["bytes_per_token" if self.before.spaces_separate_words else "tokens_per_word"] = None
         changes = [_change(each, before[each.key], after[each.key]) for each in _MEASURES if before[each.key]]
