@@ -1,4 +1,4 @@
-"""Writes a recipe for a person to read and edit: short, and with its reasons beside its values."""
+"""Writes a recipe as short YAML for a person to read and edit, with comments beside its values."""
 
 import json
 import re
@@ -20,7 +20,10 @@ class Setting(NamedTuple):
 
 
 def commented_yaml(heading: Iterable[str], settings: Iterable[Setting]) -> str:
-    """`heading` holds paragraphs. The settings of a section must stand together."""
+    """The settings as YAML, under a comment made of the paragraphs in `heading`.
+
+    The settings of a section must be adjacent.
+    """
     lines = [line for paragraph in heading for line in _comment(paragraph)]
     for section, members in groupby(settings, lambda setting: setting.key.rpartition(".")[0]):
         lines += [f"{section}:"] if section else []
@@ -54,5 +57,5 @@ def _comment(text: str, indent: str = "") -> list[str]:
 
 
 def _printable(text: str) -> str:
-    """A line break in a file's name must not end the comment."""
+    """Replace unprintable characters with spaces, so that a line break in a file name cannot end a comment."""
     return "".join(character if character.isprintable() else " " for character in text)

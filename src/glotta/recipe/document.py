@@ -1,4 +1,4 @@
-"""A recipe file as plain values, together with the line that each key stands on."""
+"""Parsing a recipe file into plain values, with the line number of each key."""
 
 import codecs
 import json
@@ -24,7 +24,7 @@ _PLAIN_SCALARS = {
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads scalars as people mean them. To PyYAML, 3e-4 is text, 010 is eight, and Norwegian's "no" is false."""
+    """A YAML loader with stricter scalar rules. To PyYAML, 3e-4 is text, 010 is 8, and Norwegian's "no" is false."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -46,6 +46,7 @@ def format_yaml(tree: dict[str, Any]) -> str:
 
 
 def read_document(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
+    """Parse a YAML or JSON file. Returns its mapping, and the line number of each key path."""
     text = _read_text(path)
     try:
         if path.suffix.lower() == ".json":
@@ -91,6 +92,7 @@ def _read_text(path: Path) -> str:
 
 
 def _key_lines(node: yaml.Node | None, above: KeyPath, path: Path) -> dict[KeyPath, int]:
+    """The line number of each key path under `node`. Raises on a duplicate key."""
     lines: dict[KeyPath, int] = {}
     children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
     if isinstance(node, yaml.MappingNode):

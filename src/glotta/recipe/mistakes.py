@@ -1,4 +1,4 @@
-"""Pydantic's validation errors, retold as a place, a cause and a remedy."""
+"""Pydantic's validation errors, rewritten as messages with a place, a cause and a remedy."""
 
 import json
 from collections.abc import Callable
@@ -33,6 +33,7 @@ _PLAIN_WORDS = {
 
 
 def explain(error: ValidationError, place_of: Callable[[KeyPath], str]) -> str:
+    """The user's message for a recipe that failed validation. `place_of` says where a key was set."""
     by_key: dict[KeyPath, list[ErrorDetails]] = {}
     for detail in error.errors():
         by_key.setdefault(_key_of(detail), []).append(detail)
@@ -87,6 +88,7 @@ def _expectation(detail: ErrorDetails) -> str:
 
 
 def _suggestion(key: KeyPath) -> str:
+    """A hint at which key was meant by an unknown one."""
     section, word = _dotted(key[:-1], indices=False), str(key[-1])
     known = _SECTIONS[section].model_fields
     if "." in word:

@@ -28,6 +28,7 @@ _SOURCE_LISTS = {("data", "train"), ("data", "validation")}
 
 
 def parse_override(override: str) -> tuple[KeyPath, Any]:
+    """Split `key.path=value` into its key path and its parsed value."""
     dotted, equals, text = override.partition("=")
     parts = dotted.strip().replace("[", ".").replace("]", "").split(".")
     if not equals or not all(parts) or dotted.startswith("-"):
@@ -85,7 +86,7 @@ def apply_override(tree: dict[str, Any], key: KeyPath, value: Any) -> KeyPath:
 
 
 def _with_source_index(tree: dict[str, Any], key: KeyPath) -> KeyPath:
-    """Where there is only one source, `data.train.name` means `data.train.0.name`."""
+    """Insert the implied index: with only one source, `data.train.name` means `data.train.0.name`."""
     if key[:2] not in _SOURCE_LISTS or len(key) < 3 or isinstance(key[2], int):
         return key
     sources = tree["data"].get(key[1]) if isinstance(tree.get("data"), dict) else None
@@ -93,6 +94,7 @@ def _with_source_index(tree: dict[str, Any], key: KeyPath) -> KeyPath:
 
 
 def _has_room_for(parent: Any, part: str | int) -> bool:
+    """Whether `parent[part]` can be assigned."""
     if isinstance(parent, list):
         return isinstance(part, int) and part < len(parent)
     return isinstance(parent, dict) and isinstance(part, str)

@@ -23,7 +23,7 @@ _MODELS = {"model.base", "model.tokenizer"}
 
 
 def anchored(value: Any, folder: Path, key: str = "") -> Any:
-    """`value`, which stands at the dotted `key` of a recipe, with each relative path made to start from `folder`."""
+    """`value` with each relative path resolved against `folder`. `key` is the value's dotted key in the recipe."""
     if isinstance(value, Section):
         value = value.model_dump(mode="json", exclude_unset=True)
     if isinstance(value, Mapping):

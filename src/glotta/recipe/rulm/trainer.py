@@ -1,4 +1,7 @@
-"""A config's `trainer` and `deepspeed` blocks. The first goes to transformers' TrainingArguments, with its defaults."""
+"""Translating a config's `trainer` and `deepspeed` blocks into recipe settings.
+
+rulm passes the first to transformers' TrainingArguments, so the defaults here are that class's.
+"""
 
 from collections.abc import Iterator
 
@@ -20,7 +23,7 @@ _DEFAULT_INTERVAL = 500
 
 
 def trainer_settings(config: Config, *, activation_checkpointing: bool) -> Iterator[Setting]:
-    """The sections train, checkpoint and log."""
+    """The settings of the recipe's train, checkpoint and log sections."""
     config.agree({"trainer.adam_epsilon": 1e-8, "trainer.do_train": True})
     yield from _amount(config)
     yield from _optimizer(config)
@@ -35,6 +38,7 @@ def trainer_settings(config: Config, *, activation_checkpointing: bool) -> Itera
 
 
 def _amount(config: Config) -> Iterator[Setting]:
+    """The run's length and batch size."""
     epochs, steps = config.take("trainer.num_train_epochs", float, 3), config.take("trainer.max_steps", int, -1)
     yield Setting("train.steps", steps, "max_steps overrides epochs") if steps > 0 else Setting("train.epochs", epochs)
     per_device = config.take("trainer.per_device_train_batch_size", int, 8)
@@ -92,6 +96,8 @@ def _deepspeed(config: Config) -> Iterator[Setting]:
 
 
 def _intervals(config: Config) -> Iterator[Setting]:
+    """How often to validate, save and log, and which checkpoints to keep."""
+
     def steps(key: str, default: int) -> int:
         count = config.take(key, float, default)
         if 0 < count < 1:  # a share of the run, whose length the data decides

@@ -1,4 +1,4 @@
-"""A whole config as a recipe. A key that is absent means what it does to rulm's scripts, and is spelled out."""
+"""Translating a whole rulm config into a recipe. For an absent key, the default of rulm's scripts is written out."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,6 +41,7 @@ def translate(path: Path, train: str, validation: str) -> str:
 
 
 def _refuse_other_jobs(config: Config) -> None:
+    """Raise if the config asks for a kind of model or a training method that glotta does not support."""
     causal_only = "glotta trains causal models. Start from a config for one."
     if config.take("model_type", str, "causal") != "causal":
         raise config.refusal("model_type", "is not a causal model, and seq2seq is not supported", causal_only)
@@ -66,7 +67,7 @@ def _quantization(config: Config) -> str | None:
 
 
 def _checkpoints_activations(config: Config, quantize: str | None) -> bool:
-    """rulm turns it on for any quantized model, whatever `trainer` says."""
+    """Whether to use activation checkpointing. rulm does for any quantized model, whatever `trainer` says."""
     asked = config.take("trainer.gradient_checkpointing", bool, False)
     return bool(config.take("lora.use_gradient_checkpointing", (bool, str), quantize)) or asked
 
@@ -83,7 +84,7 @@ def _model(config: Config, quantize: str | None) -> Iterator[Setting]:
 
 
 def _lora(config: Config) -> Iterator[Setting]:
-    """The defaults are peft's."""
+    """The settings of the recipe's lora section, with peft's defaults."""
     if not config.has("lora"):
         return
     config.agree({"lora.bias": "none", "lora.inference_mode": False})
