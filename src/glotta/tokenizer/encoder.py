@@ -1,4 +1,4 @@
-"""Text to ids, where text that spells a special token stays text."""
+"""Encoding text to token ids. A special token's string in the user's text is encoded as ordinary text."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _ALIAS = "\U0010fffd{}\U0010fffc"
 
 
 class Encoder:
+    """Encodes plain text and rendered chat templates. Only a template's own markup yields special token ids."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self._definition = _with_role_tokens_special(tokenizer.backend_tokenizer.to_str(), str(tokenizer.chat_template))
         self._markup = self._copy(specials_as_text=False)
@@ -39,11 +41,12 @@ class Encoder:
 
     @cached_property
     def pipeline_fingerprint(self) -> str:
+        """A hash of the tokenizer's whole serialized definition."""
         return fingerprint(self._definition)
 
     @cached_property
     def vocabulary_fingerprint(self) -> str:
-        """Unlike the pipeline's, this does not depend on how a release of the library writes a tokenizer down."""
+        """A hash of the vocabulary alone, which is independent of how a library release serializes a tokenizer."""
         return fingerprint(self._markup.get_vocab())
 
     def encode_texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +59,7 @@ class Encoder:
         return self._text.encode(text, add_special_tokens=False).ids
 
     def escape(self, value: Any) -> Any:
-        """Hides the special tokens that any string within `value` spells. `encode_rendered` brings them back."""
+        """Replace special tokens in every string within `value` by placeholders, which `encode_rendered` undoes."""
         if isinstance(value, str):
             return self._special.sub(lambda match: _ESCAPE.format(self._special_ids[match[0]]), value)
         if isinstance(value, dict):
@@ -81,7 +84,10 @@ class Encoder:
         return np.array(ids, self.dtype), inside
 
     def oddities(self, text: str, ids: np.ndarray) -> Counter[str]:
-        """What a user should hear about `text`, which was encoded to `ids`."""
+        """Counts to warn the user about: special token strings, lost bytes and unknown tokens.
+
+        `ids` is what `text` was encoded to.
+        """
         found = Counter(spelled_special=len(self._special.findall(text)))
         if self._missing_bytes:
             raw = text.encode()
@@ -105,11 +111,13 @@ class Encoder:
         return tokenizer
 
     def _unescape(self, text: str) -> str:
+        """Replace the template's special tokens by their aliases, and restore the user's escaped text."""
         text = self._special.sub(lambda match: _ALIAS.format(self._special_ids[match[0]]), text)
         return _ESCAPED.sub(lambda match: str(self.added.get(int(match[1]), match[0])), text)
 
     @cached_property
     def _aliased(self) -> tuple[Tokenizer, dict[int, int]]:
+        """A tokenizer that has an alias for each special token, and the map from alias ids to real ids."""
         tokenizer = self._copy(specials_as_text=True)
         aliases = {
             id_: AddedToken(_ALIAS.format(id_), lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
@@ -126,7 +134,7 @@ class Encoder:
 
     @cached_property
     def _missing_bytes(self) -> bytes:
-        """A byte-level vocabulary that lacks a byte drops it without a word."""
+        """The bytes that a byte-level vocabulary lacks, and so drops silently."""
         if not self._is_byte_level:
             return b""
         return bytes(byte for byte, char in enumerate(BYTE_ALPHABET) if self._markup.token_to_id(char) is None)
@@ -142,12 +150,15 @@ class Encoder:
 
 
 def any_of(tokens: list[str]) -> re.Pattern[str]:
-    """Matches the longest of `tokens` at each place, and nothing if there are none."""
+    """A regex that matches the longest of `tokens` at each place, and nothing if there are none."""
     return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
 
 
 def _with_role_tokens_special(definition: str, template: str) -> str:
-    """Some tokenizers, such as DeepSeek's, do not mark the tokens that open a turn, so that text could forge one."""
+    """The tokenizer definition with the template's `<|role|>` tokens marked as special.
+
+    Some tokenizers, such as DeepSeek's, do not mark the tokens that open a turn, so that text could forge one.
+    """
     parsed = json.loads(definition)
     unmarked = [token for token in parsed["added_tokens"] if not token["special"] and token["content"] in template]
     roles = [token for token in unmarked if re.fullmatch(r"<[|｜].+[|｜]>", token["content"])]

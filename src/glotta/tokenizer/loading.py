@@ -24,7 +24,7 @@ _PIPELINE_STEPS = ("normalizer", "pre_tokenizer")
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Silences the library's bars and advice, around calls whose outcome glotta checks and reports by itself."""
+    """Silence transformers' progress bars and warnings, around calls whose outcome glotta checks and reports."""
     from transformers.utils import logging as transformers_logging
 
     verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
@@ -93,7 +93,10 @@ def as_reloaded(
 def with_pipeline(
     tokenizer: PreTrainedTokenizerBase, pipeline: Pipeline, config: PreTrainedConfig, *, trust_remote_code: bool
 ) -> PreTrainedTokenizerBase:
-    """`tokenizer` with another definition, as it reloads beside `config`. Some configs force their own splitting."""
+    """`tokenizer` with its definition replaced by `pipeline`, as it reloads beside `config`.
+
+    Some configs force their own pre-tokenizer.
+    """
     with tempfile.TemporaryDirectory() as name, quiet_transformers():
         folder = Path(name)
         tokenizer.save_pretrained(folder)
@@ -101,9 +104,8 @@ def with_pipeline(
         for outdated in set(tokenizer.vocab_files_names.values()):
             (folder / outdated).unlink(missing_ok=True)
         write_json(folder / "tokenizer.json", pipeline)
-        if (
-            pipeline["pre_tokenizer"] != pipeline_of(tokenizer)["pre_tokenizer"]
-        ):  # a model's class has its rule built in
+        # A model's own tokenizer class has its pre-tokenizer built in, so another one needs the generic class.
+        if pipeline["pre_tokenizer"] != pipeline_of(tokenizer)["pre_tokenizer"]:
             settings = read_json(folder / "tokenizer_config.json") | {"tokenizer_class": "PreTrainedTokenizerFast"}
             settings.pop("auto_map", None)
             write_json(folder / "tokenizer_config.json", settings)

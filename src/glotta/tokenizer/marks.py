@@ -1,4 +1,4 @@
-"""What glotta notes about a model in its tokenizer_config.json, which transformers carries along unread."""
+"""glotta's own keys in tokenizer_config.json, which transformers preserves and ignores."""
 
 from __future__ import annotations
 
@@ -22,20 +22,24 @@ _REPLACES = "replaces_base_vocabulary"
 
 
 def marked_new(tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    """The ids that are recorded as added after pretraining."""
     return {id_ for start, stop in tokenizer.init_kwargs.get(_NEW_IDS, ()) for id_ in range(start, stop)}
 
 
 def mark_new(tokenizer: PreTrainedTokenizerBase, ids: Iterable[int]) -> None:
+    """Record `ids` as the tokens that were added after pretraining, replacing any earlier record."""
     runs = ([id_ for _, id_ in run] for _, run in groupby(enumerate(sorted(ids)), lambda pair: pair[1] - pair[0]))
     _mark(tokenizer, _NEW_IDS, [[run[0], run[-1] + 1] for run in runs])
 
 
 def replaces_base_vocabulary(adapter: Path) -> bool:
+    """Whether the adapter's tokenizer replaces its base model's vocabulary."""
     settings = adapter / "tokenizer_config.json"
     return settings.exists() and read_json(settings).get(_REPLACES, False)
 
 
 def mark_replacing(tokenizer: PreTrainedTokenizerBase, replaces: bool) -> None:
+    """Record whether this tokenizer replaces the base model's vocabulary."""
     _mark(tokenizer, _REPLACES, replaces)
 
 

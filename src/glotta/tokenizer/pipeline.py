@@ -1,4 +1,4 @@
-"""A tokenizer's definition, as the tokenizers library writes it down."""
+"""A tokenizer's pipeline: its JSON definition, as the tokenizers library serializes it."""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 Pipeline = dict[str, Any]
 
 SPACE = "▁"  # as SentencePiece writes it
-BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]  # what it falls back on
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]  # SentencePiece's byte fallback
 
 _spare = iter(range(256, 512))
 # The character that spells each byte in a byte-level vocabulary: itself if it prints, else the next from 256.
@@ -35,6 +35,6 @@ def is_byte_level(pipeline: Pipeline) -> bool:
 
 
 def is_plain_bpe(pipeline: Pipeline) -> bool:
-    """One that does not mark where in a word a token stands."""
+    """Whether the model is a BPE with no continuing-subword prefix and no end-of-word suffix."""
     model = pipeline["model"]
     return model["type"] == "BPE" and not model["continuing_subword_prefix"] and not model["end_of_word_suffix"]

@@ -1,4 +1,4 @@
-"""Tokens as the bytes that they spell, in which vocabularies of any kind can be compared."""
+"""Mapping tokens to the bytes that they stand for, so that vocabularies of any kind can be compared."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _ROLES = ("pad", "unk", "mask", "cls", "sep", "bos", "eos")  # of a token that h
 
 
 class Spelling:
+    """Converts between one tokenizer's tokens and the bytes that they stand for."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         pipeline, self._backend = pipeline_of(tokenizer), tokenizer.backend_tokenizer
         self._is_byte_level, self._is_plain_bpe = is_byte_level(pipeline), is_plain_bpe(pipeline)
@@ -26,7 +28,7 @@ class Spelling:
         self._unknown_id = tokenizer.unk_token_id
 
     def of(self, token: str) -> bytes:
-        """A token that begins a word begins with a space."""
+        """The bytes that `token` stands for. A token that begins a word begins with a space."""
         if token in self._added:
             return token.encode()
         if self._prefix:
@@ -53,14 +55,14 @@ class Spelling:
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:
-        """Where a character and a byte token spell the same, the character is the one in use."""
+        """The token id for each byte string. Where a character and a byte token are the same, the character wins."""
         tokens = sorted(self._backend.get_vocab().items(), key=lambda entry: (entry[0] not in BYTE_TOKENS, -entry[1]))
         return {self.of(token): id_ for token, id_ in tokens}
 
 
 @dataclass(frozen=True)
 class Respelling:
-    """How a new vocabulary stands to an old one."""
+    """How the tokens of a new vocabulary map to those of an old one."""
 
     pieces: dict[int, list[int]]  # for each id whose meaning is not what it was: the old tokens that spell it
     new_ids: frozenset[int]  # those of them that the old vocabulary has under no id
@@ -70,6 +72,7 @@ class Respelling:
 
 
 def respell(old: PreTrainedTokenizerBase, new: PreTrainedTokenizerBase) -> Respelling:
+    """Map each id that is new or changed in `new` to the tokens of `old` that spell the same bytes."""
     before, after, old_ids, new_ids = Spelling(old), Spelling(new), old.get_vocab(), new.get_vocab()
     old_tokens = {id_: token for token, id_ in old_ids.items()}
     roles = ((getattr(new, f"{role}_token"), getattr(old, f"{role}_token_id")) for role in _ROLES)

@@ -1,1 +1,1 @@
-"""Chat templates, and where they put an answer."""
+"""Chat templates, and finding the assistant's answers in their output."""

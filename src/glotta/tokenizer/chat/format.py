@@ -1,4 +1,4 @@
-"""Where a chat template puts the assistant's words, found by rendering it. No template is known by name."""
+"""Finding the assistant's answers in a chat template's output, by rendering it. No template is known by name."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class TemplateRefusal(UserError):
 
 @dataclass(frozen=True)
 class Turn:
-    """A conversation up to one answer, as the model meets it at inference."""
+    """A rendered conversation up to one answer, split into the prompt used at inference, the answer and the rest."""
 
     prompt: str
     answer: str  # through the token that ends the turn
@@ -48,6 +48,8 @@ class Turn:
 
 
 class ChatFormat:
+    """Renders conversations with one chat template, and locates the answers in the text."""
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str) -> None:
         self.template = template
         self._tokenizer = tokenizer
@@ -80,7 +82,7 @@ class ChatFormat:
         return closing[-1] if closing else None
 
     def turn(self, messages: list[Message], tools: Tools, notes: Counter[str]) -> Turn:
-        """The turn of the last message. Whatever is unusual about it is counted in `notes`."""
+        """Render a conversation and split it at its last message. Anything unusual is counted in `notes`."""
         *history, last = messages
         whole = self.render(messages, tools)
         if SPEAKER_LABEL in last:
@@ -102,7 +104,7 @@ class ChatFormat:
     def _reconcile(
         self, prompt: str, whole: str, messages: list[Message], tools: Tools, notes: Counter[str]
     ) -> tuple[str, str]:
-        """A prompt and the text after it, where the finished conversation does not begin with its own prompt."""
+        """The prompt and the text after it, when the whole rendering does not start with the generation prompt."""
         header = self.render([*messages[:-1], _ANSWER], tools).partition(_MARK)[0]
         start = _shared_length(header, whole)
         opening = prompt[_shared_length(prompt, whole) :]

@@ -1,4 +1,4 @@
-"""Edits to a template's text. Whatever glotta adds goes into the template itself, and so travels with the model."""
+"""Edits to a chat template's Jinja source. What glotta adds goes into the template, so it is saved with the model."""
 
 import json
 import re
@@ -8,7 +8,7 @@ _CLOCK_CALL = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 def with_system_prompt(template: str, prompt: str | None) -> str:
-    """The same template, for which `prompt` opens every conversation that has no system message."""
+    """The template, changed to add `prompt` as the system message of every conversation that has none."""
     if prompt is None:
         return template
     return (
@@ -19,9 +19,10 @@ def with_system_prompt(template: str, prompt: str | None) -> str:
 
 
 def with_stopped_clock(template: str, now: datetime) -> str:
+    """The template with each `strftime_now(...)` call replaced by its value at `now`."""
     return _CLOCK_CALL.sub(lambda call: literal(now.strftime(call[2])), template)
 
 
 def literal(text: str) -> str:
-    """`text` as a Jinja string, in which Jinja's own syntax means nothing."""
+    """`text` as a Jinja string literal, in which Jinja's own syntax has no effect."""
     return json.dumps(text, ensure_ascii=False)

@@ -14,7 +14,10 @@ _KNOWN = re.compile(r"system_prompt|suffix|(system|user|bot)_(role|message_templ
 
 
 def rulm_template(path: Path, bos: str | None) -> str:
-    """`bos` is the token that the model expects first, if there is one."""
+    """Convert a rulm prompt file to a Jinja chat template.
+
+    `bos` is the token that the model expects first, if there is one.
+    """
     try:
         spec = read_json(path)
         frames = {role: _frame(spec[f"{name}_message_template"], spec[f"{name}_role"]) for role, name in _ROLES.items()}

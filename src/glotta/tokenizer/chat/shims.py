@@ -27,7 +27,7 @@ def _call(value: str) -> Message:
 
 
 def _each_message(body: str) -> str:
-    """`body` appends to `glotta.out` whatever takes the place of the message `m`."""
+    """Jinja that rebuilds `messages`. `body` appends to `glotta.out` whatever replaces the message `m`."""
     return (
         "{%- set glotta = namespace(out=[], held='') %}{%- for m in messages %}"
         + "".join(line.strip() for line in body.splitlines())
@@ -36,6 +36,7 @@ def _each_message(body: str) -> str:
 
 
 def _where(condition: str, replacement: str, before: str = "") -> str:
+    """Jinja that swaps each message `m` that meets `condition` for `replacement`, after running `before`."""
     return _each_message(
         f"{{%- if {condition} %}}{before}{{%- set glotta.out = glotta.out + [{replacement}] %}}"
         "{%- else %}{%- set glotta.out = glotta.out + [m] %}{%- endif %}"
@@ -93,6 +94,8 @@ _TOOLS_IN_SYSTEM_TURN = (
 
 @dataclass(frozen=True)
 class Shim:
+    """Jinja that gives a template one feature that it lacks."""
+
     feature: str
     jinja: str
     effect: str  # for the log
@@ -101,6 +104,8 @@ class Shim:
 
 @dataclass(frozen=True)
 class _Trial:
+    """A test conversation for one feature, and the shims to try if the template fails it."""
+
     feature: str
     messages: list[Message]  # the template has the feature if the mark comes through
     remedies: dict[str, str]  # effect: Jinja, best first
@@ -161,13 +166,14 @@ def find_shims(template: str, render: Render) -> list[Shim]:
 
 
 def shimmed(template: str, shims: Collection[Shim]) -> str:
+    """The template's source with `shims` added."""
     ending = "".join(shim.ending for shim in shims)
     # Jinja drops a template's last line break, and must still do so when more follows.
     return "".join(shim.jinja for shim in shims) + (template.removesuffix("\n") if ending else template) + ending
 
 
 def features_of(messages: list[Message], tools: Tools) -> Iterator[str]:
-    """A shim changes nothing for a conversation that does not have its feature."""
+    """The features that a conversation uses. A shim changes nothing for a conversation without its feature."""
     yield "content"
     if tools:
         yield from ("tools", "system")

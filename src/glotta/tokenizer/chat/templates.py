@@ -38,7 +38,10 @@ _DEFAULT_PREAMBLE = Preamble(
 
 
 def read_template(name_or_path: str, preamble: Preamble | None, bos: str | None) -> str:
-    """`bos` is the token that the model expects first, if there is one."""
+    """The Jinja source of a built-in template, a Jinja file or a rulm prompt file.
+
+    `bos` is the token that the model expects first, if there is one.
+    """
     opening = "{{- bos_token }}" if bos else ""
     if name_or_path == "chatml":
         return opening + CHATML

@@ -1,4 +1,4 @@
-"""A new byte-level BPE, for models that generate."""
+"""Training a new byte-level BPE tokenizer, for causal language models."""
 
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,11 @@ SPLIT_RULE = (
 )
 LONGEST_WORD = 64  # characters. Only in training, whose time grows with the square of a word's length
 
-EOS, PAD, TURN_START, TURN_END = SPECIAL_TOKENS = ["<|endoftext|>", "<|pad|>", "<|im_start|>", "<|im_end|>"]
+EOS = "<|endoftext|>"
+PAD = "<|pad|>"
+TURN_START = "<|im_start|>"
+TURN_END = "<|im_end|>"
+SPECIAL_TOKENS = [EOS, PAD, TURN_START, TURN_END]
 SMALLEST_VOCABULARY = 256 + len(SPECIAL_TOKENS)
 
 

@@ -1,4 +1,4 @@
-"""A BPE with more tokens. Old ids hold, and the new merges come after the old ones."""
+"""Extending a BPE with more tokens. Old tokens keep their ids, and the new merges come after the old ones."""
 
 from __future__ import annotations
 
@@ -39,11 +39,16 @@ class NewToken:
 
 @dataclass(frozen=True)
 class Extension:
+    """A base tokenizer's definition, and the tokens to add to it."""
+
     base: Pipeline
     tokens: list[NewToken]  # each after its halves, so that any first few make an extension too
 
     def first(self, count: int) -> Extension:
-        """Without any token that text cannot come to, because another way of joining its letters always wins."""
+        """The extension with only the first `count` reachable tokens.
+
+        A token is unreachable if another way of merging its characters always wins.
+        """
         candidates = self.tokens
         while True:
             chosen = Extension(self.base, candidates[:count])
@@ -57,12 +62,13 @@ class Extension:
             candidates = [token for token in candidates if token.text not in lost]
 
     def tokenizer(self) -> Tokenizer:
-        """For running text alone: it neither pads nor truncates, and a special token that is spelled out stays text."""
+        """The extended tokenizer, for plain text: no padding or truncation, and special token strings stay text."""
         tokenizer = Tokenizer.from_str(json.dumps(self.pipeline() | {"padding": None, "truncation": None}))
         tokenizer.encode_special_tokens = True
         return tokenizer
 
     def pipeline(self) -> Pipeline:
+        """The base's definition with the new tokens and their merges appended."""
         # An added token that stands outside the vocabulary would be renumbered to follow the new ones.
         vocabulary = self.base["model"]["vocab"] | {
             added["content"]: added["id"] for added in self.base["added_tokens"]
@@ -95,6 +101,7 @@ def require_extensible(tokenizer: PreTrainedTokenizerBase, name: str) -> None:
 
 
 def why_not_extensible(tokenizer: PreTrainedTokenizerBase) -> str | None:
+    """Why this tokenizer cannot be extended, as a clause for a message, or None if it can."""
     model = (pipeline := pipeline_of(tokenizer))["model"]
     if model["type"] != "BPE":
         return f"its tokenizer is a {model['type']}"
@@ -106,7 +113,7 @@ def why_not_extensible(tokenizer: PreTrainedTokenizerBase) -> str | None:
 
 
 def learn_extension(base: Pipeline, spelling: Spelling, sample: Sample, count: int) -> Extension:
-    """Candidates enough for `count` tokens if the text has them, those that save most first."""
+    """Learn candidate tokens, enough for `count` if the text has them, sorted by how many tokens they save."""
     characters = _missing_bytes(base, sample) if is_byte_level(base) else _missing_characters(base, sample)
     start = Extension(base, characters).tokenizer()
     texts = [passage.decode() for passage in sample.passages]
@@ -121,14 +128,17 @@ def learn_extension(base: Pipeline, spelling: Spelling, sample: Sample, count: i
 
 
 def _missing_bytes(base: Pipeline, sample: Sample) -> list[NewToken]:
-    """They come before all else, since without them text is lost."""
+    """Tokens for the corpus's bytes that a byte-level base lacks. They rank first: without them text is lost."""
     present = sorted(set("".join(sample.character_counts).encode()))
     symbols = (BYTE_ALPHABET[byte] for byte in present)
     return [NewToken(symbol, None, float("inf")) for symbol in symbols if symbol not in base["model"]["vocab"]]
 
 
 def _missing_characters(base: Pipeline, sample: Sample) -> list[NewToken]:
-    """Byte tokens cannot be merged, since only a single one is decoded as a byte."""
+    """Tokens for the sample's characters that the base can spell only with byte fallback.
+
+    Byte tokens cannot be merged, since only a single one is decoded as a byte.
+    """
     tokenizer, uses = Extension(base, []).tokenizer(), Counter[str]()
     for passage in sample.passages:
         text = passage.decode()
@@ -141,5 +151,8 @@ def _missing_characters(base: Pipeline, sample: Sample) -> list[NewToken]:
 
 
 def _is_ascii_markup(text: bytes) -> bool:
-    """Punctuation, digits and spacing belong to the old language as much, and the base has chosen how to cut them."""
+    """Whether `text` is ASCII with no letters. Such tokens are not added.
+
+    Punctuation, digits and spacing belong as much to the old language, and the base has chosen how to split them.
+    """
     return text.isascii() and not any(chr(byte).isalpha() for byte in text)

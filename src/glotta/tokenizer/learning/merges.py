@@ -1,4 +1,4 @@
-"""Going on with a BPE's training where it stopped (Purason et al., "Teaching Old Tokenizers New Words").
+"""Continued BPE training, from a tokenizer's existing tokens (Purason et al., "Teaching Old Tokenizers New Words").
 
 The library's trainer starts from characters, so each old token is shown to it as one character of its own.
 """
@@ -15,7 +15,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from glotta.tokenizer.learning.bpe import LONGEST_WORD
 from glotta.tokenizer.pipeline import SPACE
 
-LEAST_USES = 2
+LEAST_USES = 2  # the minimum frequency of a new token in the text
 
 _FIRST_SYMBOL = 0x10000  # from here up there is no white space and no surrogate
 _PASSAGES_AT_ONCE = 512
@@ -29,7 +29,10 @@ class Merge:
 
 
 def learn_merges(base: Tokenizer, texts: list[str], count: int, *, splits_words: bool) -> list[Merge]:
-    """Up to `count`, in the order in which they apply. Unless the base `splits_words`, SentencePiece's rule does."""
+    """Learn up to `count` merges on top of `base`, in the order in which they apply.
+
+    `splits_words` says that the base's pre-tokenizer splits text into words. If not, SentencePiece's rule is used.
+    """
     tokens = {id_: token for token, id_ in base.get_vocab().items()}
     spelled = list(_spelled(base, tokens, texts, splits_words=splits_words))
     learner = Tokenizer(models.BPE())
@@ -54,7 +57,7 @@ def learn_merges(base: Tokenizer, texts: list[str], count: int, *, splits_words:
 
 
 def _spelled(base: Tokenizer, tokens: dict[int, str], texts: list[str], *, splits_words: bool) -> Iterator[str]:
-    """Each text as a symbol for each token, with a space wherever no merge may join two."""
+    """Each text rewritten with one character for each base token, and a space wherever no merge may join two."""
     may_open, may_follow = np.zeros((2, max(tokens) + 1), bool)
     for id_ in tokens.keys() - base.get_added_tokens_decoder().keys():
         may_open[id_] = splits_words or _is_letters(tokens[id_].removeprefix(SPACE))

@@ -1,4 +1,4 @@
-"""As much of a corpus as a tokenizer can learn from in bounded memory, drawn evenly from all of it."""
+"""A uniform sample of a corpus, as large as a tokenizer can be trained on in bounded memory."""
 
 import heapq
 import random
@@ -31,7 +31,7 @@ class Sample:
         return sum(map(len, self.passages))
 
     def texts(self) -> Iterator[str]:
-        """Feeds a trainer, which counts the words as they come and then merges."""
+        """Yield the passages to a tokenizer trainer, showing progress. It counts words as they come, then merges."""
         total = len(self.passages)
         with Progress("Counting words", total) as progress:
             for done, passage in enumerate(self.passages):
@@ -42,7 +42,10 @@ class Sample:
 
 
 def draw_sample(documents: Iterable[Document]) -> Sample:
-    """Each passage draws a lot, and the highest lots stay. One pass, and the same sample every time."""
+    """Reservoir-sample passages up to the memory budgets, in one pass, and the same ones every time.
+
+    Each passage gets a random key, and those with the highest keys are kept.
+    """
     lots = random.Random(0)
     kept: list[tuple[float, bytes]] = []
     counts = np.zeros(sys.maxunicode + 1, np.int64)
@@ -85,7 +88,11 @@ def passages(document: Document) -> Iterator[str]:
 
 
 def _while_words_fit(candidates: Iterable[bytes]) -> Iterator[bytes]:
-    """A tokenizer cuts at least at every space, so these words bound its own, and are far quicker to find."""
+    """Yield passages until their distinct words exceed `DISTINCT_WORDS_BUDGET`.
+
+    Words are split at whitespace. A pre-tokenizer splits at least there, so these words bound its own, and are far
+    quicker to find.
+    """
     seen: set[bytes] = set()
     size = 0
     for passage in candidates:

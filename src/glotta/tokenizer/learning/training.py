@@ -1,4 +1,4 @@
-"""A new tokenizer, from text to its folder."""
+"""Training a new tokenizer and saving it to a folder."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ _KINDS = {"bpe": bpe, "wordpiece": wordpiece}
 
 
 def train_into(output: Path, texts: Texts, kind: str, vocab_size: int) -> None:
+    """Train a tokenizer of `kind`, "bpe" or "wordpiece", on `texts`, and save it to `output`."""
     if kind not in _KINDS:
         raise UserError(
             f'--kind "{kind}" is unknown.{did_you_mean(kind.lower(), _KINDS)}', f"Give {' or '.join(_KINDS)}."

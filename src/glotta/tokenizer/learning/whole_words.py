@@ -1,4 +1,4 @@
-"""Finding that a tokenizer cuts words at their vowel signs or accents, which no merge can then join, and mending it."""
+"""Detecting and replacing a pre-tokenizer that splits words at vowel signs or accents, which no merge can rejoin."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 _PASSAGES_LOOKED_AT = 100
-_CUTS_WORTH_MENDING = 0.05  # for each word
+_CUTS_WORTH_MENDING = 0.05  # with this many splits per word or more, the pre-tokenizer is replaced
 
 _WHOLE_WORDS = {
     "type": "Sequence",
@@ -30,7 +30,10 @@ _WHOLE_WORDS = {
 def with_whole_words(
     tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, sample: Sample, *, trust_remote_code: bool
 ) -> PreTrainedTokenizerBase:
-    """`tokenizer` itself, unless it needs another rule and can be given one. The rule is one that llama.cpp knows."""
+    """`tokenizer` with a pre-tokenizer that keeps words whole at combining marks, and that llama.cpp knows.
+
+    Returns `tokenizer` itself if it needs no other pre-tokenizer, or cannot be given one.
+    """
     pipeline = pipeline_of(tokenizer)
     if not is_byte_level(pipeline) or (cuts := _cuts_per_word(tokenizer, sample)) < _CUTS_WORTH_MENDING:
         return tokenizer
@@ -50,6 +53,7 @@ def with_whole_words(
 
 
 def _cuts_per_word(tokenizer: PreTrainedTokenizerBase, sample: Sample) -> float:
+    """The mean number of times that the pre-tokenizer splits a word beside a combining mark."""
     backend, cuts, words = tokenizer.backend_tokenizer, 0, 0
     for passage in sample.passages[:_PASSAGES_LOOKED_AT]:
         text = backend.normalizer.normalize_str(passage.decode()) if backend.normalizer else passage.decode()

@@ -1,4 +1,4 @@
-"""A new WordPiece tokenizer, for masked language models."""
+"""Training a new WordPiece tokenizer, for masked language models."""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,12 @@ from glotta.tokenizer.learning.text_sample import Sample
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+PAD = "[PAD]"
+UNK = "[UNK]"
+CLS = "[CLS]"
+SEP = "[SEP]"
+MASK = "[MASK]"
+SPECIAL_TOKENS = [PAD, UNK, CLS, SEP, MASK]
 SMALLEST_VOCABULARY = len(SPECIAL_TOKENS) + 2  # one letter, at the start of a word and inside it
 
 _MOST_UNKNOWN = 0.05  # of the text's characters
