@@ -17,7 +17,7 @@ Masked = tuple[np.ndarray, np.ndarray]  # ids, and for each whether it is a targ
 
 @dataclass
 class Encoded:
-    """What one record became. It has no sequence if no answer fits the length limit."""
+    """The token sequences of one record, and its statistics. It has no sequence if no answer fits the length limit."""
 
     sequences: list[Masked] = field(default_factory=list)
     full_length: int = 0  # before any cut
@@ -33,7 +33,7 @@ class ConversationEncoder:
     loss_on: str
 
     def encode(self, record: Conversation | Pair) -> Encoded:
-        """A pair gives two sequences, the chosen answer's first, or none."""
+        """Tokenize a record and mark its targets. A pair gives two sequences, the chosen answer's first, or none."""
         versions = [record.prompt + record.chosen, record.prompt + record.rejected] if isinstance(record, Pair) else []
         originals = versions or [cast(Conversation, record).messages]
         (messages, *others), tools = self.encoder.escape(originals), self.encoder.escape(record.tools)
@@ -55,6 +55,7 @@ class ConversationEncoder:
         return result
 
     def _every_answer(self, messages: list[Message], answers: list[int], tools: Tools, result: Encoded) -> None:
+        """Fill `result` so that all `answers` are targets, in one sequence where the template allows it."""
         turns = [self.chat.turn(messages[: index + 1], tools, result.notes) for index in answers]
         is_rewritten = not all(turns[-1].text.startswith(turn.prompt + turn.answer) for turn in turns)
         result.notes["rewritten_history"] += is_rewritten and self.loss_on == "all"
@@ -85,7 +86,10 @@ class ConversationEncoder:
         self._keep_longest_that_fits([partial(through, *cut) for cut in reversed(cuts)], result)
 
     def _each_turn_alone(self, turns: list[Turn], result: Encoded) -> None:
-        """The template rewrites earlier turns, so no one text shows each answer after its real prompt."""
+        """Add a separate sequence to `result` for each answer.
+
+        This is for a template that rewrites earlier turns, so that no one text shows each answer after its real prompt.
+        """
         for turn in turns:
             ids, targets = self._masked(turn.text, [turn.span])
             result.full_length = max(result.full_length, len(ids))
@@ -95,7 +99,10 @@ class ConversationEncoder:
                 result.cut_targets += int(targets.sum())
 
     def _last_answer(self, conversations: list[list[Message]], tools: Tools, result: Encoded) -> None:
-        """The conversations differ in their last message alone. If they are too long, their oldest exchanges go."""
+        """Fill `result` with a sequence for each conversation, in which only the last answer is a target.
+
+        The conversations differ in their last message alone. If they are too long, their oldest exchanges are dropped.
+        """
 
         def starting_at(index: int) -> list[Masked]:
             notes = Counter() if index else result.notes
@@ -106,7 +113,10 @@ class ConversationEncoder:
         self._keep_longest_that_fits([partial(starting_at, start) for start in starts], result)
 
     def _keep_longest_that_fits(self, versions: Sequence[Callable[[], list[Masked]]], result: Encoded) -> None:
-        """`versions` are the record, and ever shorter cuts of it at whole messages."""
+        """Store in `result` the first of `versions` that fits `max_length`, found by binary search.
+
+        `versions` are the whole record, and then ever shorter truncations of it at message boundaries.
+        """
         version = cache(lambda index: versions[index]())
 
         def length(index: int) -> int:
@@ -119,6 +129,7 @@ class ConversationEncoder:
         result.cut_targets = sum(int(t.sum()) for _, t in version(0)) - sum(int(t.sum()) for _, t in result.sequences)
 
     def _masked(self, text: str, spans: list[tuple[int, int]], *, ends_in_answer: bool = True) -> Masked:
+        """Tokenize rendered text, with the tokens that overlap the character `spans` as targets."""
         ids, targets = self.encoder.encode_rendered(text, spans)
         targets[:1] = False
         if not targets.any():
@@ -133,6 +144,7 @@ def _is_learned(message: Message) -> bool:
 
 
 def _shortened(messages: list[Message], start: int) -> list[Message]:
+    """The messages from `start` on, after any system messages that came before it."""
     return [message for message in messages[:start] if message["role"] == "system"] + messages[start:]
 
 

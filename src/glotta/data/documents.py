@@ -18,6 +18,8 @@ _CUTS_TO_TRY = 32
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """A part of a document that is short enough to tokenize at once."""
+
     text: str
     context: str  # the end of the piece before, in case the tokenizer treats the start of a text specially
     is_last: bool
@@ -25,12 +27,14 @@ class Piece:
 
 @dataclass(frozen=True)
 class DocumentEncoder:
+    """Tokenizes documents piece by piece, and puts the ids `opening` and `closing` around each document."""
+
     encoder: Encoder
     opening: list[int]
     closing: list[int]
 
     def pieces(self, document: Document) -> Iterator[Piece]:
-        """Cuts where a token ends anyway, so that the pieces' ids are those of the whole."""
+        """Split a document at token boundaries, so that its pieces give the same ids as the whole would."""
         text, context = "", ""
         for part in document.pieces:
             text += part
@@ -43,20 +47,21 @@ class DocumentEncoder:
         yield Piece(text, context, is_last=True)
 
     def encode(self, pieces: list[Piece]) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
-        """The ids of the pieces end to end, where in them documents end, and what was odd."""
+        """The pieces' concatenated ids, the offsets at which documents end, and the `Encoder.oddities` counts."""
         ids, lengths = self.encoder.encode_texts([piece.context + piece.text for piece in pieces])
         opening, closing = (np.array(frame, ids.dtype) for frame in (self.opening, self.closing))
         parts: list[np.ndarray] = []
         sizes = np.zeros(len(pieces), np.int64)
         for index, (piece, own) in enumerate(zip(pieces, np.split(ids, lengths.cumsum()[:-1]), strict=True)):
             framed = [own[len(self.encoder.encode_text(piece.context)) :]] if piece.context else [opening, own]
-            framed += [closing] * piece.is_last
+            framed += [closing] if piece.is_last else []
             parts += framed
             sizes[index] = sum(map(len, framed))
         ends = sizes.cumsum()[[piece.is_last for piece in pieces]]
         return np.concatenate(parts), ends, self.encoder.oddities("".join(piece.text for piece in pieces), ids)
 
     def _token_boundary(self, text: str, near: int) -> int:
+        """A character offset at or soon after `near` that no token spans."""
         limit = near + PIECE_CHARACTERS // 2
         word_ends = [match.start() for match in _WORD_END.finditer(text, near, min(limit, near + 1024))]
         for cut in word_ends[:_CUTS_TO_TRY] + list(range(near, near + _CUTS_TO_TRY)):

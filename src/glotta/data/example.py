@@ -1,10 +1,10 @@
-"""What the model learns from."""
+"""Training examples: segments of token ids with their labels."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-NO_LOSS = -100
+NO_LOSS = -100  # the label of a token that is not a target
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Example:
-    """One slot of a batch. Labels are unshifted: a target's label is the token itself."""
+    """One item of a batch. Labels are unshifted: a target's label is the token itself."""
 
     source: str
     segments: tuple[Segment, ...]
@@ -35,6 +35,7 @@ class Example:
 
 
 def labelled(tokens: np.ndarray, is_target: np.ndarray | bool = True) -> Segment:
+    """A segment whose labels are its tokens where `is_target`, and `NO_LOSS` elsewhere and at the first token."""
     tokens = tokens.astype(np.int64)
     labels = np.where(is_target, tokens, NO_LOSS)
     labels[0] = NO_LOSS  # nothing comes before it to predict it from

@@ -11,13 +11,18 @@ _STREAM = 1  # keeps this choice independent of the training order, which uses t
 
 
 def whole(name: str, store: Store, max_length: int) -> Examples:
+    """All of a store as examples, with nothing held out."""
     if store.manifest.kind == "text":
         return Windows(name, store, np.array([0]), np.array([len(store.tokens)]), max_length)
     return Conversations(name, store, np.arange(len(store.ends)))
 
 
 def hold_out(name: str, store: Store, max_length: int, amount: float, seed: int) -> tuple[Examples, Examples]:
-    """`amount` is a fraction, or from 1 up a count: of records, or of windows where documents are few."""
+    """Split a store into training examples and validation examples.
+
+    `amount`, the size of the validation part, is a fraction, or from 1 up a count: of records, or of windows where
+    documents are few.
+    """
     records = store.manifest.counts["records"]
     count = round(amount * records) if amount < 1 else int(amount)
     if store.manifest.kind != "text":

@@ -22,7 +22,7 @@ class Bin:
 
 @dataclass(frozen=True)
 class Lengths:
-    """In tokens. A pair is as long as its longer side."""
+    """Length statistics for one kind of record, in tokens. A pair is as long as its longer side."""
 
     kind: Kind
     records: int
@@ -33,7 +33,7 @@ class Lengths:
 
 
 def measure_lengths(stores: Sequence[Store], limit: int) -> list[Lengths]:
-    """One result for each kind of record. No bin reaches across `limit`."""
+    """The length statistics of each kind of record in `stores`. No histogram bin reaches across `limit`."""
     kinds = dict.fromkeys(store.manifest.kind for store in stores)
     return [_measure(kind, (store for store in stores if store.manifest.kind == kind), limit) for kind in kinds]
 
@@ -59,6 +59,7 @@ def _measure(kind: Kind, stores: Iterable[Store], limit: int) -> Lengths:
 
 
 def _blocks(store: Store) -> Iterator[np.ndarray]:
+    """The lengths of the store's records, a block at a time."""
     is_text = store.manifest.kind == "text"
     column = store.ends if is_text else store.column("full_lengths")
     for start in range(0, len(column), _RECORDS_AT_ONCE):
@@ -67,7 +68,7 @@ def _blocks(store: Store) -> Iterator[np.ndarray]:
 
 
 def _edges(shortest: int, longest: int, limit: int) -> list[int]:
-    """Round numbers that grow geometrically, as finely as fits on a screen. A bin includes its upper edge."""
+    """Histogram bin edges: round numbers in geometric steps, as fine as fit a screen. A bin includes its top edge."""
     for quarters in ((4, 5, 6, 7), (4, 6), (4,)):
         marks = {limit, *((quarter << power) // 4 for power in range(3, 63) for quarter in quarters)}
         first = max((mark for mark in marks if mark < shortest), default=0)

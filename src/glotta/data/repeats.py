@@ -36,6 +36,7 @@ class Repeats:
 
 
 def find_repeats(corpus: Corpus, decode: Callable[[list[int]], str]) -> Repeats:
+    """Count duplicates within the training data, and validation records that are also in it."""
     training, validation = _Scan(corpus.train), _Scan(corpus.validation)
     seen: set[int] = set()
     duplicates, overlap = _Found(), _Found()
@@ -58,6 +59,8 @@ def find_repeats(corpus: Corpus, decode: Callable[[list[int]], str]) -> Repeats:
 
 
 class _Found:
+    """A count of repeated records, and the last tokens of the first one."""
+
     def __init__(self) -> None:
         self.count = 0
         self.ending: list[int] = []  # of the first: starts are much alike, with their system prompts
@@ -97,7 +100,7 @@ def _record_spans(source: Examples) -> Iterator[Span]:
 
 
 def _documents(windows: Windows) -> Iterator[Span]:
-    """Where validation takes the end of a document, each part counts as a record."""
+    """The token span of each document. Where validation takes the end of one, each part counts as a record."""
     ends = windows.store.ends
     for start, stop in zip(map(int, windows.starts), map(int, windows.stops), strict=True):
         inside = ends[slice(*ends.searchsorted([start + 1, stop]))]
@@ -108,13 +111,14 @@ def _documents(windows: Windows) -> Iterator[Span]:
 
 
 def _conversations(conversations: Conversations) -> Iterator[Span]:
-    """A record's sequences lie side by side: the two of a pair, or one for each turn."""
+    """The token span of each record, whose sequences are adjacent: the two of a pair, or one for each turn."""
     for _, group in groupby(_sequences(conversations), key=itemgetter(0)):
         sequences = list(group)
         yield sequences[0][1], sequences[-1][2]
 
 
 def _sequences(conversations: Conversations) -> Iterator[tuple[int, int, int]]:
+    """The record number, start and stop of each chosen sequence."""
     ends, records = conversations.store.ends, conversations.store.column("records")
     for at in range(0, len(conversations.chosen), _AT_ONCE):
         chosen = conversations.chosen[at : at + _AT_ONCE]

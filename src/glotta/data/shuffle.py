@@ -11,7 +11,7 @@ def random_words(count: int, *key: int) -> np.ndarray:
 
 
 def shuffled(positions: np.ndarray, size: int, *key: int) -> np.ndarray:
-    """What stands at `positions` in the shuffle of range(size) that `key` names.
+    """The values at `positions` in the random permutation of range(size) that `key` seeds.
 
     A Feistel network permutes the next power of four. Whatever lands outside the range goes through it again.
     """
@@ -30,7 +30,7 @@ def shuffled(positions: np.ndarray, size: int, *key: int) -> np.ndarray:
 
 
 def scramble(words: np.ndarray) -> np.ndarray:
-    """The finalizer of SplitMix64."""
+    """Hash each 64-bit word, with the finalizer of SplitMix64."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))

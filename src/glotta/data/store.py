@@ -31,6 +31,8 @@ _COLUMNS = {
 
 @dataclass
 class Manifest:
+    """The contents of store.json: how much of the store has been committed."""
+
     kind: Kind
     dtype: str
     consumed: int = 0  # items of the input that the committed shards cover
@@ -45,7 +47,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, kind: Kind, dtype: np.dtype) -> "Store":
-        """What has been committed in `folder`: all, a part or nothing."""
+        """Open what has been committed in `folder`: a complete store, a partial one or an empty one."""
         try:
             manifest = Manifest(**atomic.read_json(folder / _MANIFEST))
             manifest.counts = Counter(manifest.counts)
@@ -79,6 +81,7 @@ class Store:
         return self.manifest.sizes.get(name, 0) // self._dtype(name).itemsize
 
     def left_out(self) -> list[str]:
+        """A line for each record that was skipped or dropped."""
         return self.column("left_out").tobytes().decode().split("\n")[:-1]
 
     def append(self, **columns: np.ndarray) -> None:
@@ -90,6 +93,7 @@ class Store:
                 self.manifest.sizes[name] = size + file.write(values.astype(self._dtype(name), copy=False).tobytes())
 
     def commit(self, consumed: int) -> None:
+        """Sync the columns to disk and write the manifest, which then covers `consumed` items of the input."""
         self.folder.mkdir(exist_ok=True)
         for name, size in self.manifest.sizes.items():
             os.truncate(self.folder / name, size)
@@ -98,6 +102,7 @@ class Store:
         atomic.write_json(self.folder / _MANIFEST, vars(self.manifest))
 
     def complete(self, consumed: int) -> None:
+        """Commit, and mark the store as complete by giving it a fingerprint of its contents."""
         self.commit(consumed)
         contents = [name for name in ("tokens", "ends", "is_target") if self.length(name)]
         self.manifest.fingerprint = fingerprint([hash_file(self.folder / name) for name in contents])

@@ -12,6 +12,8 @@ from glotta.data.store import Store
 
 
 class Examples(Protocol):
+    """An indexable data set over one source's store, with its token counts."""
+
     @property
     def name(self) -> str: ...
 
@@ -32,7 +34,7 @@ class Examples(Protocol):
     def __getitem__(self, index: int) -> Example: ...
 
     def tokens_of(self, index: int) -> int:
-        """Of one example, without reading it."""
+        """The number of tokens in one example, without reading it."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Windows:
 
     @property
     def target_tokens(self) -> int:
-        """Every token but the first of each segment."""
+        """The number of targets: every token but the first of each segment."""
         last_edge, restarts = self._edge(len(self) - 1), 0
         for cuts in self._cuts():
             on_an_edge = ((cuts % self.length == 0) & (cuts < last_edge)) | (cuts == last_edge)
@@ -127,7 +129,7 @@ class Windows:
         return self.tokens - len(self) - restarts
 
     def _cuts(self) -> Iterator[np.ndarray]:
-        """Where spans and documents start, a million at a time."""
+        """The offsets at which spans and documents start, a million at a time."""
         yield self._offsets[:-1]
         for at in range(0, len(self.store.ends), 1 << 20):
             ends = self.store.ends[at : at + (1 << 20)]
@@ -139,6 +141,9 @@ class Windows:
         return np.concatenate([[0], np.cumsum(self.stops - self.starts)])
 
     def _edge(self, index: int) -> int:
-        """Where a window starts. A last window of one token would have no target, so it borrows another."""
+        """The offset at which a window starts.
+
+        A last window of one token would have no target, so it borrows a token from the window before.
+        """
         edge = min(index * self.length, self.tokens)
         return edge - 1 if 0 < edge == self.tokens - 1 else edge

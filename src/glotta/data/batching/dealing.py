@@ -18,7 +18,11 @@ class Share:
 
 
 def share_at(order: Order, step: int, rank: int, processes: int) -> Share:
-    """A large batch is dealt out by its examples' lengths, so a process's work does not grow with the cluster."""
+    """The examples of a step's batch that process `rank` reads.
+
+    A large batch is divided among the processes by example length, so a process's work does not grow with the cluster.
+    Every process reads all of a small one.
+    """
     slots, source_tokens = order.slots_at(step), Counter[str]()
     sizes = [source.tokens_of(index) for source, index in slots]
     for (source, _), size in zip(slots, sizes, strict=True):
@@ -30,7 +34,7 @@ def share_at(order: Order, step: int, rank: int, processes: int) -> Share:
 
 
 def _dealt(sizes: list[int], processes: int) -> list[list[int]]:
-    """Longest first, each to the process that has the fewest tokens."""
+    """The indices into `sizes` that each process gets: longest first, each to the process with the fewest tokens."""
     hands: list[list[int]] = [[] for _ in range(processes)]
     loads = [(0, rank) for rank in range(processes)]
     for slot in sorted(range(len(sizes)), key=lambda slot: -sizes[slot]):

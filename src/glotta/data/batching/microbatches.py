@@ -36,7 +36,10 @@ def divide(
 
 
 def _packed(longest_first: list[Unit], budget: int, processes: int) -> list[MicroBatch]:
-    """As few bins as will do, evenly filled: a small last one would run slowly, and keep other processes waiting."""
+    """Pack units into as few micro-batches as fit the budget, evenly filled.
+
+    A small last one would run slowly, and keep other processes waiting.
+    """
     sizes = [min(_tokens(unit), budget) for unit in longest_first]
     rounds = max(1, math.ceil(sum(sizes) / budget / processes))
     while True:
@@ -52,7 +55,10 @@ def _packed(longest_first: list[Unit], budget: int, processes: int) -> list[Micr
 
 
 def _kept_with_kin(units: Sequence[Unit], budget: int, processes: int) -> list[MicroBatch]:
-    """Sorted, so that units which begin alike are neighbours, and cut into as few and as even runs as will do."""
+    """Pack units so that those with a common prefix share a micro-batch.
+
+    Sorting makes them neighbours. The sorted list is then cut into as few and as even runs as fit the budget.
+    """
     ordered = sorted(units, key=lambda unit: sort_key(unit[0]))
     alone = [distinct_tokens(unit) + SHARED_TOKEN_COST * (_tokens(unit) - distinct_tokens(unit)) for unit in ordered]
     saved = [0, *((1 - SHARED_TOKEN_COST) * shared_length(a[0], b[0]) for a, b in pairwise(ordered))]
@@ -72,12 +78,13 @@ def _kept_with_kin(units: Sequence[Unit], budget: int, processes: int) -> list[M
 
 
 def _duration(bins: list[MicroBatch], processes: int) -> int:
-    """In tokens, if every round of micro-batches waits for its largest."""
+    """The step's estimated time, in tokens, if every round of micro-batches waits for its largest."""
     loads = [distinct_tokens(_segments(units)) for units in bins]
     return sum(max(loads[first : first + processes]) for first in range(0, len(loads), processes))
 
 
 def _padded(longest_first: list[Unit], budget: int) -> list[MicroBatch]:
+    """Group units of similar length into micro-batches that fit the budget after padding."""
     batches: list[MicroBatch] = []
     for unit in longest_first:
         rows = [len(segment) for other in (*batches[-1], unit) for segment in other] if batches else []

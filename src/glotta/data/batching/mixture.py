@@ -12,12 +12,12 @@ from glotta.data.batching.order import Order, Slot
 from glotta.data.shuffle import shuffled
 from glotta.data.views import Examples
 
-_STREAM = 3
+_STREAM = 3  # keeps these shuffles independent of others that use the same seed
 
 
 @dataclass(frozen=True)
 class Mixture(Order):
-    """Each source is read in shuffled passes, one after another, at a fixed share of the slots."""
+    """An order in which each source fills a fixed share of the slots, and is read in successive shuffled passes."""
 
     sources: Sequence[Examples]
     weights: Sequence[float]
@@ -26,7 +26,7 @@ class Mixture(Order):
 
     @property
     def steps_per_epoch(self) -> float:
-        """An epoch is as many tokens as the sources hold together."""
+        """The steps that it takes to read as many tokens as the sources hold together."""
         return sum(source.tokens for source in self.sources) / self.tokens_per_step
 
     @property
@@ -61,7 +61,7 @@ class Mixture(Order):
 
     @cached_property
     def _slot_rates(self) -> list[Fraction]:
-        """Weight over mean example length, in exact arithmetic so that every machine agrees."""
+        """Each source's weight over its mean example length, in exact arithmetic so that every machine agrees."""
         return [
             Fraction(weight) * len(source) / source.tokens
             for source, weight in zip(self.sources, self.weights, strict=True)

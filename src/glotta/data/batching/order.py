@@ -14,10 +14,12 @@ from glotta.data.views import Examples
 
 Slot = tuple[Examples, int]  # one example of a batch: its source, and its index there
 
-_STREAM = 0
+_STREAM = 0  # keeps these shuffles independent of others that use the same seed
 
 
 class Order(Protocol):
+    """Maps a step, counted from 1, to the examples of its batch."""
+
     @property
     def steps_per_epoch(self) -> float: ...
 
@@ -35,7 +37,7 @@ class Order(Protocol):
 
 @dataclass(frozen=True)
 class Epochs(Order):
-    """Each epoch visits every example once, in an order of its own. Its last batch may be short."""
+    """An order that visits every example once an epoch, reshuffled each time. An epoch's last batch may be short."""
 
     sources: Sequence[Examples]
     batch_size: int

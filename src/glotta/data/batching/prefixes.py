@@ -1,4 +1,4 @@
-"""Laying segments end to end in one row, in which a beginning that several have in common lies once."""
+"""Prefix sharing: packing segments into one row, in which a prefix that several have in common is stored once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ class Row:
 
 
 def lay_out(segments: Sequence[Segment], *, share: bool) -> Row:
-    """Sorted, a segment has the most in common with its neighbour, so the row is a whole trie."""
+    """Pack segments into one row. With `share`, common prefixes are stored once.
+
+    Once sorted, a segment has its longest common prefix with its neighbour, so the row is a whole trie.
+    """
     order: Sequence[int] = sorted(range(len(segments)), key=lambda index: sort_key(segments[index])) if share else []
     shared = shared_lengths([segments[index] for index in order])
     if not any(shared):
@@ -39,16 +42,17 @@ def lay_out(segments: Sequence[Segment], *, share: bool) -> Row:
 
 
 def sort_key(segment: Segment) -> bytes:
+    """A key that sorts segments with a common prefix next to each other."""
     return segment.tokens.astype(np.int64, copy=False).tobytes()
 
 
 def shared_lengths(segments: Sequence[Segment]) -> list[int]:
-    """How many tokens each takes from the one before it."""
+    """The length of the prefix that each segment shares with the one before it."""
     return [0, *(shared_length(first, second) for first, second in pairwise(segments))][: len(segments)]
 
 
 def shared_length(first: Segment, second: Segment) -> int:
-    """The second keeps at least one token of its own."""
+    """The length of the common prefix, or 0 if it is too short to share. `second` keeps at least one own token."""
     most = min(len(first), len(second) - 1)
     differing = np.flatnonzero(first.tokens[:most] != second.tokens[:most])
     length = int(differing[0]) if len(differing) else most
@@ -56,5 +60,5 @@ def shared_length(first: Segment, second: Segment) -> int:
 
 
 def distinct_tokens(segments: Sequence[Segment]) -> int:
-    """The length of their row."""
+    """The length of the segments' packed row, in which shared prefixes count once."""
     return sum(map(len, segments)) - sum(shared_lengths(sorted(segments, key=sort_key)))
