@@ -1,4 +1,4 @@
-"""Metrics as curves of a size that a browser draws at once."""
+"""Metrics as curves, downsampled so that a browser draws them quickly."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,11 @@ class Curve:
 
 
 def curve(points: Iterable[tuple[int, float | None]]) -> Curve:
-    """Long curves become means of neighbours, with a band that keeps every spike in sight. Both ends stay exact."""
+    """A curve of at most `MOST_POINTS` points, from (step, value) pairs.
+
+    A longer one becomes means of neighbours, with a min-max band that keeps every spike visible. The first and last
+    points stay exact.
+    """
     known = [(step, value) for step, value in points if value is not None]
     steps, values = [step for step, _ in known], [value for _, value in known]
     if len(known) <= MOST_POINTS:
@@ -35,7 +39,7 @@ def curve_of(metrics: Sequence[Metrics], key: str) -> Curve:
 
 
 def speed_of(metrics: Sequence[Metrics]) -> Curve:
-    """Tokens a second, since the logged step before."""
+    """The throughput curve: tokens a second since the previous logged step."""
     return curve(
         (now["step"], (now["tokens"] - then["tokens"]) / (now["seconds"] - then["seconds"]))
         for then, now in pairwise([{"tokens": 0, "seconds": 0}, *metrics])

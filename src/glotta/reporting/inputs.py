@@ -11,6 +11,8 @@ from glotta.storage import atomic
 
 
 class _Stored(BaseModel):
+    """A pydantic model that is saved in the run folder, as the JSON file named `file`."""
+
     file: ClassVar[str]
 
     @classmethod
@@ -59,6 +61,8 @@ class Answer(BaseModel):
 
 
 class Exchange(BaseModel):
+    """A prompt, its continuation in the data, and the model's answers before and after training."""
+
     prompt: str
     expected: Answer  # how the data goes on
     before: Answer | None = None

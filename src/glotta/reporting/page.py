@@ -1,4 +1,4 @@
-"""The report as one file that needs nothing else."""
+"""Writing the report as one self-contained HTML file."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _END = b"</body>\n</html>\n"
 
 
 def write_report(folders: Sequence[Path], output: Path | None = None) -> Path:
-    """Writes the page about some runs or one adaptation, and returns its path."""
+    """Write the report on some runs or on one adaptation, and return its path."""
     path = (output or (folders[0] / _FILE if len(folders) == 1 else Path(_FILE))).absolute()
     if len(folders) == 1 and (adaptation := AdaptationFolder(folders[0])).exists():
         summary, name = adaptation.summary(), adaptation.path.resolve().name
@@ -54,7 +54,7 @@ def _write(path: Path, template: str, **values: object) -> None:
 
 
 def _plotly_js() -> bytes:
-    """The library that the plotly package carries, without the time that importing the package takes."""
+    """The plotly.js that the plotly package bundles, read without importing the package, which is slow."""
     spec = find_spec("plotly")
     if spec is None or spec.origin is None:
         raise GlottaError("The report needs plotly, which is not installed.", "Run `pip install plotly`.")

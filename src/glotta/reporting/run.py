@@ -1,4 +1,4 @@
-"""All that the report knows about a run."""
+"""Reading run folders into the data that the report shows."""
 
 import os
 import re
@@ -41,7 +41,7 @@ class Run:
 
     @property
     def recipe_sections(self) -> list[str]:
-        """Its YAML, cut before each top-level key."""
+        """The recipe's YAML, split before each top-level key."""
         text = recipe_yaml(self.identity.recipe.with_values({"output": "."}))
         return re.split(r"\n(?=\w)", text.rstrip())
 
