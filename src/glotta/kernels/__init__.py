@@ -1,4 +1,4 @@
-"""Tensors in, tensors out. Each fast kernel stands beside the plain twin that defines it."""
+"""Fast operations from tensors to tensors. Each kernel has a plain reference version that defines its result."""
 
 from glotta.kernels.attention import flash_attention, packed_attention, tokens_at, without_cudnn_attention
 from glotta.kernels.attention_blocked import blocked_attention

@@ -37,7 +37,10 @@ def packed_attention(
     softcap: float | None = None,
     pattern: Pattern | None = None,
 ) -> Tensor:
-    """Returns (1, T, H, D). The cost is the sum of the squared lengths, not the square of their sum."""
+    """Attention within each packed sequence, by one call for each. Returns (1, T, H, D).
+
+    The cost is the sum of the squared lengths, not the square of their sum.
+    """
     if is_cuda_like(query_1HTD.device):  # there, only flash attention takes grouped heads: not in fp32 or with a mask
         groups = query_1HTD.shape[1] // key_1GTD.shape[1]
         key_1GTD, value_1GTD = key_1GTD.repeat_interleave(groups, dim=1), value_1GTD.repeat_interleave(groups, dim=1)
@@ -80,9 +83,10 @@ def flash_attention(
     dropout: float = 0.0,
     window: int | None = None,
 ) -> Tensor:
-    """The whole row in one CUDA kernel, in half precision. Returns (1, T, H, D).
+    """Attention over the whole packed row in one CUDA kernel, in half precision. Returns (1, T, H, D).
 
-    `bounds` (int32) and `longest` are of queries, then keys. A query attends to keys less than `window` away.
+    `bounds` (cumulative lengths, int32) and `longest` are of queries, then keys. A query attends to keys less than
+    `window` away.
     """
     tensors = [tensor.squeeze(0).transpose(0, 1).contiguous() for tensor in (query_1HTD, key_1GKD, value_1GKD)]
     before = -1 if window is None else window - 1
@@ -98,7 +102,7 @@ def flash_attention(
 
 
 def tokens_at(tensor_1HTD: Tensor, places_RK: Tensor) -> Tensor:
-    """Returns (R, H, K, D)."""
+    """Gather the tokens at `places_RK` from the packed row. Returns (R, H, K, D)."""
     table = tensor_1HTD.squeeze(0).transpose(0, 1)
     if is_cuda_like(table.device):  # the gradient of index_select would be summed in half precision, in any order
         found = F.embedding(places_RK, table.flatten(1))
@@ -109,7 +113,10 @@ def tokens_at(tensor_1HTD: Tensor, places_RK: Tensor) -> Tensor:
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """PyTorch prefers it on recent GPUs, but it plans anew for each length, and here lengths seldom repeat."""
+    """Disable the cuDNN backend of scaled dot-product attention within the block.
+
+    PyTorch prefers it on recent GPUs, but it plans anew for each length, and here lengths seldom repeat.
+    """
     was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
@@ -128,7 +135,7 @@ def plain_attention(
     dropout: float = 0.0,
     softcap: float | None = None,
 ) -> Tensor:
-    """Returns (1, H, T, D)."""
+    """Reference attention, which materializes the scores and can soft-cap them. Returns (1, H, T, D)."""
     groups = query_1HTD.shape[1] // key_1GTD.shape[1]
     key, value = key_1GTD.repeat_interleave(groups, dim=1), value_1GTD.repeat_interleave(groups, dim=1)
     scores = query_1HTD @ key.mT * (query_1HTD.shape[-1] ** -0.5 if scale is None else scale)

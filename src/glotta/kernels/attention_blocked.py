@@ -25,7 +25,7 @@ def blocked_attention(
     *,
     scale: float | None = None,
 ) -> Tensor:
-    """As `packed_attention` with `causal`."""
+    """Causal attention within each packed sequence, equal to `packed_attention(causal=True)`. Returns (1, T, H, D)."""
     scale = query_1HTD.shape[-1] ** -0.5 if scale is None else scale
     query_GTRD = query_1HTD[0].unflatten(0, (key_1GKD.shape[1], -1)).transpose(1, 2)
     key_GKD = key_1GKD[0] if key_1GKD.dtype == torch.float32 else _from_first_key(key_1GKD[0], key_lengths)
@@ -35,13 +35,16 @@ def blocked_attention(
 
 
 def _from_first_key(key_GKD: Tensor, key_lengths: Sequence[int]) -> Tensor:
-    """A softmax ignores what all its keys have in common, such as Qwen2's large bias, which would round scores away."""
+    """Subtract each sequence's first key from all its keys, to keep the scores accurate in half precision.
+
+    A softmax ignores what all its keys have in common, such as Qwen2's large bias, which would round scores away.
+    """
     firsts = [keys[:, :1].expand_as(keys) for keys in key_GKD.detach().split(list(key_lengths), dim=1)]
     return key_GKD - torch.cat(firsts, dim=1)
 
 
 def _blocks(lengths: Sequence[int], key_lengths: Sequence[int]) -> Iterator[tuple[slice, slice]]:
-    """Some queries, and the keys up to the last one's own."""
+    """For each block, a slice of queries and the slice of keys that they see, through the last query's own."""
     first_query = first_key = 0
     for length, key_length in zip(lengths, key_lengths, strict=True):
         count = -(-length // _BLOCK)
@@ -52,7 +55,7 @@ def _blocks(lengths: Sequence[int], key_lengths: Sequence[int]) -> Iterator[tupl
 
 
 def _weights(query_GTRD: Tensor, key_GKD: Tensor, future: Tensor, scale: float) -> Tensor:
-    """Returns (G, T * R, K)."""
+    """One block's causal attention probabilities. Returns (G, T * R, K)."""
     count = query_GTRD.shape[1]
     scores = torch.baddbmm(future[0, 0], query_GTRD.flatten(1, 2), key_GKD.mT, beta=0, alpha=scale)
     scores.unflatten(1, (count, -1))[..., -count:] += future[:count, None, :count]

@@ -36,11 +36,13 @@ class Side:
 
 @dataclass(frozen=True)
 class Block:
+    """The grid rows that one attention call computes."""
+
     queries: Side
     keys: Side
 
     def mask(self, rule: Rule | None, dtype: torch.dtype) -> Tensor:
-        """Returns (R, 1, Q, K), to be added to the scores."""
+        """The additive attention mask. Returns (R, 1, Q, K)."""
         queries, keys = self.queries, self.keys
         allowed = queries.sequences[:, :, None] == keys.sequences[:, None, :]
         if rule:
@@ -51,12 +53,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Grid:
+    """The layout of packed sequences in padded rows."""
+
     blocks: list[Block]
     cells_T: Tensor  # where each token of the packed row lies among the queries of all blocks
 
     @classmethod
     def of(cls, lengths: Sequence[int], keys: Sequence[np.ndarray], send: Callable[[np.ndarray], Tensor]) -> "Grid":
-        """`keys` are the places of each sequence's keys, of which the last `lengths` are its queries too."""
+        """Lay out a grid for these sequences. `send` moves an array to the device.
+
+        `keys` are the places of each sequence's keys, of which the last `lengths` are its queries too.
+        """
         starts = [len(places) - length for places, length in zip(keys, lengths, strict=True)]
         layout = _cheapest_layout(lengths, [len(places) for places in keys])
         sides = [(_side(rows, keys, starts), _side(rows, keys, [0] * len(keys))) for rows in layout]
@@ -77,7 +84,7 @@ def grid_attention(
     dropout: float = 0.0,
     softcap: float | None = None,
 ) -> Tensor:
-    """Returns (1, T, H, D)."""
+    """Attention within each packed sequence, by one masked call for each block of `grid`. Returns (1, T, H, D)."""
     outputs = []
     for block, mask in zip(grid.blocks, masks_R1QK, strict=True):
         query = tokens_at(query_1HTD, block.queries.places)
@@ -93,7 +100,7 @@ def grid_attention(
 
 
 def _cheapest_layout(lengths: Sequence[int], key_lengths: Sequence[int]) -> list[Rows]:
-    """One block, or two if parting the sequences by their number of queries leaves half the cells."""
+    """The rows of each block: one block, or two if splitting the sequences by query count halves the cells."""
 
     def cost(layout: list[Rows]) -> int:
         return len(layout) * sum(len(rows) * _width(rows, lengths) * _width(rows, key_lengths) for rows in layout)
@@ -107,7 +114,7 @@ def _cheapest_layout(lengths: Sequence[int], key_lengths: Sequence[int]) -> list
 
 
 def _rows(sequences: Sequence[int], key_lengths: Sequence[int]) -> Rows:
-    """Longest first, each goes into the last row if it fits."""
+    """Pack sequences into rows as wide as the longest: longest first, each into the last row if it fits."""
     rows: Rows = []
     room, width = 0, max(key_lengths[index] for index in sequences)
     for index in sorted(sequences, key=lambda index: -key_lengths[index]):

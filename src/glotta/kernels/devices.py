@@ -10,5 +10,5 @@ def is_cuda_like(device: torch.device) -> bool:
 
 
 def has_flash_attention(device: torch.device) -> bool:
-    """It needs Ampere or later."""
+    """Whether the device can run flash attention, which needs Ampere or later."""
     return is_cuda_like(device) and (device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0))

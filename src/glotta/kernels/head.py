@@ -1,4 +1,4 @@
-"""The output head and cross-entropy in one, a chunk of rows at a time, so that all logits never exist at once.
+"""The output head fused with cross-entropy, a chunk of rows at a time, so the full logits are never materialized.
 
 Shapes: T target tokens, D hidden size, V vocabulary, N trained rows.
 """
@@ -22,7 +22,7 @@ _VOCABULARY_MULTIPLE = 64  # on other sizes, CUDA multiplies several times slowe
 _LEAST_CHUNK_ROWS = 256  # with fewer, reading the weights again for each chunk takes longer than multiplying
 _CACHED_LOGITS = 1 << 18  # a CPU takes a chunk through the softmax in parts that stay in its cache
 _WORDS_AT_ONCE = 1024  # MKL is a third slower on a whole vocabulary
-_SAFE_IN_FP16 = 1 << 15
+_SAFE_IN_FP16 = 1 << 15  # about half of the largest fp16 value
 _ROW_GAP = 16  # rows of logits that lie a power of two apart evict each other from the cache
 
 
@@ -39,7 +39,7 @@ class LogitTransform:
 
 
 class TrainedRows(NamedTuple):
-    """Rows that take the place of some in a frozen head."""
+    """Trainable rows that replace the rows `ids_N` of a frozen head."""
 
     ids_N: Tensor
     weight_ND: Tensor
@@ -77,11 +77,13 @@ def chunked_head_losses(
 
 
 def chunk_size(vocabulary: int, device: torch.device, *, compiled: bool = False) -> int:
+    """How many rows of logits to compute at once."""
     logits = _COMPILED_CHUNK_LOGITS if compiled else _CPU_CHUNK_LOGITS if _is_cached(device) else _GPU_CHUNK_LOGITS
     return max(_LEAST_CHUNK_ROWS, logits // vocabulary)
 
 
 def padded_vocabulary(vocabulary: int, device: torch.device) -> int:
+    """The vocabulary size, rounded up on CUDA to a multiple at which matrix products are fast."""
     return vocabulary + -vocabulary % _VOCABULARY_MULTIPLE if is_cuda_like(device) else vocabulary
 
 
@@ -92,6 +94,8 @@ def _is_cached(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class _Job:
+    """The labels and settings of one call to `chunked_head_losses`."""
+
     labels: Tensor
     trained_ids: Tensor | None
     transform: LogitTransform
@@ -145,6 +149,7 @@ class _Job:
         return losses, [grad_hidden, None if grad_weight is None else grad_weight[:vocabulary], grad_bias, grad_trained]
 
     def _score(self, products: Tensor, bias: Tensor | None, labels: Tensor, losses: Tensor, *, gradients: bool) -> None:
+        """Write one chunk's losses into `losses`. With `gradients`, overwrite `products` with their gradient."""
         if self.compiled and len(products) > 1:  # a single row would be compiled for anew
             losses.copy_(_compiled(_fusable_cross_entropy)(products, bias, labels, self.transform, gradients))
             return
@@ -155,6 +160,7 @@ class _Job:
 
 
 def _add_product(total_VD: Tensor, grad_TV: Tensor, hidden_TD: Tensor, multiply: Multiply) -> None:
+    """Add `grad_TV.T @ hidden_TD` to `total_VD`, in place."""
     if hidden_TD.dtype == torch.float16:  # a sum over many rows may overflow, and no loss scale reaches this one
         shrinkage = (hidden_TD.abs().sum(0, dtype=torch.float32).max() / _SAFE_IN_FP16).clamp(min=1)
         total_VD.addcmul_(multiply(grad_TV.T, hidden_TD / shrinkage), shrinkage)
@@ -191,7 +197,7 @@ def _cross_entropy(
 def _fusable_cross_entropy(
     products: Tensor, bias: Tensor | None, labels: Tensor, transform: LogitTransform, gradients: bool
 ) -> Tensor:
-    """The same with no gather or scatter, so that a compiler makes one kernel of it, with no copy of the logits."""
+    """`_cross_entropy` with no gather or scatter, so that it compiles to one kernel with no copy of the logits."""
     logits = transform(products.float() if bias is None else products.float() + bias)
     is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
     largest = logits.amax(1, keepdim=True)
@@ -205,12 +211,15 @@ def _fusable_cross_entropy(
 
 @cache
 def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """It first meets the few rows of a probe, for which each row's sums would be split over several kernels."""
+    """`torch.compile` with dynamic shapes and without split reductions.
+
+    The first call has the few rows of a probe, for which each row's sums would be split over several kernels.
+    """
     return torch.compile(function, dynamic=True, options={"split_reductions": False})
 
 
 def _padded(weight_VD: Tensor, dtype: torch.dtype) -> Tensor:
-    """In `dtype`, and with rows of zeros up to the size that suits the device."""
+    """The head's weight in `dtype`, padded with rows of zeros to `padded_vocabulary`."""
     vocabulary, size = len(weight_VD), padded_vocabulary(len(weight_VD), weight_VD.device)
     if size == vocabulary:
         return weight_VD.to(dtype)
@@ -220,6 +229,7 @@ def _padded(weight_VD: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _into(buffer: Tensor, hidden_TD: Tensor, weight_VD: Tensor) -> Tensor:
+    """Compute `hidden_TD @ weight_VD.T` into `buffer`, a slice of the vocabulary at a time."""
     logits = buffer[: len(hidden_TD), : len(weight_VD)]
     for words, out in zip(weight_VD.split(_WORDS_AT_ONCE), logits.split(_WORDS_AT_ONCE, dim=1), strict=True):
         torch.mm(hidden_TD, words.T, out=out)
@@ -227,7 +237,7 @@ def _into(buffer: Tensor, hidden_TD: Tensor, weight_VD: Tensor) -> Tensor:
 
 
 class _HeadLoss(torch.autograd.Function):
-    """Takes the gradients during the forward pass, while each chunk's logits are at hand.
+    """The head's loss, with gradients computed during the forward pass while each chunk's logits are at hand.
 
     That works if backward needs only to rescale them: for a sum, or row by row for a frozen head. Otherwise the logits
     are computed a second time.

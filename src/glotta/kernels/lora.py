@@ -26,7 +26,10 @@ def fused_lora(
     scale: float,
     multiply: Multiply = torch.mm,
 ) -> Tensor:
-    """Computes in the frozen weight's type. The update is accumulated into the layer's own output and gradient."""
+    """`plain_lora` as one autograd function, computed in the frozen weight's dtype.
+
+    The update is accumulated into the layer's own output and gradient.
+    """
     x_TI, a_RI, b_OR = (tensor.to(weight_OI.dtype) for tensor in (x.flatten(0, -2).contiguous(), a_RI, b_OR))
     with torch.autocast(x.device.type, enabled=False):
         return _Lora.apply(x_TI, weight_OI, bias_O, a_RI, b_OR, scale, multiply).unflatten(0, x.shape[:-1])

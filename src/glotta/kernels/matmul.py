@@ -31,13 +31,16 @@ BACKENDS: dict[str, Multiply] = {"default": torch.mm, "onednn": onednn_mm}
 
 
 def linear(x: Tensor, weight_OI: Tensor, bias_O: Tensor | None, multiply: Multiply) -> Tensor:
-    """`F.linear`, with its product and both of its gradients' from `multiply`."""
+    """`F.linear`, with `multiply` for the matrix products of both the forward and the backward pass."""
     return _Linear.apply(x.flatten(0, -2), weight_OI, bias_O, multiply).unflatten(0, x.shape[:-1])
 
 
 @torch.library.custom_op("glotta::onednn_linear", mutates_args=())
 def _onednn_linear(x_TI: Tensor, weight_OI: Tensor) -> Tensor:
-    """An operator of its own, so that `torch.compile` calls it as it is and does not lay the weight out anew."""
+    """`x_TI @ weight_OI.T` through oneDNN.
+
+    It is a custom operator, so that `torch.compile` calls it as it is and does not change the weight's layout.
+    """
     weight_OI = weight_OI if weight_OI.T.is_contiguous() else weight_OI.contiguous()
     return torch.ops.mkldnn._linear_pointwise(x_TI, weight_OI, None, "none", [], "")
 

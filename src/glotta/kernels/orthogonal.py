@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor
 
-_A, _B, _C = 3.4445, -4.7750, 2.0315  # a quintic that is steep at 0, and leaves values between about 0.7 and 1.2
+# The quintic A x + B x^3 + C x^5 is steep at 0, and leaves singular values between about 0.7 and 1.2.
+_A = 3.4445
+_B = -4.7750
+_C = 2.0315
 _ITERATIONS = 5
 
 
 def plain_orthogonalized(matrices: Tensor) -> Tensor:
+    """The reference for `orthogonalized`: it applies the quintic to the singular values from an SVD."""
     left, values, right = torch.linalg.svd(_normalized(matrices), full_matrices=False)
     for _ in range(_ITERATIONS):
         values = _A * values + _B * values**3 + _C * values**5
@@ -15,7 +19,7 @@ def plain_orthogonalized(matrices: Tensor) -> Tensor:
 
 
 def orthogonalized(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Of a stack of them, computed and returned in `dtype`."""
+    """Approximately orthogonalize each matrix of a stack. Computes and returns in `dtype`."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalized(matrices.mT, dtype).mT
     x = _normalized(matrices).to(dtype)
@@ -27,7 +31,7 @@ def orthogonalized(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _factor(gram: Tensor) -> Tensor:
-    """The product of every iteration's factor, found without the long side. In half precision, this would diverge."""
+    """The product of every iteration's factor, from the Gram matrix alone. In half precision, this would diverge."""
     factor = step = _polynomial(gram)
     for _ in range(_ITERATIONS - 1):
         gram = step @ gram @ step

@@ -1,11 +1,11 @@
-"""What an autograd function has to do for `torch.compile` to trace it rightly."""
+"""A workaround that custom autograd functions need for `torch.compile` to trace them correctly."""
 
 import torch
 from torch import Tensor
 
 
 def unaliased(result: Tensor) -> Tensor:
-    """For a `forward` to return. The compiler removes the copy.
+    """`result`, cloned while compiling, for a custom `forward` to return. The compiler removes the copy.
 
     PyTorch 2.11 gives zero gradients, silently, if the result comes from an in-place operation or an idle cast.
     """
