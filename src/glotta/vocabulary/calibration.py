@@ -1,7 +1,7 @@
 """Fitting the rows of new tokens to a corpus, without training.
 
-A row made from a token's pieces says how it is spelled. Two things are added: a code of the tokens that it stands
-beside, and how common it is.
+A row made from a token's pieces encodes only its spelling. Two things are added: a code of the tokens that it co-occurs
+with, and its frequency.
 
 Shapes: T positions, D hidden size, N new tokens.
 """
@@ -16,23 +16,30 @@ from transformers import PreTrainedModel
 
 from glotta.vocabulary.cooccurrence import cooccurrence_codes
 
-_CODE_SHARE, _LONGEST_CODE = 1 / 12, 64  # of the hidden size
-_CODE_NORM = 0.6  # of an old row's
-_ROUNDS = 15
+_CODE_SHARE = 1 / 12  # a code's length, as a share of the hidden size
+_LONGEST_CODE = 64  # dimensions
+_CODE_NORM = 0.6  # as a share of the old rows' mean norm
+_ROUNDS = 15  # of frequency matching
 _LARGEST_STEP = 5.0  # in log-probability
 _RIDGE = 1e-3  # keeps the direction short, which matters where the same rows are read as embeddings
 
 
 @torch.no_grad()
 def calibrate_rows(model: PreTrainedModel, ids: list[int], corpus: np.ndarray, texts: Sequence[list[int]]) -> None:
-    """`corpus` is counted, and the model reads `texts`, which are a small part of it."""
+    """Add co-occurrence codes to the rows `ids`, and match their predicted frequencies to `corpus`, in place.
+
+    Counts come from all of `corpus`. The model runs only on `texts`, which are a small part of it.
+    """
     _add_codes(model, ids, corpus, texts[::2])
     counts = np.bincount(corpus, minlength=max(ids) + 1)[ids] + 0.5
     _match_frequencies(model, ids, torch.tensor(counts / (len(corpus) + len(ids)), dtype=torch.float32), texts)
 
 
 def _add_codes(model: PreTrainedModel, ids: list[int], corpus: np.ndarray, texts: Sequence[list[int]]) -> None:
-    """They go where hidden states hardly vary, in either language: harmless now, and there to be learned."""
+    """Add the co-occurrence codes to the new rows, along directions in which hidden states barely vary.
+
+    That holds in both languages, so the codes do no harm now, and training can learn to use them.
+    """
     draws = np.random.default_rng(0)
     old_words = [draws.integers(min(ids), size=len(text)).tolist() for text in texts]
     hidden_TD = torch.cat([_read(model, text, ids)[0] for text in (*texts, *old_words)]).double()
@@ -46,7 +53,10 @@ def _add_codes(model: PreTrainedModel, ids: list[int], corpus: np.ndarray, texts
 
 
 def _match_frequencies(model: PreTrainedModel, ids: list[int], shares_N: Tensor, texts: Sequence[list[int]]) -> None:
-    """Most heads have no bias. But hidden states have a large part in common, so a step along it does the same."""
+    """Shift the head's rows `ids` so that each token's mean predicted probability is its share in `shares_N`.
+
+    Most heads have no bias. But hidden states have a large component in common, so a step along it acts as one.
+    """
     head = model.get_output_embeddings()
     parts = [_read(model, text, ids) for text in texts]
     hidden_TD, logits_TN, others_T, scales = (torch.cat(part) for part in zip(*parts, strict=True))
@@ -66,7 +76,10 @@ def _match_frequencies(model: PreTrainedModel, ids: list[int], shares_N: Tensor,
 
 
 def _read(model: PreTrainedModel, text: list[int], ids: list[int]) -> tuple[Tensor, ...]:
-    """The head's input, the logits of `ids`, those of all others as one, and the factor that the model puts on them."""
+    """Run the model on `text`, and return four tensors on the CPU.
+
+    They are the head's input, the logits of `ids`, the logsumexp of all other logits, and the model's logit scale.
+    """
     head, seen = model.get_output_embeddings(), []
     with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0][0])):
         logits = model(input_ids=torch.tensor([text], device=model.device)).logits[0].float()

@@ -1,4 +1,4 @@
-"""Each new token described by the company that it keeps in a corpus.
+"""Codes for new tokens, from a low-rank factorization of the corpus's bigram counts.
 
 Rows blended from a few dozen letters are nearly alike, and a short training meets a rare token too seldom to set it
 apart. Counting pairs sees the whole corpus in a second.
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 _SMOOTHING = 0.3  # added to the expected count of a pair, so that a single chance meeting says little
-_SPARE_RANK = 16
+_SPARE_RANK = 16  # oversampling for the randomized SVD
 
 
 def cooccurrence_codes(text: np.ndarray, ids: list[int], length: int) -> tuple[Tensor, Tensor]:

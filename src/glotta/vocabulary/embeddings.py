@@ -17,20 +17,24 @@ _NEGLIGIBLE_NORM = 0.01  # of the median row's
 
 
 class _Blend(NamedTuple):
-    """The shares of a token's first piece, of its last, and of the mean of all, in its row."""
+    """The weights of a token's first piece, of its last, and of the mean of all its pieces, in its new row."""
 
     first: float
     last: float
     mean: float
 
 
-# A token is written where its first piece would be, and leaves off where its last piece does.
-_READ, _WRITTEN, _BOTH = _Blend(0, 0.5, 0.5), _Blend(0.5, 0, 0.5), _Blend(0.3, 0, 0.7)
+_READ = _Blend(0, 0.5, 0.5)  # input embedding: the text continues from a token as from its last piece
+_WRITTEN = _Blend(0.5, 0, 0.5)  # output head: a token is predicted where its first piece would be
+_BOTH = _Blend(0.3, 0, 0.7)  # tied embedding and head
 
 
 @torch.no_grad()
 def grow_embeddings(model: PreTrainedModel, vocabulary: int) -> None:
-    """New rows start at the mean of the old ones, where they disturb the model's predictions least."""
+    """Grow the embedding and the head to `vocabulary` rows, if they have fewer.
+
+    New rows start at the mean of the old ones, where they disturb the model's predictions least.
+    """
     old = len(model.get_input_embeddings().weight)
     if vocabulary <= old:
         return
@@ -42,7 +46,7 @@ def grow_embeddings(model: PreTrainedModel, vocabulary: int) -> None:
 
 @torch.no_grad()
 def carry_embeddings(model: PreTrainedModel, respelling: Respelling, tokenizer: PreTrainedTokenizerBase) -> None:
-    """Gives the model rows for `tokenizer`, each made from those of the old tokens that spell the same."""
+    """Give the model rows for `tokenizer`, each blended from those of the old tokens that spell the same text."""
     ids, pieces = list(respelling.pieces), list(respelling.pieces.values())
     tables = _tables(model)
     carried = [_blended(rows, pieces, blend) for rows, blend in tables.items()]
@@ -57,7 +61,7 @@ def carry_embeddings(model: PreTrainedModel, respelling: Respelling, tokenizer: 
 
 
 def adopt_vocabulary(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, size: int) -> None:
-    """Everything about a wholly different tokenizer but the values of its rows."""
+    """Switch the model to a wholly different tokenizer: its size and special ids, but not its rows' values."""
     _resize(model, size)
     adopt_special_ids(model.config.get_text_config(), tokenizer)
     if (embedding := model.get_input_embeddings()).padding_idx is not None:
@@ -69,13 +73,14 @@ def adopt_vocabulary(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase,
 
 
 def adopt_special_ids(config: PreTrainedConfig | GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> None:
+    """Copy the tokenizer's BOS, EOS and padding ids into `config`."""
     for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
         setattr(config, key, getattr(tokenizer, key))
 
 
 @torch.no_grad()
 def never_trained(model: PreTrainedModel, ids: Iterable[int]) -> set[int]:
-    """Those of `ids` whose rows show that pretraining never met them."""
+    """Those of `ids` that pretraining never saw: the head row has a near twin, or the embedding is near zero."""
     inputs, outputs = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     input_norms, output_norms = (rows.norm(dim=1, dtype=torch.float32) for rows in (inputs, outputs))
     found = set()
@@ -89,7 +94,7 @@ def never_trained(model: PreTrainedModel, ids: Iterable[int]) -> set[int]:
 
 
 def _tables(model: PreTrainedModel) -> dict[Tensor, _Blend | None]:
-    """Each tensor that has a row for each token, once."""
+    """Each distinct tensor that has a row for each token, with the blend for its new rows."""
     inputs, head = model.get_input_embeddings().weight, model.get_output_embeddings()
     tables: dict[Tensor, _Blend | None] = (
         {inputs: _BOTH} if head.weight is inputs else {inputs: _READ, head.weight: _WRITTEN}
@@ -98,7 +103,7 @@ def _tables(model: PreTrainedModel) -> dict[Tensor, _Blend | None]:
 
 
 def _blended(rows: Tensor, pieces: list[list[int]], blend: _Blend | None) -> Tensor:
-    """With no pieces, or no blend for several, a token gets the mean of all rows."""
+    """A row for each list of `pieces`. With no pieces, or no blend for several, it is the mean of all rows."""
     result = rows.mean(0, keepdim=True, dtype=torch.float32).repeat_interleave(len(pieces), dim=0)
     for index, ids in enumerate(pieces):
         if len(ids) == 1:
@@ -115,4 +120,5 @@ def _resize(model: PreTrainedModel, size: int) -> None:
 
 
 def _names_ids(setting: str) -> bool:
+    """Whether a generation setting holds token ids."""
     return setting.endswith(("_id", "_ids", "suppress_tokens", "sequence_bias"))

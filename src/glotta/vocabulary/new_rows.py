@@ -16,11 +16,14 @@ from transformers import PreTrainedModel
 CHANGE = "row_changes"  # in the name of each parameter that holds them
 
 _DAMPED_SHARE = 1 / 16  # of all directions
-_ROWS_FOR_THE_UNIT = 4096
+_ROWS_FOR_THE_UNIT = 4096  # rows from which the size of a typical weight is measured
 
 
 class _Rows(nn.Module):
-    """Lies over a table, so that gradients are kept, reduced and stepped for these rows alone."""
+    """A parametrization that adds trainable changes to the rows `ids` of an embedding or a head.
+
+    Gradients are then kept, reduced and stepped for these rows alone.
+    """
 
     ids: Tensor
     unit: Tensor
@@ -45,6 +48,7 @@ class _Rows(nn.Module):
 
 
 def train_rows_apart(model: PreTrainedModel, ids: Collection[int], *, alone: bool) -> None:
+    """Give the rows `ids` of the embedding and the head parameters of their own. `alone` freezes all else."""
     if alone:
         model.requires_grad_(False)
     modules = (model.get_input_embeddings(), model.get_output_embeddings())
@@ -54,7 +58,10 @@ def train_rows_apart(model: PreTrainedModel, ids: Collection[int], *, alone: boo
 
 
 def fit_damping(model: PreTrainedModel, read_text: Callable[[], object]) -> None:
-    """`read_text` runs the model. The directions in which the head's input varies most are brought down to the rest."""
+    """Set the damping that scales the head input's directions of highest variance down to the rest.
+
+    `read_text` runs the model, and the directions are measured meanwhile.
+    """
     head, seen = model.get_output_embeddings(), []
     with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach().cpu()), prepend=True):
         read_text()
@@ -67,7 +74,7 @@ def fit_damping(model: PreTrainedModel, read_text: Callable[[], object]) -> None
 
 
 def with_rows_in_place(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The model's whole `weights`, under the names that it has without `train_rows_apart`."""
+    """`weights` with the row changes merged into their tables, under the names used without `train_rows_apart`."""
     weights, tables = dict(weights), dict[_Rows, Tensor]()
     for name, rows in model.named_modules(remove_duplicate=False):
         if isinstance(rows, _Rows):
