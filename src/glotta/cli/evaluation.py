@@ -69,7 +69,7 @@ def eval_command(
 
 
 def _print_table(results: list[Evaluation]) -> None:
-    """A column for each model, since a benchmark may have dozens of scores."""
+    """Print the scores with a column for each model, since a benchmark may have dozens of scores."""
     columns = [_cells(result) for result in results]
     table = Table("", box=None, pad_edge=False)
     for result in results:

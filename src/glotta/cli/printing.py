@@ -1,4 +1,4 @@
-"""Results, for people to read."""
+"""Printing the result of `glotta check` for people to read."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _TIME_UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 
 
 def print_preview(preview: "Preview") -> None:
-    """The long part comes first, so that the findings are what stays on the screen."""
+    """Print examples, lengths, findings and estimates. The long part comes first, so the findings stay on screen."""
     for number, sample in enumerate(preview.samples, start=1):
         _print_sample(number, sample)
     for lengths in preview.lengths:
@@ -76,7 +76,7 @@ def _print_lengths(lengths: "Lengths", limit: int) -> None:
     rows = []
     for each in bins:
         figures = f"{each.shortest:>{digits},} - {each.longest:>{digits},}  {each.records:>{count_digits},}"
-        bar = "█" * round(_BAR_WIDTH * each.records / most) or "▏" * bool(each.records)
+        bar = "█" * round(_BAR_WIDTH * each.records / most) or ("▏" if each.records else "")
         rows.append(Text.assemble(f"  {figures} ", (bar, "yellow" if each.longest > limit and not is_text else "cyan")))
     line = Text(f"  {'─' * width} max_length {limit:,}", style="dim")
     rows.insert(sum(each.longest <= limit for each in bins), line)
@@ -90,7 +90,7 @@ def _print_lengths(lengths: "Lengths", limit: int) -> None:
 
 
 def _print_losses(preview: "Preview") -> None:
-    """Only conversations and pairs can be too long."""
+    """Print what truncation loses. Only conversations and pairs can be too long."""
     for lengths in (each for each in preview.lengths if each.kind != "text"):
         _say("Truncation", "bold")
         if lengths.longest <= preview.max_length:
