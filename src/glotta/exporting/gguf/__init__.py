@@ -1,1 +1,1 @@
-"""One file for llama.cpp and Ollama."""
+"""Export to GGUF, the single-file format of llama.cpp and Ollama."""

@@ -62,6 +62,7 @@ class Architecture:
             writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
 
     def _obstacle(self) -> str | None:
+        """Why llama.cpp cannot run this config, or None if it can."""
         config = self.config
         if config.hidden_act != "silu":
             return f"its hidden_act is {config.hidden_act}, and llama.cpp would use silu"
@@ -79,7 +80,10 @@ class Architecture:
 
 
 def _exact_context(config: PreTrainedConfig) -> int:
-    """llama.cpp gives these families no sliding window, so it computes the same model only within one."""
+    """The context length to declare: the model's own, or its sliding window if that is shorter.
+
+    llama.cpp gives these families no sliding window, so it computes the same model only within one.
+    """
     window, positions = getattr(config, "sliding_window", None), config.max_position_embeddings
     slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
     if config.model_type == "llama" or not (window and slides and window < positions):

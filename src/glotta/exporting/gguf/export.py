@@ -21,7 +21,10 @@ _FILE_TYPES = {"f16": LlamaFileType.MOSTLY_F16, "q8_0": LlamaFileType.MOSTLY_Q8_
 
 
 def export_gguf(source: Source, file: Path, type: str, name: str) -> float | None:
-    """Returns the largest logit error in llama.cpp, or None if llama.cpp is not there to ask."""
+    """Write the GGUF `file` and a Modelfile beside it, and verify the file with llama.cpp.
+
+    Returns the largest logit error in llama.cpp, or None if llama.cpp is not on the PATH.
+    """
     architecture, vocabulary = Architecture.of(source.config, source.files.name), Vocabulary.of(source)
     with scratch_in(file.parent) as scratch:
         standalone = stream_standalone(source, scratch)  # only now, so that a refusal does not wait for the weights

@@ -1,4 +1,4 @@
-"""Asking the real llama.cpp what it makes of a GGUF."""
+"""Running llama.cpp's own programs on a GGUF, to get its token ids and logits."""
 
 import json
 import subprocess
@@ -18,7 +18,7 @@ _EXACT = ("-ngl", "0", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
 
 
 def token_ids(gguf: Path, text: str) -> list[int]:
-    """Without a BOS."""
+    """The ids that llama.cpp gives `text`, without a BOS."""
     with tempfile.TemporaryDirectory() as folder:
         (prompt := Path(folder, "prompt.txt")).write_bytes(text.encode())
         printed = _run(TOKENIZE, "-m", gguf, "-f", prompt, "--ids", "--no-bos", "--no-escape")

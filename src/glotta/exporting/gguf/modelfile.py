@@ -8,7 +8,7 @@ _MARK = "GlottaTextMark"
 
 
 def modelfile(gguf_name: str, chat: ChatFormat | None, stop_tokens: list[str], added_bos: str) -> str:
-    """`added_bos` is what the GGUF puts before each prompt by itself, if anything."""
+    """The text of the Modelfile. `added_bos` is what the GGUF puts before each prompt by itself, if anything."""
     template = _go_template(chat, added_bos) if chat else "{{ .Prompt }}"
     if template is None:
         log.warning("The chat template does not translate to Ollama's syntax. Add a TEMPLATE to the Modelfile.")
@@ -17,6 +17,8 @@ def modelfile(gguf_name: str, chat: ChatFormat | None, stop_tokens: list[str], a
 
 
 def _go_template(chat: ChatFormat, added_bos: str) -> str | None:
+    """The chat template in Ollama's Go syntax, or None if it does not translate."""
+
     def markup(*roles: str) -> list[str]:
         """What the template writes around messages of these roles."""
         messages: list[Message] = [{"role": role, "content": _MARK} for role in roles]

@@ -1,4 +1,4 @@
-"""What llama.cpp would get wrong is refused by name."""
+"""The error for a model that llama.cpp would run wrongly, which names the feature at fault."""
 
 from glotta.errors import UserError
 

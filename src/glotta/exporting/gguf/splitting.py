@@ -1,4 +1,4 @@
-"""How a byte-level BPE cuts text into words. A GGUF holds only the name of a rule that is built into llama.cpp."""
+"""llama.cpp's names for byte-level BPE pre-tokenizers. A GGUF holds only the name of a rule that is built in."""
 
 import json
 

@@ -20,7 +20,7 @@ _Q8_BLOCK = gguf.GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0][0]
 
 
 def write_tensors(writer: GGUFWriter, streamed: Streamed, architecture: Architecture, type: str) -> None:
-    """Writes the file: all that `writer` has been told, and then the tensors, each as it is read."""
+    """Write the file: the header and metadata added to `writer` so far, then the tensors, each as it is read."""
     tensors = [(name, shape, read, _kind(shape, type)) for name, shape, read in _converted(streamed, architecture)]
     for name, shape, _, kind in tensors:
         size = math.prod(gguf.quant_shape_to_byte_shape(shape, kind))
@@ -49,6 +49,7 @@ def _encoded(tensor: Tensor, kind: GGMLQuantizationType, name: str, model: str) 
 
 
 def _converted(streamed: Streamed, architecture: Architecture) -> Iterator[tuple[str, torch.Size, Reader]]:
+    """The GGUF name and shape of each tensor, and a function that reads it in llama.cpp's layout."""
     model = streamed.model
     family = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture.family)
     names = gguf.get_tensor_name_map(family, architecture.config.num_hidden_layers)
@@ -68,7 +69,10 @@ def _converted(streamed: Streamed, architecture: Architecture) -> Iterator[tuple
 
 
 def _interleaved(rows: Tensor, head_size: int) -> Tensor:
-    """transformers rotates each row of a head's first half with one of its second half; llama.cpp, with the next."""
+    """Permute the rows of a query or key projection into llama.cpp's RoPE layout.
+
+    transformers pairs each row of a head's first half with one of its second half. llama.cpp pairs adjacent rows.
+    """
     return rows.unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).reshape(rows.shape)
 
 

@@ -56,7 +56,7 @@ class Vocabulary:
         return cls(source, model["merges"], None, _adds_space(source), _added_bos(source))
 
     def write(self, writer: GGUFWriter, rows: int, stop_ids: list[int]) -> None:
-        """`rows` is the height of the embedding, for each row of which llama.cpp needs a token."""
+        """Add the tokenizer to the GGUF's metadata. llama.cpp needs a token for each of the embedding's `rows`."""
         tokenizer = self.source.tokenizer
         known = {id_: token for token, id_ in tokenizer.get_vocab().items()}
         tokens = [known.get(id_, f"[UNUSED{id_}]") for id_ in range(rows)]
@@ -126,7 +126,10 @@ def _check_sentencepiece(pipeline: Pipeline, name: str) -> None:
 
 
 def _adds_space(source: Source) -> bool:
-    """llama.cpp puts a space before every stretch of text or before none. The model's own prompts decide which."""
+    """Whether llama.cpp should put a space before each stretch of text between special tokens.
+
+    It does so for every stretch or for none. The model's own prompts decide which.
+    """
 
     def added_spaces(text: str) -> int:
         return "".join(source.tokenizer.tokenize(text)).count(SPACE) - text.count(" ")
@@ -140,7 +143,10 @@ def _adds_space(source: Source) -> bool:
 
 
 def _added_bos(source: Source) -> int | None:
-    """A chat model was trained on what its template writes, with a BOS or without."""
+    """The id that llama.cpp should put before every prompt, or None.
+
+    A chat model was trained on what its template writes, so it gets a BOS only if the template writes one.
+    """
     leading = leading_ids(source.tokenizer)
     if len(leading) > 1:
         raise Unsupported(source.files.name, "its tokenizer puts several tokens before a text, and llama.cpp only one")
