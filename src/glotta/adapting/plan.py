@@ -18,18 +18,25 @@ from glotta.planning import operations_per_second
 from glotta.records import Document, Texts, as_documents
 from glotta.tokenizer import Encoder, Sample, draw_sample, marked_new, why_not_extensible
 
-REPLAY_SHARE = 0.15
+REPLAY_SHARE = 0.15  # of the pretraining mixture's tokens, if there is replay text
 
-_ROWS_SHARE, _MOST_ROWS_TOKENS_EACH = 0.025, 200
-_CHAT_PASSES, _CHAT_TOKENS_FOR_THE_TEMPLATE, _MARKUP_TOKENS_A_MESSAGE = 2, 10_000, 5
-_BYTES_A_TRAINED_WEIGHT, _MEMORY_FOR_WEIGHTS = 16, 0.7
-_PASSAGES_COUNTED = 1000
-_MOST_PASSES = 4
+_ROWS_SHARE = 0.025  # the rows stage's largest share of the budget for text
+_MOST_ROWS_TOKENS_EACH = 200  # its most training tokens for each new token
+_CHAT_PASSES = 2
+_CHAT_TOKENS_FOR_THE_TEMPLATE = 10_000  # training tokens that it takes to learn a chat template
+_MARKUP_TOKENS_A_MESSAGE = 5  # an estimate of what the template adds
+_BYTES_A_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments, in fp32
+_MEMORY_FOR_WEIGHTS = 0.7  # the share of memory that these may take before LoRA is used instead
+_PASSAGES_COUNTED = 1000  # passages or chats that are tokenized to estimate token counts
+_MOST_PASSES = 4  # over the text, beyond which the user is warned
 
 
 @dataclass(frozen=True)
 class AdaptationPlan:
-    """Chosen once and kept in the folder, so that a resume on other hardware goes on with the same one."""
+    """How many tokens an adaptation adds, each stage's budget, and the facts that the stages' recipes depend on.
+
+    It is chosen once and kept in the folder, so that a resume on other hardware goes on with the same one.
+    """
 
     new_tokens: int
     choice: str  # why that many
@@ -108,12 +115,13 @@ class _Chats:
         return total / max(len(self.first), 1)
 
     def share_of(self, budget: int | None, encode: Callable[[str], Sized]) -> int:
-        """A quarter at most, unless that is too little to learn the template from."""
+        """The chat stage's tokens: at most a quarter of `budget`, unless that is too few to learn the template."""
         wanted = round(_CHAT_PASSES * self.count * self.mean_tokens(encode))
         return min(wanted, max(budget // 4, min(budget // 2, _CHAT_TOKENS_FOR_THE_TEMPLATE))) if budget else wanted
 
 
 def _why_no_tokens(request: Request, source: Source, unlearned: int) -> str | None:
+    """Why no tokens are to be added, as a clause for a message, or None if some may be."""
     if request.new_tokens is not None:
         return None if request.new_tokens else "as --new-tokens asks"
     if unlearned:
@@ -123,7 +131,7 @@ def _why_no_tokens(request: Request, source: Source, unlearned: int) -> str | No
 
 
 def _tokens_in(minutes: float, weights: int, width: int, world: World) -> int:
-    """A step takes six operations for each weight and token."""
+    """Estimate how many tokens this machine trains on in `minutes`, at six operations for each weight and token."""
     use_every_core()
     devices = 1 if world.device.type == "cpu" else world.size
     rate = devices * operations_per_second(world.device, DTYPES[best_precision(world.device)], width)
@@ -133,6 +141,7 @@ def _tokens_in(minutes: float, weights: int, width: int, world: World) -> int:
 
 
 def _tokens_of(sample: Sample, encoder: Encoder) -> float:
+    """Estimate the sample's size in tokens, from its first passages."""
     part = sample.passages[:_PASSAGES_COUNTED]
     ids, _ = encoder.encode_texts([passage.decode() for passage in part])
     return len(ids) * sample.size / sum(map(len, part))

@@ -37,13 +37,13 @@ class Request:
             raise UserError(f"--new-tokens is {self.new_tokens}.", "Give 0 or more, or omit it and glotta chooses.")
 
     def require_outside(self, output: Path) -> None:
-        """Or the adaptation's own files would be read as data when it resumes."""
+        """Raise if `output` is inside a data source, where a resume would read the adaptation's own files as data."""
         for source in (source for texts in (self.text, self.replay, self.chat) if texts for source in texts.sources):
             if output.resolve().is_relative_to(Path(source.path).resolve()):
                 raise UserError(f"--output lies in {source.path}, which is read as data.", "Choose a place outside it.")
 
     def identity(self) -> dict[str, Any]:
-        """What a resume must leave as it is. Files count by their contents."""
+        """The arguments that must stay the same on a resume, by flag. Files count by their contents."""
         files = {"--text": self.text, "--replay": self.replay, "--chat": self.chat}
         return {
             "MODEL": self.base.fingerprint(allow_pickle=self.allow_pickle),

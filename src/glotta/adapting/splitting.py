@@ -1,4 +1,4 @@
-"""Text in two files: one to train on, and a small one to measure on, which neither tokenizer nor model learns from."""
+"""Splitting text into a training file and a small held-out file, which neither tokenizer nor model learns from."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -18,6 +18,8 @@ _LONGEST_RECORD = 1_000_000  # characters; a longer document becomes several
 
 @dataclass(frozen=True)
 class Split:
+    """The training file and the held-out file of one text."""
+
     folder: Path
     name: str  # "text" or "replay", as the flag
     held_bytes: int
@@ -34,6 +36,7 @@ class Split:
         return Texts.of(self.train, skip_bad_records=False).documents("Sampling")
 
     def write(self, texts: Texts) -> None:
+        """Write both files. The held-out text is evenly spaced spans, of about `held_bytes` in all at most."""
         characters = size = 0
         for piece in (piece for document in self._documents(texts) for piece in document.pieces):
             characters, size = characters + len(piece), size + len(piece.encode())
@@ -61,12 +64,15 @@ class Split:
 
 
 def splits_in(folder: Path) -> tuple[Split, Split]:
-    """The new language's, and that of the replay text."""
+    """The splits of the new language's text and of the replay text."""
     return Split(folder, "text", 32_000), Split(folder, "replay", 16_000)
 
 
 def _cut(documents: Iterable[Document], edges: list[int]) -> Iterator[tuple[str, bool]]:
-    """Each stretch of a document between two `edges`, which count characters, and whether an odd number lie behind."""
+    """Split documents at `edges`, and yield each part with whether it is held out.
+
+    `edges` are character offsets into all the text. They alternately start and end a held-out span.
+    """
     position = passed = 0
     for document in documents:
         text = ""

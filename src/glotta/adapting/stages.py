@@ -11,10 +11,12 @@ from glotta.planning import NEW_TOKEN_RATE
 from glotta.recipe import Setting, anchored, commented_yaml
 from glotta.runs import AdaptationFolder
 
-# Tuned on a model of this width. Wider ones need lower rates.
+# The learning rates were tuned on a model of this hidden size. Wider ones need lower rates.
 _TUNED_WIDTH = 576
-_FULL_RATE, _FULL_RATE_WITH_NEW_TOKENS = 1e-4, 2.5e-4
-_CHAT_RATE, _CHAT_ROWS_RATE = 5e-4, 5e-3
+_FULL_RATE = 1e-4  # for pretraining every weight
+_FULL_RATE_WITH_NEW_TOKENS = 2.5e-4
+_CHAT_RATE = 5e-4
+_CHAT_ROWS_RATE = 5e-3  # for the embedding rows of the chat template's tokens
 _LORA_RATE = 2e-4
 _LARGEST_BATCH_TOKENS = 1 << 20
 _LEAST_CHAT_STEPS = 40
@@ -95,6 +97,7 @@ def _chat(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> l
 
 
 def _on_text(plan: AdaptationPlan, tokens: int, folder: AdaptationFolder, *, with_replay: bool) -> list[Setting]:
+    """The data, batch and checkpoint settings of a stage that trains on `tokens` tokens of plain text."""
     text, replay = (split.train.relative_to(folder.path).as_posix() for split in splits_in(folder.data))
     mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE, 2)}, {"path": replay, "weight": REPLAY_SHARE}]
     # A short run gains more from many steps than from steady ones.
@@ -111,15 +114,17 @@ def _on_text(plan: AdaptationPlan, tokens: int, folder: AdaptationFolder, *, wit
 
 
 def _rate(tuned: float, plan: AdaptationPlan) -> float:
+    """The learning rate `tuned`, lowered for a model that is wider than the one that it was tuned on."""
     return float(f"{tuned * min(1, math.sqrt(_TUNED_WIDTH / plan.width)):.2g}")
 
 
 def _interval(steps: float) -> int:
+    """The steps between checkpoints: a tenth of the run, and at least 10."""
     return max(10, round(steps / 10))
 
 
 def _in_order(settings: list[Setting]) -> list[Setting]:
-    """By section, and without those that have no value."""
+    """The settings that have a value, sorted by recipe section."""
     order = ["output", "model", "lora", "data", "train", "checkpoint"]
     given = (setting for setting in settings if setting.value is not None)
     return sorted(given, key=lambda setting: order.index(setting.key.partition(".")[0]))

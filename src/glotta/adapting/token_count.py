@@ -11,7 +11,7 @@ from glotta.tokenizer import Extension
 MOST_CHOSEN = 32_000
 
 _LEAST_USES = 1000  # of a new token in training, for the model to learn it at little cost in quality
-_LEAST_SAVING = 0.1
+_LEAST_SAVING = 0.1  # the share by which new tokens must shorten the text to be worth adding
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,11 @@ class Choice:
 def choose_count(
     extension: Extension, sample_tokens: float, text_tokens: float, budget: float | None, asked: int | None
 ) -> Choice:
-    """The sample is what `extension` was learned from, and both sizes are in the old tokens.
+    """Choose how many of the extension's tokens to add: the number `asked`, or as many as training can learn.
 
-    `budget` counts tokens of the new language. Without it, the text is passed once.
+    `sample_tokens` is the size of the sample that `extension` was learned from, and `text_tokens` that of the whole
+    text, both in the old tokens. `budget` counts training tokens of the new language. Without it, training makes one
+    pass over the text.
     """
     tokens = extension.first(asked or MOST_CHOSEN).tokens
     if not tokens and asked:
