@@ -19,10 +19,9 @@ from benchmarks.gpu.weights import write_config
 from glotta.data.example import labelled
 from glotta.hardware.world import World
 from glotta.parallel.fsdp import Fsdp
-from glotta.planning.estimates.memory import Footprint
 from glotta.planning.estimates.workload import Load
-from glotta.planning.plan import Plan, make_plan
-from glotta.recipe.schema import decided
+from glotta.planning.job import Plan
+from glotta.planning.plan import make_plan
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,17 @@ JOBS = [Job(16, 16), Job(64, 64), Job(64, 16), Job(8, 8, lora=True), Job(64, 64,
 
 def measure(job: Job, shape: Shape) -> Figures:
     with tempfile.TemporaryDirectory() as folder, cuda_on_cpu():
-        plan = _plan(job, shape, Path(folder))
+        plan = _plan(job, shape, Path(folder), world := World(torch.device("cpu"), size=job.devices))
         load = Load(job.tokens, targets=job.tokens, pairs=job.tokens**2, keys=job.tokens, longest=job.tokens)
-        estimate = Footprint.of(plan.recipe, plan.origin, plan.skeleton, plan.world, plan.shards).needed(load)
+        estimate = plan.job.footprint.needed(load)
         dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=job.devices)
         try:
-            return Figures(*_trace(plan), estimate)
+            return Figures(*_trace(plan, world), estimate)
         finally:
             dist.destroy_process_group()
 
 
-def _plan(job: Job, shape: Shape, folder: Path) -> Plan:
+def _plan(job: Job, shape: Shape, folder: Path, world: World) -> Plan:
     write_config(folder, shape)
     write_records(folder / "text.jsonl", [{"text": Language(shape["vocab_size"]).text(2 * job.tokens)}])
     train = {"strategy": "fsdp", "precision": "bf16", "optimizer": "adamw", "compile": False, "batch_size": job.devices}
@@ -69,15 +68,16 @@ def _plan(job: Job, shape: Shape, folder: Path) -> Plan:
         "train": train | {"micro_batch_tokens": job.tokens, "activation_checkpointing": job.checkpointing},
         "lora": {"rank": 16} if job.lora else None,
     }
-    plan = make_plan(glotta.load_recipe(recipe), World(torch.device("cpu"), size=job.devices))
-    return replace(plan, shards=job.shards)
+    planned, inputs = make_plan(glotta.load_recipe(recipe), world)
+    strategy = replace(planned.strategy, shards=job.shards)
+    return Plan(replace(planned, strategy=strategy, footprint=replace(planned.footprint, strategy=strategy)), inputs)
 
 
-def _trace(plan: Plan) -> tuple[int, int]:
+def _trace(plan: Plan, world: World) -> tuple[int, int]:
     """The bytes between steps, and the peak of a step of two micro-batches."""
-    strategy = Fsdp(plan.world, plan.recipe.train, plan.shards)
-    micro_batch = [(labelled(np.zeros(decided(plan.recipe.train.micro_batch_tokens), np.int64)),)]
-    with traced(strategy, plan) as live:
+    strategy = Fsdp(plan.job.strategy, world)
+    micro_batch = [(labelled(np.zeros(plan.job.micro_batch_tokens, np.int64)),)]
+    with traced(strategy, plan, world) as live:
         moments = [torch.zeros_like(weight) for weight in strategy.trained.values() for _ in range(2)]
         live.peak = between_steps = live.now()
         for is_last in (False, True):

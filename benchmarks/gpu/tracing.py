@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -16,20 +17,20 @@ from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.fastpath import fusing
 from glotta.fastpath.packing import PACKED
 from glotta.fastpath.scorer import ComputePath, Scorer
-from glotta.hardware.devices import DTYPES
 from glotta.hardware.world import World
 from glotta.kernels import head, norm
 from glotta.kernels.head import LogitTransform
-from glotta.model.assembly import enable_checkpointing
+from glotta.model.build import enable_checkpointing
 from glotta.model.layers import layers_of
 from glotta.model.quantization import BYTES_PER_WEIGHT, quantizable
+from glotta.objectives.module import LossModule
 from glotta.optim.optimizers import make_optimizer
 from glotta.parallel.strategy import Strategy
-from glotta.planning.estimates.layer_costs import costs_of
-from glotta.planning.estimates.workload import expects_shared_prefixes
-from glotta.planning.plan import Plan, make_plan
+from glotta.planning.job import Plan
+from glotta.planning.plan import make_plan
 from glotta.recipe.loading import RecipeLike
-from glotta.training.setup import objective_for, wishes_for
+from glotta.training.microbatching import MicroBatcher
+from glotta.training.setup import wishes_for
 
 
 def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
@@ -38,12 +39,11 @@ def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
     What a kernel holds only while it runs is missed, and so is what compiling the layers saves.
     """
     with cuda_on_cpu():
-        plan = make_plan(glotta.load_recipe(recipe), World(torch.device("cpu")))
-        with traced(strategy := Strategy(plan.world, plan.recipe.train), plan) as live:
-            for step in range(1, min(steps, plan.steps) + 1):
-                batch = plan.order.batch_at(step)
-                units = [unit for example in batch for unit in strategy.objective.units(example, (0,))]
-                for micro_batch in strategy.micro_batches(units):
+        job, inputs = plan = make_plan(glotta.load_recipe(recipe), world := World(torch.device("cpu")))
+        with traced(strategy := Strategy(job.strategy, world), plan, world) as live:
+            batcher = MicroBatcher(world, strategy.loss.scorer, job.micro_batch_tokens)
+            for step in range(1, min(steps, job.calendar.steps) + 1):
+                for micro_batch in batcher.cut(inputs.objective.batch_units(inputs.order.batch_at(step), 0, step)):
                     strategy.backward(micro_batch, 1.0, is_last=True)
                 strategy.optimizer.step()
                 strategy.optimizer.zero_grad()
@@ -51,11 +51,11 @@ def traced_peak(recipe: RecipeLike, steps: int = 2) -> int:
 
 
 @contextmanager
-def traced(strategy: Strategy, plan: Plan) -> Iterator[LiveBytes]:
+def traced(strategy: Strategy, plan: Plan, world: World) -> Iterator[LiveBytes]:
     """Starts `strategy` on the plan's skeleton, which is used up, and counts the bytes of what is then run."""
-    path = _fastest_path(plan)
-    with _as_fused_on_cuda(plan.skeleton), FakeTensorMode(allow_non_fake_inputs=True), LiveBytes() as live:
-        _start_without_contents(strategy, plan, path)
+    path = _fastest_path(plan, world.device)
+    with _as_fused_on_cuda(plan.inputs.skeleton), FakeTensorMode(allow_non_fake_inputs=True), LiveBytes() as live:
+        _start_without_contents(strategy, plan, world, path)
         yield live
 
 
@@ -83,8 +83,8 @@ class _Dequantizing(torch.autograd.Function):
         return upstream @ upstream.new_empty(ctx.shape), None
 
 
-def _fastest_path(plan: Plan) -> ComputePath:
-    wishes = wishes_for(plan, can_fuse_lora=True)
+def _fastest_path(plan: Plan, device: torch.device) -> ComputePath:
+    wishes = wishes_for(plan, device, can_fuse_lora=True)
     return ComputePath(
         "packed",
         PACKED,
@@ -95,16 +95,17 @@ def _fastest_path(plan: Plan) -> ComputePath:
         autocast_experts=True,
         compiled_head=wishes.compiled_head,
         kernel=wishes.kernels[0],
-        shares_prefixes=expects_shared_prefixes(plan, costs_of(plan.skeleton)),
+        shares_prefixes=wishes.shared_prefixes and plan.job.footprint.costs.can_share_prefixes,
         trims_last_layer=wishes.trimmed_last_layer,
     )
 
 
-def _start_without_contents(strategy: Strategy, plan: Plan, path: ComputePath) -> None:
-    model, train, made = plan.skeleton, plan.recipe.train, dict[Tensor, nn.Parameter]()
-    for layer in layers_of(model) if plan.recipe.model.quantize else ():
+def _start_without_contents(strategy: Strategy, plan: Plan, world: World, path: ComputePath) -> None:
+    job, inputs = plan
+    model, made = inputs.skeleton, dict[Tensor, nn.Parameter]()
+    for layer in layers_of(model) if inputs.model.quantize else ():
         for name, linear in quantizable(layer).items():
-            layer.set_submodule(name, _Quantized(linear, plan.recipe.model.quantize))
+            layer.set_submodule(name, _Quantized(linear, inputs.model.quantize))
     for module in model.modules():
         for name, weight in list(module.named_parameters(recurse=False)):
             if weight.is_meta and weight not in made:
@@ -114,12 +115,12 @@ def _start_without_contents(strategy: Strategy, plan: Plan, path: ComputePath) -
             setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
     for layer in layers_of(model):
         strategy.place(layer)
-    if train.activation_checkpointing:
+    if job.strategy.activation_checkpointing:
         enable_checkpointing(model)
-    dtype = DTYPES[train.precision]
-    scorer = Scorer(model.train(), plan.world.device, None if dtype == torch.float32 else dtype)
+    dtype = job.strategy.dtype
+    scorer = Scorer(model.train(), world.device, None if dtype == torch.float32 else dtype)
     scorer.transform = LogitTransform()  # which it would read from a pass's values
-    strategy.start(objective_for(plan, scorer), lambda model: make_optimizer(train, model, plan.world))
+    strategy.start(LossModule(scorer, inputs.objective), partial(make_optimizer, job.optimizer, world))
     scorer.take(path)
 
 

@@ -26,6 +26,17 @@ class UserError(GlottaError):
     exit_status = 2
 
 
+class NeedsRestart(UserError):
+    """A run cannot go on as asked. In `remedy`, "{restart}" stands for the way to begin it again."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy.format(restart="pass --restart"))
+        self._remedy_template = remedy
+
+    def remedy_with(self, restart: str) -> str:
+        return self._remedy_template.format(restart=restart)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no choice is close."""
     close = get_close_matches(word, list(choices), n=1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from glotta.model import assembly
+from glotta.model import build
 from tests.support import tiny
 from tests.support.tiny import chat
 
@@ -79,7 +79,7 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(recipe_for, c
 )
 def test_a_mistake_gives_status_2_before_any_weights_load(recipe_for, cli, tmp_path, monkeypatch, override, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(assembly, "load_model", None)
+    monkeypatch.setattr(build, "load_model", None)
     tiny.write_jsonl(tmp_path / "empty.jsonl", [])
     tiny.write_jsonl(tmp_path / "broken.jsonl", [chat("a", "b"), {"messages": [{"role": "narrator", "content": "c"}]}])
     tiny.write_jsonl(tmp_path / "mixed.jsonl", [chat("a", "b"), {"text": "c"}])

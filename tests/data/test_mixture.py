@@ -22,11 +22,11 @@ def mixture_of(recipe_for, tmp_path, sources, weights, **train):
 def shares_over(plan, steps):
     seen = Counter()
     for step in range(1, steps + 1):
-        batch = plan.order.batch_at(step)
-        assert len(batch) == plan.recipe.train.batch_size
+        batch = plan.inputs.order.batch_at(step)
+        assert len(batch) == plan.job.recipe.train.batch_size
         for example in batch:
             seen[example.source] += example.tokens
-    return [seen[source.name] / seen.total() for source in plan.corpus.train]
+    return [seen[source.name] / seen.total() for source in plan.inputs.corpus.train]
 
 
 def test_half_the_tokens_come_from_short_documents_and_half_from_long_ones(recipe_for, tmp_path):
@@ -46,17 +46,19 @@ def test_text_and_chat_mix_by_weights_that_need_normalizing(recipe_for, tmp_path
 
 def test_a_source_that_runs_out_is_reshuffled_and_repeats(recipe_for, tmp_path):
     plan = plan_of(mixture_of(recipe_for, tmp_path, {"small": tiny.chats(9), "large": tiny.documents(99)}, [1, 1]))
-    drawn = [e for step in range(1, 30) for e in plan.order.batch_at(step) if e.source == "small.jsonl"]
+    drawn = [e for step in range(1, 30) for e in plan.inputs.order.batch_at(step) if e.source == "small.jsonl"]
     first, second = segments_of(drawn[:9]), segments_of(drawn[9:18])
-    assert sorted(first) == sorted(second) == sorted(everything_in(plan.corpus.train[:1]))
+    assert sorted(first) == sorted(second) == sorted(everything_in(plan.inputs.corpus.train[:1]))
     assert first != second
 
 
 @pytest.mark.parametrize(("bound", "epochs"), [("train.epochs=2", 2), ("train.tokens=2e4", None)])
 def test_a_mixture_is_bounded_by_tokens_or_by_epochs_of_all_its_tokens(recipe_for, tmp_path, bound, epochs):
     plan = plan_of(mixture_of(recipe_for, tmp_path, {"a": tiny.chats(50), "b": tiny.documents(200)}, [3, 7]), bound)
-    tokens = sum(example.tokens for step in range(1, plan.steps + 1) for example in plan.order.batch_at(step))
-    expected = epochs * sum(source.tokens for source in plan.corpus.train) if epochs else 20_000
+    tokens = sum(
+        example.tokens for step in range(1, plan.job.calendar.steps + 1) for example in plan.inputs.order.batch_at(step)
+    )
+    expected = epochs * sum(source.tokens for source in plan.inputs.corpus.train) if epochs else 20_000
     assert tokens == pytest.approx(expected, rel=0.05)
 
 

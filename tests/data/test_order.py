@@ -29,12 +29,12 @@ def test_the_order_is_the_same_in_every_release():
 def test_each_epoch_visits_each_example_once_in_a_new_order(recipe_for, tmp_path):
     tiny.write_jsonl(tmp_path / "text.jsonl", tiny.documents(9, words=100))
     plan = plan_of(recipe_for(tiny.chats(10), data={"train": ["data.jsonl", "text.jsonl"]}))
-    steps = plan.order.steps_per_epoch
+    steps = plan.inputs.order.steps_per_epoch
     first, second = (
-        segments_of(example for step in range(start, start + steps) for example in plan.order.batch_at(step))
+        segments_of(example for step in range(start, start + steps) for example in plan.inputs.order.batch_at(step))
         for start in (1, steps + 1)
     )
-    assert sorted(first) == sorted(second) == sorted(everything_in(plan.corpus.train))
+    assert sorted(first) == sorted(second) == sorted(everything_in(plan.inputs.corpus.train))
     assert first != second
 
 
@@ -81,4 +81,4 @@ def test_micro_batches_hold_each_unit_once_within_the_budget_and_equally_many_fo
 def test_a_source_too_small_to_split_does_not_cost_the_others_their_validation(recipe_for, tmp_path):
     tiny.write_jsonl(tmp_path / "note.jsonl", tiny.documents(1))
     plan = plan_of(recipe_for(tiny.chats(100), data={"train": ["data.jsonl", "note.jsonl"], "validation": "auto"}))
-    assert [(source.name, len(source)) for source in plan.corpus.validation] == [("data.jsonl", 2)]
+    assert [(source.name, len(source)) for source in plan.inputs.corpus.validation] == [("data.jsonl", 2)]

@@ -59,7 +59,7 @@ def test_qlora_exports_with_the_loss_that_it_had_on_its_quantized_base(recipe_fo
 def test_a_quantized_layer_exports_as_the_matrix_that_training_multiplied_by(recipe_for, tmp_path, kind, precision):
     train = {"steps": 1, "precision": precision}
     recipe = recipe_for(RECORDS, model={"quantize": kind}, lora={"targets": ["q_proj"]}, train=train)
-    layer = next(module for name, module in ready(recipe)[1].objective.named_modules() if name.endswith("up_proj"))
+    layer = next(module for name, module in ready(recipe)[1].scorer.named_modules() if name.endswith("up_proj"))
     out = glotta.export(glotta.train(recipe), format="hf", output=tmp_path / "out").folder
     found = plain_model(out).model.layers[0].mlp.up_proj.weight
     torch.testing.assert_close(found, layer(torch.eye(32)).T.float(), atol=1e-4, rtol=1e-3)

@@ -51,4 +51,4 @@ def test_without_a_compiler_training_goes_on_and_says_so(recipe_for, tmp_path, c
 @pytest.mark.parametrize(("steps", "compiles"), [(10, False), (10**9, True)])
 def test_auto_compiles_only_a_run_that_repays_it(recipe_for, steps, compiles):
     plan = make_plan(glotta.load_recipe(recipe_for(tiny.documents(8), train={"steps": steps})), World())
-    assert plan.recipe.train.compile is compiles
+    assert plan.job.recipe.train.compile is compiles

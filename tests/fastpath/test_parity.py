@@ -7,7 +7,6 @@ from transformers import AutoTokenizer, get_cosine_schedule_with_warmup
 
 import glotta
 from glotta.data.example import Segment
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import assert_same_gradients, ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
@@ -32,32 +31,32 @@ def test_loss_and_gradients_equal_each_example_alone(recipe_for, base_model, arc
     targets = ["q_proj", "v_proj"] if architecture == "mixtral" else "all-linear"
     adapter = {"rank": 4, "alpha": 6, "targets": targets} if lora else None
     plan, ours = ready(recipe_for(records, base, lora=adapter, train={"batch_size": 6}))
-    path = ours.objective.scorer.path
+    path = ours.scorer.path
     assert (path.layout, path.head) == (layout, "chunked")
     assert path.fused_lora == (lora and architecture != "gpt2")  # GPT-2 has Conv1D in place of Linear
 
     plain = plain_model(base)
     if lora:
         plain = get_peft_model(plain, LoraConfig(r=4, lora_alpha=6, target_modules=targets, task_type="CAUSAL_LM"))
-        for name, weight in ours.trained.items():
+        for name, weight in ours.strategy.trained.items():
             plain.get_parameter(name).data.copy_(weight.data.normal_(std=0.1))
     tokenizer = AutoTokenizer.from_pretrained(base)
     expected = mean_loss(plain, [chatml_example(tokenizer, record["messages"]) for record in records])
     expected.backward()
 
     for budget in (1, 100, 10_000):
-        ours.train = plan.recipe.with_values({"train.micro_batch_tokens": budget}).train
-        assert Stepper(ours, 42).accumulate_gradients(plan.order.batch_at(1), 1) == pytest.approx(
+        ours.batcher.budget = budget
+        assert ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss == pytest.approx(
             expected.item(), rel=1e-5
         )
         assert_same_gradients(ours, plain)
-        ours.optimizer.zero_grad()
+        ours.strategy.optimizer.zero_grad()
 
 
 def test_examples_of_5_and_200_targets_give_the_gradient_of_one_large_batch(recipe_for, base_model):
     records = [tiny.chat("the cat", " ".join(["dog"] * words)) for words in (4, 199)]
     plan, ours = ready(recipe_for(records), "train.micro_batch_tokens=16")
-    Stepper(ours, plan.recipe.seed).accumulate_gradients(plan.order.batch_at(1), 1)
+    ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
 
     plain, tokenizer = plain_model(base_model()), AutoTokenizer.from_pretrained(base_model())
     examples = [chatml_example(tokenizer, record["messages"]) for record in records]
@@ -72,7 +71,7 @@ def test_examples_of_5_and_200_targets_give_the_gradient_of_one_large_batch(reci
 def test_editing_one_example_changes_no_other_examples_loss(recipe_for, base_model, architecture):
     _, ours = ready(recipe_for(base=base_model(architecture)))
     first, edited, second = (Segment(*torch.randint(5, 300, (2, 40)).numpy()) for _ in range(3))
-    before, after = (ours.score([(one,), (second,)], each_token=True) for one in (first, edited))
+    before, after = (ours.strategy.score([(one,), (second,)], each_token=True) for one in (first, edited))
     assert torch.equal(before[40:], after[40:])
     assert not torch.equal(before[:40], after[:40])
 
@@ -118,7 +117,7 @@ def test_validation_loss_is_the_plain_models(recipe_for, base_model, tmp_path):
 
 def test_a_head_with_an_adapter_takes_the_plain_head_and_says_so(recipe_for, capsys):
     _, ours = ready(recipe_for(lora={"targets": ["q_proj", "lm_head"]}))
-    assert (ours.objective.scorer.path.layout, ours.objective.scorer.path.head) == ("packed", "plain")
+    assert (ours.scorer.path.layout, ours.scorer.path.head) == ("packed", "plain")
     assert "Not using the chunked output head" in capsys.readouterr().err
 
 
@@ -126,5 +125,5 @@ def test_a_head_with_an_adapter_takes_the_plain_head_and_says_so(recipe_for, cap
 def test_a_model_that_leaks_through_a_convolution_is_not_packed(recipe_for, tmp_path, capsys, precision):
     base = tiny.save_model(tmp_path / "hybrid", "lfm2", initializer_range=0.02)  # where the leak is faint
     _, ours = ready(recipe_for(base=base, train={"precision": precision}))
-    assert ours.objective.scorer.path.layout == "padded"
+    assert ours.scorer.path.layout == "padded"
     assert "Not using packed micro-batches" in capsys.readouterr().err

@@ -13,7 +13,6 @@ from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.fastpath import fusing, packing
 from glotta.fastpath.casting import computing_in_fp32
 from glotta.fastpath.probe import choose_path
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import ready
 
@@ -38,7 +37,7 @@ def test_large_query_and_key_biases_cost_no_fast_path(recipe_for, tmp_path, caps
     with device():
         _, ours = ready(recipe_for(base=biased_qwen2(tmp_path / "base", **shape), lora=lora, train=BF16))
     assert "Not using" not in capsys.readouterr().err
-    assert (ours.objective.scorer.path.layout, ours.objective.scorer.path.shares_prefixes) == ("packed", True)
+    assert (ours.scorer.path.layout, ours.scorer.path.shares_prefixes) == ("packed", True)
 
 
 def with_gradient_times(factor, function):
@@ -81,7 +80,7 @@ def test_flash_attention_with_wrong_gradients_gives_way_to_the_efficient_kernel(
     monkeypatch.setattr(packing, "flash_attention", with_gradient_times(2, packing.flash_attention))
     with cuda_on_cpu():
         _, ours = ready(recipe_for(train=BF16))
-    assert ours.objective.scorer.path.kernel == "efficient"
+    assert ours.scorer.path.kernel == "efficient"
     assert "Not using flash attention: the gradient differs" in capsys.readouterr().err
 
 
@@ -118,9 +117,9 @@ def test_trained_experts_multiply_in_the_jobs_precision(recipe_for, base_model):
     recipe = recipe_for(base=base_model("mixtral"))
     (plan, half), (_, full) = ready(recipe, "train.precision=bf16"), ready(recipe)
     with GroupedProducts() as products:
-        loss = Stepper(half, 0).accumulate_gradients(plan.order.batch_at(1), 1)
+        loss = half.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss
     assert products.types == {torch.bfloat16}
-    assert loss == pytest.approx(Stepper(full, 0).accumulate_gradients(plan.order.batch_at(1), 1), rel=0.01)
+    assert loss == pytest.approx(full.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss, rel=0.01)
     found, expected = (each.trained["model.layers.0.mlp.experts.down_proj"].grad for each in (half, full))
     assert (found - expected).norm() < 0.2 * expected.norm()
 
@@ -135,5 +134,5 @@ def test_with_lora_on_experts_the_probe_holds_no_copy_of_them(recipe_for, tmp_pa
 
     monkeypatch.setattr("benchmarks.gpu.live_bytes._LARGE", 1 << 16)
     monkeypatch.setattr("glotta.training.setup.choose_path", measured)
-    assert ready(recipe_for(base=base, lora={"rank": 1}, train=BF16))[1].objective.scorer.path.layout == "packed"
+    assert ready(recipe_for(base=base, lora={"rank": 1}, train=BF16))[1].scorer.path.layout == "packed"
     assert 0 < peaks[0] < (base / "model.safetensors").stat().st_size

@@ -9,7 +9,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoTokenizer
 
 import glotta
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import assert_same_gradients, ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
@@ -21,13 +20,13 @@ def assert_equals_plain(plan, ours, base, records):
     plain, tokenizer = plain_model(base), AutoTokenizer.from_pretrained(base)
     expected = mean_loss(plain, [chatml_example(tokenizer, record["messages"]) for record in records])
     expected.backward()
-    assert Stepper(ours, 0).accumulate_gradients(plan.order.batch_at(1), 1) == pytest.approx(expected.item(), rel=1e-5)
+    assert ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 
-def rows_seen(strategy):
+def rows_seen(stepper):
     seen = []
-    embedding = strategy.objective.scorer.model.get_input_embeddings()
+    embedding = stepper.scorer.model.get_input_embeddings()
     embedding.register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
     return seen
 
@@ -39,25 +38,25 @@ def test_a_system_prompt_is_computed_once_and_gets_every_examples_gradient(
 ):
     base, records = base_model(architecture), instructed()
     plan, ours = ready(recipe_for(records, base, train={"batch_size": 6, "activation_checkpointing": checkpointing}))
-    path, seen = ours.objective.scorer.path, rows_seen(ours)
+    path, seen = ours.scorer.path, rows_seen(ours)
     assert (path.shares_prefixes, path.trims_last_layer) == (True, True)
     assert_equals_plain(plan, ours, base, records)
-    assert sum(seen) < 0.4 * sum(example.tokens for example in plan.order.batch_at(1))
+    assert sum(seen) < 0.4 * sum(example.tokens for example in plan.inputs.order.batch_at(1))
 
 
 def test_a_long_prefix_gets_a_micro_batch_that_is_large_beside_it(recipe_for, base_model):
     records = instructed(words=400)
     plan, ours = ready(recipe_for(records, data={"max_length": 512}, train={"batch_size": 6}))
-    assert (plan.recipe.train.micro_batch_tokens, ours.objective.scorer.path.kernel) == (2304, "blocked")
+    assert (plan.job.recipe.train.micro_batch_tokens, ours.scorer.path.kernel) == (2304, "blocked")
     assert_equals_plain(plan, ours, base_model(), records)
 
 
 def test_the_prompt_of_a_pair_is_computed_once(recipe_for):
     record = pairs(1)[0] | {"prompt": [{"role": "user", "content": "cat " * 100}]}
     plan, ours = ready(recipe_for([record], train={"objective": "dpo"}))
-    seen, (unit,) = rows_seen(ours), ours.objective.units(plan.order.batch_at(1)[0], ())
-    together = ours.score([unit], each_token=True)
-    torch.testing.assert_close(together, torch.cat([ours.score([(side,)], each_token=True) for side in unit]))
+    seen, (unit,) = rows_seen(ours), ours.objective.units(plan.inputs.order.batch_at(1)[0], ())
+    together = ours.strategy.score([unit], each_token=True)
+    torch.testing.assert_close(together, torch.cat([ours.strategy.score([(side,)], each_token=True) for side in unit]))
     assert seen[0] < seen[1] + seen[2] - 100
 
 
@@ -74,7 +73,7 @@ def test_sharing_switches_itself_off_where_it_would_be_inexact(
     recipe_for, tmp_path, capsys, architecture, fields, lora, reason
 ):
     _, ours = ready(recipe_for(instructed(), tiny.save_model(tmp_path / "base", architecture, **fields), lora=lora))
-    assert (ours.objective.scorer.path.layout, ours.objective.scorer.path.shares_prefixes) == ("packed", False)
+    assert (ours.scorer.path.layout, ours.scorer.path.shares_prefixes) == ("packed", False)
     assert f"Not using shared prefixes: {reason}" in capsys.readouterr().err
 
 
@@ -93,23 +92,23 @@ def test_the_damping_of_new_rows_is_fitted_alike_on_every_path(recipe_for, tmp_p
     base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(None, specials=()))
     recipe, dampings = recipe_for(base=base, train={"new_token_learning_rate": 0.05}), {}
     for compiles in ("true", "false"):
-        scorer = ready(recipe, f"train.compile={compiles}")[1].objective.scorer
+        scorer = ready(recipe, f"train.compile={compiles}")[1].scorer
         fitted = [module.damping_KD for module in scorer.modules() if hasattr(module, "damping_KD")]
         dampings[scorer.path.trims_last_layer] = fitted[-1]
     assert torch.equal(dampings[True], dampings[False])
 
 
 def test_a_norm_of_another_kind_keeps_its_own_code(recipe_for, base_model):
-    assert ready(recipe_for())[1].objective.scorer.path.fused_norms
-    assert not ready(recipe_for(base=base_model("gemma2")))[1].objective.scorer.path.fused_norms  # 1 + weight
+    assert ready(recipe_for())[1].scorer.path.fused_norms
+    assert not ready(recipe_for(base=base_model("gemma2")))[1].scorer.path.fused_norms  # 1 + weight
 
 
 def test_layers_below_all_that_trains_keep_nothing_for_the_backward_pass(recipe_for):
     plan, ours = ready(recipe_for(model={"freeze": ["embed_tokens", "layers.0"]}))
     tracked = []
-    for layer in ours.objective.scorer.model.model.layers:
+    for layer in ours.scorer.model.model.layers:
         layer.register_forward_hook(lambda _, __, output: tracked.append(output.grad_fn is not None))
-    Stepper(ours, 0).accumulate_gradients(plan.order.batch_at(1), 1)
+    ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
     assert tracked == [False, True]
 
 
@@ -133,7 +132,7 @@ def test_the_host_reads_nothing_until_the_last_micro_batch_is_done(recipe_for, l
     plan, ours = ready(recipe_for(instructed(), lora=lora, train={"batch_size": 6, "micro_batch_tokens": 128}))
     seen = rows_seen(ours)
     with HostReads() as reads:
-        Stepper(ours, 0).accumulate_gradients(plan.order.batch_at(1), 1)
+        ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
     assert len(seen) > 1
     assert reads.found == ["aten._local_scalar_dense.default"]  # the loss
 

@@ -12,8 +12,8 @@ from glotta.inference import language_model, memory
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
 from glotta.inference.sampling import Sampling
-from glotta.model import assembly
-from glotta.model.loading import Trust
+from glotta.model import loading
+from glotta.model.stored import Trust
 from tests.support import tiny
 
 
@@ -66,19 +66,19 @@ def test_a_quantized_run_scores_as_it_validated(trained, cli, kind, architecture
 
 
 def test_the_model_is_the_one_that_transformers_quantizes_and_is_never_whole(tmp_path, monkeypatch):
-    folder, widened, quantize = stored_in_bf16(tmp_path / "base", "llama"), [], assembly.quantize
+    folder, widened, quantize = stored_in_bf16(tmp_path / "base", "llama"), [], loading.quantize
     settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
     peer = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, quantization_config=settings).train()
-    load, loaded = assembly.load_model, []
+    load, loaded = loading.load_model, []
 
     def counting(*arguments):
         widened.append(sum(layer.mlp.up_proj.weight.dtype == torch.float32 for layer in loaded[0].model.layers))
         quantize(*arguments)
 
     monkeypatch.setattr(
-        assembly, "load_model", lambda *given, **named: loaded.append(load(*given, **named)) or loaded[0]
+        loading, "load_model", lambda *given, **named: loaded.append(load(*given, **named)) or loaded[0]
     )
-    monkeypatch.setattr(assembly, "quantize", counting)
+    monkeypatch.setattr(loading, "quantize", counting)
     ours, ids = LanguageModel(folder, Trust(), device="cpu", quantize="nf4").load(), torch.arange(40, 60)[None]
     torch.testing.assert_close(ours(ids).logits, peer.cpu()(ids).logits)
     assert widened == [1, 1]
@@ -118,7 +118,7 @@ def test_half_precision_runs_beside_the_fp32_parts_of_a_quantized_run(trained, d
     run, _ = trained("nf4", "gpt2", modules_to_save=["wte"])
     exact, rounded = (LanguageModel(run, Trust(), device="cpu", quantize="nf4") for _ in range(2))
     rounded.dtype = dtype
-    answers = [Generator(each, each.trust).complete("the cat", Sampling(2)) for each in (exact, rounded)]
+    answers = [each.follow(each.encode_text("the cat"), Sampling(2)) for each in map(Generator, (exact, rounded))]
     assert answers[0] == answers[1]
 
 

@@ -14,7 +14,6 @@ from glotta.kernels.attention import plain_attention
 from glotta.kernels.attention_blocked import blocked_attention
 from glotta.kernels.attention_grid import Grid
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
@@ -56,14 +55,14 @@ def test_a_step_has_the_plain_models_loss_and_gradients(
     base = tiny.save_model(tmp_path / "base", architecture, **fields)
     settings = {"batch_size": 6, "precision": precision, "activation_checkpointing": records != instructed()}
     plan, ours = ready(recipe_for(records, base, train=settings))
-    assert (ours.objective.scorer.path.kernel, ours.objective.scorer.path.shares_prefixes) == (kernel, True)
+    assert (ours.scorer.path.kernel, ours.scorer.path.shares_prefixes) == (kernel, True)
     plain, tokenizer = plain_model(base), AutoTokenizer.from_pretrained(base)
     expected = mean_loss(plain, [chatml_example(tokenizer, record["messages"]) for record in records])
     expected.backward()
-    loss = Stepper(ours, 0).accumulate_gradients(plan.order.batch_at(1), 1)
+    loss = ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss
     assert loss == pytest.approx(expected.item(), rel=tolerance / 10)
     for name, weight in plain.named_parameters():
-        assert (ours.trained[name].grad - weight.grad).norm() < tolerance * weight.grad.norm(), name
+        assert (ours.strategy.trained[name].grad - weight.grad).norm() < tolerance * weight.grad.norm(), name
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -71,10 +70,10 @@ def test_a_step_has_the_plain_models_loss_and_gradients(
 def test_attention_is_one_call_a_layer_however_many_examples_there_are(recipe_for, tmp_path, precision, fields):
     base = tiny.save_model(tmp_path / "base", "mixtral", **{"sliding_window": None} | fields)
     plan, ours = ready(recipe_for(base=base, train={"batch_size": 12, "precision": precision}))
-    units = [unit for example in plan.order.batch_at(1) for unit in ours.objective.units(example, ())]
+    units = [unit for example in plan.inputs.order.batch_at(1) for unit in ours.objective.units(example, ())]
     # With dropout, a CPU has no fused kernel.
     with Calls("varlen_attn", "flash_attention", "_safe_softmax") as calls:
-        ours.objective(units)
+        ours.strategy.loss(units)
     assert len(calls.shapes) == 2
 
 

@@ -6,7 +6,6 @@ import torch
 from safetensors.torch import load_file
 
 import glotta
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import ready
 from tests.support.plain import loss_in_peft
@@ -26,8 +25,8 @@ def test_a_quantized_base_gives_the_gradients_of_its_dequantized_twin_also_after
     monkeypatch.setattr(bitsandbytes.nn.modules, "has_avx512bf16", lambda: True)  # where the repacking trap is armed
     recipe = recipe_for(base=wide, lora={})
     (plan, quantized), (_, twin) = ready(recipe, f"model.quantize={kind}"), ready(recipe)
-    assert quantized.objective.scorer.path.layout == "packed"
-    layers = {name: m for name, m in quantized.objective.named_modules() if type(m) is getattr(bitsandbytes.nn, layer)}
+    assert quantized.scorer.path.layout == "packed"
+    layers = {name: m for name, m in quantized.scorer.named_modules() if type(m) is getattr(bitsandbytes.nn, layer)}
     assert len(layers) == 14
     for name, module in layers.items():
         if kind == "nf4":
@@ -35,15 +34,17 @@ def test_a_quantized_base_gives_the_gradients_of_its_dequantized_twin_also_after
             restored = bitsandbytes.functional.dequantize_4bit(module.weight.data, module.weight.quant_state)
         else:
             restored = module.weight.data * module.state.SCB[:, None] / 127
-        twin.objective.get_submodule(name).weight.data.copy_(restored)
-    for name, weight in quantized.trained.items():
-        twin.trained[name].data.copy_(weight.data.normal_(std=0.02))
+        twin.scorer.get_submodule(name).weight.data.copy_(restored)
+    for name, weight in quantized.strategy.trained.items():
+        twin.strategy.trained[name].data.copy_(weight.data.normal_(std=0.02))
 
-    batch = plan.order.batch_at(1)
-    quantized.score(quantized.objective.units(batch[0], ()))
-    for strategy in (quantized, twin):
-        Stepper(strategy, plan.recipe.seed).accumulate_gradients(batch, 1)
-    found, expected = (torch.cat([w.grad.flatten() for w in each.trained.values()]) for each in (quantized, twin))
+    batch = plan.inputs.order.batch_at(1)
+    quantized.strategy.score(quantized.objective.units(batch[0], ()))
+    for stepper in (quantized, twin):
+        stepper.accumulate_gradients(batch, 1)
+    found, expected = (
+        torch.cat([w.grad.flatten() for w in each.strategy.trained.values()]) for each in (quantized, twin)
+    )
     assert (found - expected).norm() < {"nf4": 1e-3, "int8": 0.05}[kind] * expected.norm()  # int8 rounds inputs too
 
 

@@ -82,9 +82,12 @@ def test_experts_from_scratch_are_balanced_and_their_biases_never_decay(recipe_f
     recipe = recipe_for(model=model, train={"weight_decay": 0.1, "steps": 1})
     _, ours = ready(recipe)
     decayed = {
-        id(weight) for group in ours.optimizer.param_groups if group["weight_decay"] for weight in group["params"]
+        id(weight)
+        for group in ours.strategy.optimizer.param_groups
+        if group["weight_decay"]
+        for weight in group["params"]
     }
-    assert [name for name, weight in ours.trained.items() if "bias" in name and id(weight) in decayed] == []
+    assert [name for name, weight in ours.strategy.trained.items() if "bias" in name and id(weight) in decayed] == []
 
     balanced = glotta.train(recipe).loss
     unbalanced = glotta.train(recipe, ["model.config.output_router_logits=false"], restart=True).loss
@@ -94,9 +97,9 @@ def test_experts_from_scratch_are_balanced_and_their_biases_never_decay(recipe_f
 
 def test_one_example_at_a_time_gives_each_process_equally_many_passes(recipe_for):
     plan, ours = ready(recipe_for(tiny.chats(3, longest=1)))
-    ours.objective.scorer.take(ComputePath("alone", "eager", "plain"))
-    units = [unit for example in plan.order.batch_at(1) for unit in ours.objective.units(example, ())]
-    assert [len(batch) for batch in ours.micro_batches(units)] == [1, 1, 1]
+    ours.scorer.take(ComputePath("alone", "eager", "plain"))
+    units = [unit for example in plan.inputs.order.batch_at(1) for unit in ours.objective.units(example, ())]
+    assert [len(batch) for batch in ours.batcher.cut(units)] == [1, 1, 1]
 
 
 def test_generation_settings_that_cannot_be_saved_do_not_cost_the_run(recipe_for, tmp_path, capsys):

@@ -48,7 +48,7 @@ def test_the_loss_equals_trls_at_every_step(recipe_for, tmp_path, architecture, 
         processing_class=AutoTokenizer.from_pretrained(base),
         peft_config=LoraConfig(r=4, lora_alpha=8, target_modules="all-linear") if lora else None,
     )
-    for name, weight in ready(recipe)[1].trained.items():  # the same random start for the adapter
+    for name, weight in ready(recipe)[1].strategy.trained.items():  # the same random start for the adapter
         trainer.model.get_parameter(name).data.copy_(weight)
     trainer.train()
     expected = [line["loss"] for line in trainer.state.log_history if "loss" in line]

@@ -4,7 +4,6 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer, pipeline
 
 import glotta
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import assert_same_gradients, ready
 
@@ -26,21 +25,21 @@ def masked(recipe_for, tmp_path):
 @pytest.mark.parametrize(("architecture", "layout"), [("bert", "packed"), ("roberta", "padded")])
 def test_loss_and_gradients_equal_those_of_transformers_on_the_same_masks(masked, architecture, layout):
     plan, ours = ready(masked(tiny.documents(9, words=20), architecture, NO_DROPOUT, batch_size=6))
-    assert (ours.objective.scorer.path.layout, ours.objective.scorer.path.head) == (layout, "chunked")
-    plain = AutoModelForMaskedLM.from_config(plan.origin.config, attn_implementation="eager")
-    plain.load_state_dict(ours.objective.scorer.model.state_dict())
+    assert (ours.scorer.path.layout, ours.scorer.path.head) == (layout, "chunked")
+    plain = AutoModelForMaskedLM.from_config(plan.inputs.model.config, attn_implementation="eager")
+    plain.load_state_dict(ours.scorer.model.state_dict())
 
-    batch = plan.order.batch_at(1)
+    batch = plan.inputs.order.batch_at(1)
     parts = [part for slot, one in enumerate(batch) for (part,) in ours.objective.units(one, (42, 1, slot))]
     losses = [plain(torch.tensor(p.tokens)[None], labels=torch.tensor(p.labels)[None]).loss * p.targets for p in parts]
     (expected := sum(losses) / sum(part.targets for part in parts)).backward()
-    assert Stepper(ours, plan.recipe.seed).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
+    assert ours.accumulate_gradients(batch, 1).loss == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 
 def test_masks_follow_berts_rule_and_change_with_the_step_alone(masked, tmp_path):
     plan, ours = ready(masked(tiny.documents(1, words=20_000), batch_size=9999))
-    tokenizer, batch = AutoTokenizer.from_pretrained(tmp_path / "tokenizer"), plan.order.batch_at(1)
+    tokenizer, batch = AutoTokenizer.from_pretrained(tmp_path / "tokenizer"), plan.inputs.order.batch_at(1)
 
     def parts_at(step):
         return [part for slot, one in enumerate(batch) for (part,) in ours.objective.units(one, (42, step, slot))]

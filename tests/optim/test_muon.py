@@ -35,10 +35,10 @@ def test_a_run_follows_pytorchs_muon_with_adamw_for_the_rest(recipe_for, base_mo
 
 def test_each_expert_is_a_matrix_of_its_own(recipe_for, base_model):
     _, ours = ready(recipe_for(base=base_model("mixtral"), train={"optimizer": "muon", "learning_rate": 1.0}))
-    experts = ours.trained["model.layers.0.mlp.experts.down_proj"]
+    experts = ours.strategy.trained["model.layers.0.mlp.experts.down_proj"]
     experts.grad = torch.randn(experts.shape) * torch.tensor([1, 1e-3, 1e3, 1])[:, None, None]
     experts.data.zero_()
-    ours.optimizer.step()
+    ours.strategy.optimizer.step()
     values = torch.linalg.svdvals(experts.detach()) / (0.2 * max(experts.shape[1:]) ** 0.5)
     assert 0.6 < values.min() < values.max() < 1.25
 
@@ -54,7 +54,9 @@ def test_a_resume_is_exact_to_the_bit(recipe_for, tmp_path, precision):
 
 def test_auto_takes_it_from_scratch_unless_the_recipe_has_a_rate_for_adamw(recipe_for, base_model):
     def chosen(**sections):
-        return make_plan(glotta.load_recipe(recipe_for(tiny.documents(4), **sections)), World()).recipe.train.optimizer
+        return make_plan(
+            glotta.load_recipe(recipe_for(tiny.documents(4), **sections)), World()
+        ).job.recipe.train.optimizer
 
     scratch = {"base": None, "architecture": "llama", "size": "3m", "tokenizer": str(base_model())}
     assert [chosen(model=scratch), chosen(model=scratch, train={"learning_rate": 1e-3}), chosen()] == [

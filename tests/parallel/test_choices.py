@@ -16,7 +16,7 @@ def test_auto_shards_only_a_model_that_does_not_fit(recipe_for, base_model, monk
     monkeypatch.setattr(World, "memory", 24 * 10**9)
     model = {"base": None, "architecture": "llama", "size": size, "tokenizer": str(base_model())}
     plan = make_plan(glotta.load_recipe(recipe_for(model=model)), World(size=4))
-    assert (plan.recipe.train.strategy, plan.recipe.train.activation_checkpointing) == (expected, False)
+    assert (plan.job.recipe.train.strategy, plan.job.recipe.train.activation_checkpointing) == (expected, False)
 
 
 @pytest.mark.parametrize(("size", "shards"), [("1b", 4), ("3b", 8)])
@@ -24,7 +24,7 @@ def test_one_copy_is_spread_over_as_few_machines_as_it_fits_on(recipe_for, base_
     monkeypatch.setattr(World, "memory", 13 * 10**9)
     model = {"base": None, "architecture": "llama", "size": size, "tokenizer": str(base_model())}
     recipe = glotta.load_recipe(recipe_for(model=model, train={"batch_size": 16}))
-    assert make_plan(recipe, World(size=16, local_size=4)).shards == shards
+    assert make_plan(recipe, World(size=16, local_size=4)).job.strategy.shards == shards
 
 
 @pytest.mark.parametrize("batch_size", [8, 16])
@@ -34,7 +34,7 @@ def test_devices_that_a_batch_leaves_idle_are_counted(recipe_for, capsys, batch_
 
 
 def test_a_large_batch_is_dealt_out_whole_and_evenly(recipe_for):
-    order = make_plan(glotta.load_recipe(recipe_for(tiny.chats(64), train={"batch_size": 64})), World()).order
+    order = make_plan(glotta.load_recipe(recipe_for(tiny.chats(64), train={"batch_size": 64})), World()).inputs.order
     batch, shares = order.batch_at(1), [share_at(order, 1, rank, 4) for rank in range(4)]
     assert sorted(slot for share in shares for slot in share.slots) == list(range(64))
     loads = [sum(example.tokens for example in share.examples) for share in shares]

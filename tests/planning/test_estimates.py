@@ -1,6 +1,7 @@
 import multiprocessing
 import shutil
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -15,12 +16,10 @@ from benchmarks.estimates import compare
 from benchmarks.gpu.shapes import LLAMA_2_7B
 from glotta.fastpath.scorer import ComputePath
 from glotta.hardware.world import World
-from glotta.planning.estimates.duration import operations
-from glotta.planning.estimates.layer_costs import costs_of
+from glotta.planning.estimates.duration import run_operations
 from glotta.planning.estimates.workload import sample_workload
 from glotta.planning.plan import make_plan
-from glotta.training.setup import build_strategy
-from glotta.training.step import Stepper
+from glotta.training.setup import set_up
 from tests.support import tiny
 
 
@@ -41,13 +40,14 @@ def test_estimated_memory_is_within_a_quarter_of_a_real_runs_peak(tmp_path):
 @pytest.mark.parametrize("sections", [{}, {"lora": {"rank": 4}}], ids=["all weights", "lora"])
 def test_counted_operations_are_those_that_pytorch_counts_in_a_step(recipe_for, sections):
     recipe = glotta.load_recipe(recipe_for(tiny.chats(12, longest=3), train={"steps": 1}, **sections))
-    plan = make_plan(recipe, World(torch.device("cpu")))
-    workload = sample_workload(plan.recipe.train, plan.order, 1, plan.corpus.train, [], 1)
-    stepper = Stepper(build_strategy(plan), seed=0)
-    stepper.strategy.objective.scorer.take(ComputePath("alone", "eager", "chunked"))
+    job, inputs = plan = make_plan(recipe, world := World(torch.device("cpu")))
+    costs = replace(job.footprint.costs, has_plain_attention=True)  # as on the path below, which shares no prefix
+    workload, stepper = sample_workload(inputs, costs, 1, job.micro_batch_tokens, 1), set_up(plan, world)
+    stepper.scorer.take(ComputePath("alone", "eager", "chunked"))
     with FlopCounterMode(display=False) as counter:
-        stepper.accumulate_gradients(plan.order.batch_at(1), 1)
-    assert operations(plan, costs_of(plan.skeleton), workload) == pytest.approx(counter.get_total_flops(), rel=0.1)
+        stepper.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
+    counted = run_operations(workload, job.calendar, costs, job.strategy, inputs.objective)
+    assert counted == pytest.approx(counter.get_total_flops(), rel=0.1)
 
 
 def test_check_warns_only_of_a_job_that_cannot_fit(recipe_for, base_model, cli, monkeypatch):
@@ -67,7 +67,7 @@ def test_a_smaller_device_gets_smaller_micro_batches_and_then_checkpointing(reci
     def chosen(gigabytes, optimizer="adamw"):
         recipe = glotta.load_recipe(path, [f"train.optimizer={optimizer}"])
         monkeypatch.setattr(World, "memory", gigabytes * 10**9)
-        train = make_plan(recipe, World(torch.device("cpu"))).recipe.train
+        train = make_plan(recipe, World(torch.device("cpu"))).job.recipe.train
         return train.micro_batch_tokens, train.activation_checkpointing
 
     assert chosen(24) == (1024, False)
@@ -79,7 +79,7 @@ def test_a_smaller_device_gets_smaller_micro_batches_and_then_checkpointing(reci
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(recipe_for, base_model, cli, monkeypatch, tmp_path):
     monkeypatch.setattr(World, "memory", 24 * 10**9)
     large = {"base": None, "architecture": "llama", "size": "6b", "tokenizer": str(base_model())}
-    monkeypatch.setattr("glotta.training.run.build_strategy", None)
+    monkeypatch.setattr("glotta.training.run.set_up", None)
     status, _, error = cli("train", recipe_for(model=large))
     assert status == 2
     assert "even for one example at a time" in error

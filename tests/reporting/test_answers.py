@@ -5,7 +5,7 @@ from transformers import AutoTokenizer
 
 import glotta
 from glotta.training.progress import sample_answers
-from glotta.training.progress.report_inputs import Witness
+from glotta.training.progress.report_inputs import ReportInputs
 from tests.support import tiny
 from tests.support.pages import Page
 
@@ -36,7 +36,7 @@ def test_the_answers_are_those_of_the_base_and_of_the_result_asked_one_at_a_time
 def test_asking_changes_nothing_in_training(recipe_for, monkeypatch, tmp_path):
     recipe = recipe_for(lora={"rank": 4, "dropout": 0.3}, train={"activation_checkpointing": True})
     asked = glotta.train(recipe)
-    monkeypatch.setattr(Witness, "note_start", lambda *_: None)
+    monkeypatch.setattr(ReportInputs, "note_start", lambda *_: None)
     unasked = glotta.train(recipe, [f"output={tmp_path / 'unasked'}"])
     assert all(said(asked, "before"))
     assert tiny.curve(asked) == tiny.curve(unasked)

@@ -7,7 +7,7 @@ import pytest
 
 import glotta
 from glotta.reporting.curves import MOST_POINTS, curve, speed_of
-from glotta.training import describing
+from glotta.training.progress import report_inputs
 from tests.support import tiny
 from tests.support.pages import Page
 
@@ -34,7 +34,7 @@ def test_a_run_ends_with_a_report_of_its_metrics_and_of_what_check_says(recipe_f
 
 
 def test_lengths_of_a_large_store_are_measured_at_its_start_and_the_report_says_so(recipe_for, monkeypatch):
-    monkeypatch.setattr(describing, "_MEASURED_RECORDS", 5)
+    monkeypatch.setattr(report_inputs, "_MEASURED_RECORDS", 5)
     text = Page(glotta.train(recipe_for(tiny.documents(9), train={"steps": 1})).folder / "report.html").text
     assert "Lengths of 5 documents" in text
     assert "measured at the start" in text

@@ -12,7 +12,8 @@ from huggingface_hub import constants, hf_api
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
-from glotta.model.loading import Trust, load_model
+from glotta.model.loading import load_model
+from glotta.model.stored import StoredModel, Trust
 from glotta.records.hub import HubFile
 from glotta.runs import hub as hub_access
 from glotta.runs.models import locate_model
@@ -189,8 +190,8 @@ def test_an_adapter_on_the_hub_opens_without_it(hub, fail, recipe_for):
 def test_no_kernel_is_taken_from_the_hub_whatever_the_config_asks(hub, base_model, tmp_path, capsys):
     folder = shutil.copytree(base_model("mixtral"), tmp_path / "model")
     edit_config(folder, attn_implementation="flash_attention_2", experts_implementation="sonicmoe")
-    options = {"vocabulary": 1, "dtype": torch.float32, "device": torch.device("cpu"), "trust": Trust()}
-    assert not load_model(locate_model(folder), "causal", **options).train().eval().use_kernels
+    options = {"vocabulary": 1, "dtype": torch.float32, "device": torch.device("cpu")}
+    assert not load_model(StoredModel(folder, Trust()), **options).train().eval().use_kernels
     assert said_by(folder) == said_by(base_model("mixtral"))
     assert hub.requests == []
     assert "asks for the kernel flash_attention_2" in capsys.readouterr().err

@@ -5,7 +5,7 @@ import torch
 import glotta
 from glotta.hardware.world import World
 from glotta.planning.plan import make_plan
-from glotta.training.setup import build_strategy
+from glotta.training.setup import set_up
 
 
 def plan_of(recipe, *overrides):
@@ -21,14 +21,14 @@ def everything_in(sources):
 
 
 def ready(recipe, *overrides):
-    plan = make_plan(glotta.load_recipe(recipe, overrides), World())
-    return plan, build_strategy(plan)
+    plan = plan_of(recipe, *overrides)
+    return plan, set_up(plan, World())
 
 
 def assert_same_gradients(ours, plain):
     expected = {name: weight.grad for name, weight in plain.named_parameters() if weight.requires_grad}
-    assert ours.trained.keys() == expected.keys()
+    assert ours.strategy.trained.keys() == expected.keys()
     whole = torch.nn.utils.get_total_norm(expected.values())
-    for name, weight in ours.trained.items():
+    for name, weight in ours.strategy.trained.items():
         # A key's bias has a gradient of exactly zero, where a relative error means nothing.
         assert (weight.grad - expected[name]).norm() <= 1e-4 * expected[name].norm() + 1e-7 * whole, name

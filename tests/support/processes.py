@@ -15,7 +15,7 @@ from glotta.hardware.world import join
 from glotta.parallel.strategy import Rescaling
 from glotta.planning.plan import make_plan
 from glotta.training.progress import sample_answers
-from glotta.training.setup import build_strategy
+from glotta.training.setup import set_up
 
 ROOT = Path(__file__).parents[2]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
@@ -85,7 +85,7 @@ def bytes_left_by_a_forward_pass(strategy):
 
     step()  # stage 3 learns from it what to gather ahead
     alive = []
-    with LiveBytes() as live, strategy.objective.scorer.register_forward_hook(lambda *_: alive.append(live.now())):
+    with LiveBytes() as live, strategy.loss.scorer.register_forward_hook(lambda *_: alive.append(live.now())):
         step()
         between_steps = live.now()
         step()
@@ -103,7 +103,7 @@ def all_reduces_of_two_micro_batches(strategy):
 
 def observe(figure, recipe):
     world = join(torch.device("cpu"))
-    value = globals()[figure](build_strategy(make_plan(glotta.load_recipe(recipe), world)))
+    value = globals()[figure](set_up(make_plan(glotta.load_recipe(recipe), world), world).strategy)
     if world.is_main:
         Path(recipe["output"]).with_suffix(".json").write_text(json.dumps(value))
 

@@ -55,11 +55,11 @@ def test_training_starts_at_the_plain_models_loss_and_learns(recipe_for, base_mo
 @pytest.mark.gpu
 def test_the_passes_of_a_step_never_wait_for_the_device(recipe_for):
     plan, ours = ready(recipe_for(instructed(), lora={"rank": 4}, train={"batch_size": 6, "precision": "bf16"}))
-    assert ours.objective.scorer.path.kernel == "flash"
-    units = [unit for example in plan.order.batch_at(1) for unit in ours.objective.units(example, ())]
+    assert ours.scorer.path.kernel == "flash"
+    units = [unit for example in plan.inputs.order.batch_at(1) for unit in ours.objective.units(example, ())]
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = ours.backward(units, 1.0, is_last=True)
+        (loss,) = ours.strategy.backward(units, 1.0, is_last=True)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -10,10 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
 from glotta.hardware.world import World
-from glotta.optim.schedules import learning_rate
-from glotta.recipe.schema import Train
+from glotta.optim.schedules import Schedule
 from glotta.recipe.sizes import SIZES
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import assert_same_gradients, ready
 from tests.support.plain import mean_loss, plain_model
@@ -31,11 +29,11 @@ def scratch(recipe_for, base_model):
 
 def test_a_window_gives_the_loss_and_gradients_of_each_document_alone(recipe_for, base_model):
     plan, ours = ready(recipe_for(tiny.documents(9, words=15), data={"max_length": 32}, train={"batch_size": 99}))
-    batch, plain = plan.order.batch_at(1), plain_model(base_model())
+    batch, plain = plan.inputs.order.batch_at(1), plain_model(base_model())
     parts = [segment.tokens.tolist() for example in batch for segment in example.segments]
     expected = mean_loss(plain, [(ids, ids) for ids in parts if len(ids) > 1])
     expected.backward()
-    assert Stepper(ours, plan.recipe.seed).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
+    assert ours.accumulate_gradients(batch, 1).loss == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 
@@ -139,18 +137,18 @@ def test_radam_follows_pytorchs(recipe_for, base_model):
 @pytest.mark.parametrize(
     ("ours", "theirs", "options"),
     [
-        ({"schedule": "cosine", "min_learning_rate": 0.1}, "cosine_with_min_lr", {"min_lr": 0.1}),
-        ({"schedule": "cosine_restarts", "cycles": 4}, "cosine_with_restarts", {"num_cycles": 4}),
-        ({"schedule": "linear"}, "linear", {}),
-        ({"schedule": "inverse_sqrt"}, "inverse_sqrt", {}),
-        ({"schedule": "wsd"}, "warmup_stable_decay", {"num_decay_steps": 16, "decay_type": "linear"}),
-        ({"schedule": "constant"}, "constant_with_warmup", {}),
+        ({"kind": "cosine", "floor": 0.1}, "cosine_with_min_lr", {"min_lr": 0.1}),
+        ({"kind": "cosine_restarts", "cycles": 4}, "cosine_with_restarts", {"num_cycles": 4}),
+        ({"kind": "linear"}, "linear", {}),
+        ({"kind": "inverse_sqrt"}, "inverse_sqrt", {}),
+        ({"kind": "wsd"}, "warmup_stable_decay", {"num_decay_steps": 16, "decay_type": "linear"}),
+        ({"kind": "constant"}, "constant_with_warmup", {}),
     ],
 )
 def test_each_schedule_equals_that_of_transformers_after_a_warm_up_that_wastes_no_step(ours, theirs, options):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
     (expected,) = transformers.get_scheduler(theirs, optimizer, 10, 90, options).lr_lambdas
-    rates = [learning_rate(Train(learning_rate=1.0, warmup_steps=10, **ours), step, 90) for step in range(1, 91)]
+    rates = [Schedule(peak=1.0, steps=90, warmup_steps=10, **ours).rate_at(step) for step in range(1, 91)]
     assert rates[:10] == pytest.approx([n / 10 for n in range(1, 11)])
     assert rates[10:] == pytest.approx([expected(n) for n in range(10, 90)])
 

@@ -21,8 +21,8 @@ def train_until(monkeypatch):
     def run(step, recipe, *overrides, **options):
         original = Monitor.step
 
-        def dying(self, position, update):
-            original(self, position, update)
+        def dying(self, position, *outcome):
+            original(self, position, *outcome)
             if position.step == step:
                 raise Killed
 

@@ -23,7 +23,7 @@ def apart():
 
 def train_starved(*arguments):
     """The first attempt fails as on a full GPU. Returns how many earlier weights each attempt found alive."""
-    forward, build, weights, alive = Scorer.forward, run.build_strategy, [], []
+    forward, build, weights, alive = Scorer.forward, run.set_up, [], []
 
     def failing(self, segments, *, summed):
         losses = forward(self, segments, summed=summed)
@@ -31,13 +31,13 @@ def train_starved(*arguments):
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return losses
 
-    def counting(plan):
+    def counting(plan, world):
         alive.append(sum(weight() is not None for weight in weights))
-        strategy = build(plan)
-        weights.extend(map(weakref.ref, strategy.objective.parameters()))
-        return strategy
+        stepper = build(plan, world)
+        weights.extend(map(weakref.ref, stepper.scorer.parameters()))
+        return stepper
 
-    with mock.patch.object(Scorer, "forward", failing), mock.patch.object(run, "build_strategy", counting):
+    with mock.patch.object(Scorer, "forward", failing), mock.patch.object(run, "set_up", counting):
         glotta.train(*arguments)
     return alive
 

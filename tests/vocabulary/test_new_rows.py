@@ -6,7 +6,6 @@ from peft import get_peft_model
 from transformers import AutoTokenizer
 
 import glotta
-from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.jobs import assert_same_gradients, ready
 from tests.support.plain import mean_loss, plain_model
@@ -62,15 +61,15 @@ def test_the_gradient_of_the_rows_is_that_of_the_plain_model(
 def test_rows_beside_an_adapter_get_pefts_gradient(tmp_path, recipe_for, architecture):
     base = tiny.save_model(tmp_path / "base", architecture, tiny.tokenizer(None, specials=()))  # it lacks chat tokens
     plan, ours = ready(recipe_for(base=base, lora={"rank": 2}))
-    scorer, batch = ours.objective.scorer, plan.order.batch_at(1)
+    scorer, batch = ours.scorer, plan.inputs.order.batch_at(1)
     assert scorer.path.rows_apart
     plain = plain_model(base)
-    plain.resize_token_embeddings(plan.tokenizer.encoder.size)
+    plain.resize_token_embeddings(plan.inputs.tokenizer.encoder.size)
     plain = get_peft_model(plain, scorer.model.active_peft_config)
     plain.load_state_dict(scorer.model.state_dict())
     segments = [example.segments[0] for example in batch]
     (expected := mean_loss(plain, [(each.tokens.tolist(), each.labels.tolist()) for each in segments])).backward()
-    assert Stepper(ours, 0).accumulate_gradients(batch, 1) == pytest.approx(expected.item(), rel=1e-5)
+    assert ours.accumulate_gradients(batch, 1).loss == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 

@@ -3,7 +3,7 @@
 The yardstick is the plain model in the same precision: glotta may be twice as far from fp32 as that is.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -25,10 +25,10 @@ from glotta.fastpath.scorer import ComputePath
 from glotta.hardware.devices import DTYPES, choose_device
 from glotta.hardware.world import World
 from glotta.optim.loss_scale import LossScale
-from glotta.parallel.strategy import Strategy
-from glotta.planning.plan import Plan, make_plan
-from glotta.training.reference import complete_reference
-from glotta.training.setup import build_strategy
+from glotta.planning.job import Plan
+from glotta.planning.plan import make_plan
+from glotta.training.scoring import prepare_objective
+from glotta.training.setup import set_up
 from glotta.training.step import Stepper
 
 _RANK, _BETA, _LOSS_SCALE = 16, 0.1, 256.0
@@ -65,17 +65,17 @@ def compare(bench: Bench, name: str, precision: str) -> Figures:
     if variant.quantize:
         small.require_package("bitsandbytes")
     with small.logged() as lines:
-        plan, strategy = _ready(bench, variant, precision)
-        batch, model = plan.order.batch_at(1), strategy.objective.scorer.model
-        ours = Outcome.of(_step(strategy, batch), model)
-    plain = partial(_plain_outcome, Path(plan.recipe.model.base), variant, strategy, batch, bench.device)
+        plan, stepper = _ready(bench, variant, precision)
+        batch, model = plan.inputs.order.batch_at(1), stepper.scorer.model
+        ours = Outcome.of(_step(stepper, batch), model)
+    plain = partial(_plain_outcome, Path(plan.job.recipe.model.base), variant, stepper, batch, bench.device)
     exact, yardstick = plain(torch.float32), plain(DTYPES[precision])
     error, worst = ours.worst_error(exact)
     limit = 2 * yardstick.worst_error(exact)[0] + _ROUNDING[precision]
     # The yardstick's own loss may be near by luck, where dropout or rounding moves every token's.
     noise = distance(yardstick.gradients, exact.gradients)
     loss_limit = 0.05 * min(noise, 1) + _ROUNDING[precision]
-    path, waits = strategy.objective.scorer.path, _waits(strategy, batch, bench.device)
+    path, waits = stepper.scorer.path, _waits(stepper, batch, bench.device)
     figures = {
         "path": str(path),
         "loss_error": ours.loss_error(exact),
@@ -92,13 +92,13 @@ def compare(bench: Bench, name: str, precision: str) -> Figures:
         "the host waits for the device during the passes": waits and not variant.has_experts,  # the model's own code
     }
     if variant.has_dropout:
-        figures["slope"] = slope = _slope(strategy, batch, ours.gradients)
-        checks["dropout is left out"] = _step(strategy, batch, number=2) == _step(strategy, batch, number=3)
+        figures["slope"] = slope = _slope(stepper, batch, ours.gradients)
+        checks["dropout is left out"] = _step(stepper, batch, number=2) == _step(stepper, batch, number=3)
         checks["the two passes drop different scores"] = not abs(slope - 1) <= _SLOPE_TOLERANCE
     return figures | faults(checks | _path_checks(bench, variant, precision, path, lines))
 
 
-def _ready(bench: Bench, variant: Variant, precision: str) -> tuple[Plan, Strategy]:
+def _ready(bench: Bench, variant: Variant, precision: str) -> tuple[Plan, Stepper]:
     shape = small.shape_for(bench) | variant.config
     base = write_model(bench.folder / "base", shape, edit=partial(_sharpen, shape))
     language, is_dpo = Language(shape["vocab_size"]), variant.train.get("objective") == "dpo"
@@ -112,14 +112,13 @@ def _ready(bench: Bench, variant: Variant, precision: str) -> tuple[Plan, Strate
         lora={"rank": _RANK, "alpha": 2 * _RANK} if variant.lora else None,
         train=train | variant.train | ({"dpo_beta": _BETA} if is_dpo else {}),
     )
-    plan = make_plan(glotta.load_recipe(recipe), World.planned(choose_device(bench.device), 1))
-    strategy = build_strategy(plan)
-    if is_dpo:
-        complete_reference(strategy.objective, strategy, plan)
-    for name, weight in strategy.trained.items():
+    plan = make_plan(glotta.load_recipe(recipe), world := World.planned(choose_device(bench.device), 1))
+    stepper = replace(set_up(plan, world), seed=0, loss_scale=LossScale(_LOSS_SCALE))
+    prepare_objective(stepper, plan.inputs, plan.job.calendar.steps)
+    for name, weight in stepper.strategy.trained.items():
         if "lora_B" in name:  # while it is zero, A has no gradient
             weight.data.normal_(std=0.02)
-    return plan, strategy
+    return plan, stepper
 
 
 def _sharpen(shape: Shape, name: str, weight: Tensor) -> None:
@@ -135,23 +134,23 @@ def _sharpen(shape: Shape, name: str, weight: Tensor) -> None:
             weight.copy_(0.2 * torch.eye(*weight.shape))
 
 
-def _step(strategy: Strategy, batch: list[Example], number: int = 1) -> float:
-    return Stepper(strategy, 0, LossScale(_LOSS_SCALE)).accumulate_gradients(batch, number)
+def _step(stepper: Stepper, batch: list[Example], number: int = 1) -> float:
+    return stepper.accumulate_gradients(batch, number).loss
 
 
 def _plain_outcome(
-    base: Path, variant: Variant, strategy: Strategy, batch: list[Example], device: str, dtype: torch.dtype
+    base: Path, variant: Variant, stepper: Stepper, batch: list[Example], device: str, dtype: torch.dtype
 ) -> Outcome:
     # transformers' fused attention ignores a soft cap, and its eager one is needlessly coarse in half precision.
     attention = "eager" if dtype == torch.float32 or variant.has_soft_cap else "sdpa"
     model = plain_model(base, device, dtype if variant.lora else torch.float32, attention)
     if variant.quantize:
-        model = rounded_to_nf4(model, DTYPES[strategy.train.precision])
+        model = rounded_to_nf4(model, stepper.scorer.autocast or torch.float32)
     if variant.lora:
         model = get_peft_model(model, LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear"))
-        for name, weight in strategy.trained.items():
+        for name, weight in stepper.strategy.trained.items():
             model.get_parameter(name).data.copy_(weight)
-    loss_of = _preference_loss if strategy.train.objective == "dpo" else _mean_loss
+    loss_of = _preference_loss if stepper.objective.name == "dpo" else _mean_loss
     with torch.autocast(device, dtype, enabled=dtype != torch.float32):
         loss = loss_of(model.train(), batch)
     (_LOSS_SCALE * loss).backward()
@@ -173,19 +172,19 @@ def _preference_loss(model: nn.Module, batch: list[Example]) -> Tensor:
     return -F.logsigmoid(_BETA * (margins() - reference)).mean()
 
 
-def _waits(strategy: Strategy, batch: list[Example], device: str) -> list[str]:
-    units = [unit for example in batch for unit in strategy.objective.units(example, ())]
-    return waits_in(lambda: strategy.backward(strategy.micro_batches(units)[0], 1.0, is_last=True), device)
+def _waits(stepper: Stepper, batch: list[Example], device: str) -> list[str]:
+    units = [unit for example in batch for unit in stepper.objective.units(example, ())]
+    return waits_in(lambda: stepper.strategy.backward(stepper.batcher.cut(units)[0], 1.0, is_last=True), device)
 
 
-def _slope(strategy: Strategy, batch: list[Example], gradients: dict[str, Tensor]) -> float:
+def _slope(stepper: Stepper, batch: list[Example], gradients: dict[str, Tensor]) -> float:
     """How fast the loss rises along its gradient, under the same dropout, as a share of what that gradient predicts."""
     size = _RISE / norm_of(gradients.values()) ** 2
 
     def loss_after(steps: int) -> float:
-        for name, weight in strategy.trained.items():
+        for name, weight in stepper.strategy.trained.items():
             weight.data.add_(gradients[name], alpha=steps * size)
-        return _step(strategy, batch)
+        return _step(stepper, batch)
 
     return (loss_after(1) - loss_after(-2)) / (2 * _RISE)
 

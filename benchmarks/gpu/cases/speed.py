@@ -36,9 +36,12 @@ def write_inputs(bench: Bench, name: str) -> Figures:
     write_records(bench.folder / "data.jsonl", job.records(Language(job.shape["vocab_size"]), examples))
     plan = make_plan(job.recipe, World.planned(choose_device(bench.device), 1))
     plan.identity()  # hashes the weights now, beside other cases, and remembers the hashes
-    batches = [[_as_row(example) for example in plan.order.batch_at(step)] for step in range(1, STEPS + 1)]
-    (bench.folder / "batches.pickle").write_bytes(pickle.dumps((plan.recipe, batches)))
-    return {"layers": job.shape["num_hidden_layers"], "parameters": sum(w.numel() for w in plan.skeleton.parameters())}
+    batches = [[_as_row(example) for example in plan.inputs.order.batch_at(step)] for step in range(1, STEPS + 1)]
+    (bench.folder / "batches.pickle").write_bytes(pickle.dumps((plan.job.recipe, batches)))
+    return {
+        "layers": job.shape["num_hidden_layers"],
+        "parameters": sum(w.numel() for w in plan.inputs.skeleton.parameters()),
+    }
 
 
 def time_glotta(bench: Bench, name: str) -> Figures:

@@ -14,10 +14,10 @@ from glotta.adapting.splitting import splits_in
 from glotta.adapting.stages import Stage, stages_of
 from glotta.console import log
 from glotta.errors import UserError
-from glotta.exporting import Source, require_plain_weights
+from glotta.exporting import require_plain_weights
 from glotta.hardware import World, choose_device, is_launched
 from glotta.inference.language_model import LanguageModel
-from glotta.model import Trust, require_task
+from glotta.model import StoredModel, Trust, require_task
 from glotta.records import Conversation
 from glotta.reporting import Answers, model_card, write_report
 from glotta.runs import AdaptationFolder, Scores, Summary, locate_model
@@ -38,7 +38,7 @@ class Adaptation:
         self._request, self._folder, self._device, self._devices = request, folder, device, devices
         self._world = World.planned(choose_device(device), devices)
         self._trust = Trust(request.trust_remote_code, request.allow_pickle)
-        self._base = Source.of(request.base, self._trust)
+        self._base = StoredModel(request.base, self._trust)
         self._text, replay = splits_in(folder.data)
         self._replay = replay if request.replay else None
         require_task(self._base.config, "causal", request.base.name)

@@ -1,6 +1,5 @@
 """The recipes of an adaptation, run in turn. A stage whose base has changed begins again."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,16 +7,16 @@ from pathlib import Path
 
 from glotta.adapting.stages import Stage
 from glotta.console import log, muted
-from glotta.errors import UserError
-from glotta.exporting import Source, export_hf
+from glotta.errors import NeedsRestart, UserError
+from glotta.exporting import export_hf
 from glotta.hardware import World, choose_device, release_memory
-from glotta.model import Trust
+from glotta.model import StoredModel, Trust
 from glotta.planning import make_plan
 from glotta.recipe import Recipe, load_recipe
 from glotta.runs import AdaptationFolder, ModelFiles, RunFolder, locate_model
 from glotta.storage import atomic, fingerprint, fingerprint_files
 from glotta.tokenizer import mark_new
-from glotta.training import train_run
+from glotta.training import RunRequest, train_run
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class StageChain:
     def check(self, stage: Stage, stand_in: ModelFiles) -> None:
         """Plans a late stage on another base, so that a fault in its data need not wait for the stages before it."""
         if not RunFolder(self.folder.path / stage.name).exists():
-            with self._blaming(stage) as path, muted(True):
+            with self._in_stage(stage) as path, muted(True):
                 changes = {"model.base": stand_in.full_model.name, "train.embedding_learning_rate": None}
                 recipe = self._load(path).with_values(changes)
                 make_plan(recipe, World.planned(choose_device(recipe.train.device, key="train.device"), self.devices))
@@ -42,7 +41,7 @@ class StageChain:
             log.info("\nStage %s.", stage.name)
             if stage.merged_base:
                 self._export(model, self.folder.path / stage.merged_base, has_learned_rows=model is not start)
-            with self._blaming(stage) as path:
+            with self._in_stage(stage) as path:
                 model = self._train(stage, path)
         self._export(model, self.folder.model, has_learned_rows=True)
 
@@ -61,7 +60,7 @@ class StageChain:
         if is_outdated or not run.is_finished():
             self.folder.note(finished=False)
         release_memory()
-        train_run(recipe, self.devices, None, restart=is_outdated)
+        train_run(RunRequest(recipe, restart=is_outdated), self.devices)
         # An adapter names its base by an absolute path, which is another model's or none once the folder has moved.
         return ModelFiles(str(run.model), run.model, base.full_model if recipe.lora else None)
 
@@ -72,7 +71,7 @@ class StageChain:
         if target.exists() and sources.get(target.name) == current:
             return
         self.folder.note(finished=False)
-        source = Source.of(model, self.trust)
+        source = StoredModel(model, self.trust)
         if has_learned_rows:
             mark_new(source.tokenizer, ())
         with atomic.new_folder(target) as draft:
@@ -83,10 +82,14 @@ class StageChain:
         return model.fingerprint(allow_pickle=self.trust.pickle)
 
     @contextmanager
-    def _blaming(self, stage: Stage) -> Iterator[Path]:
+    def _in_stage(self, stage: Stage) -> Iterator[Path]:
+        """Yields the stage's recipe file, and names it in any of the user's errors."""
         path = self.folder.recipe_of(stage.name)
         try:
             yield path
-        except UserError as error:  # --restart on the whole would move every stage aside, and the user's edits too
-            message = re.sub(r"[Pp]ass --restart", lambda _: f"run `glotta train {path} --restart`", str(error))
-            raise UserError(f"In the stage {path}:\n{message}\nThen run this command again.") from None
+        except UserError as error:
+            # --restart on the whole adaptation would move every stage aside, and the user's edits too.
+            restart = f"run `glotta train {path} --restart`"
+            remedy = error.remedy_with(restart) if isinstance(error, NeedsRestart) else error.remedy
+            remedy = f"{remedy}\nThen run this command again.".lstrip()
+            raise UserError(f"In the stage {path}:\n{error.problem}", remedy) from None

@@ -11,9 +11,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from glotta.adapting.english import ENGLISH
 from glotta.console import counted, log
 from glotta.errors import UserError
-from glotta.exporting import Source, load_standalone, require_plain_weights
+from glotta.exporting import load_standalone, require_plain_weights
 from glotta.hardware import DTYPES, best_precision, describe, memory_of, use_every_core
-from glotta.model import context_length, load_model, stored_type
+from glotta.model import StoredModel, context_length, load_model, stored_type
 from glotta.records import Texts
 from glotta.tokenizer import (
     Encoder,
@@ -35,14 +35,14 @@ _PASSAGES_COUNTED = 5000
 _CALIBRATION_TOKENS, _CALIBRATION_LENGTH = 4096, 256
 
 
-def candidates(source: Source, sample: Sample, count: int) -> Extension:
+def candidates(source: StoredModel, sample: Sample, count: int) -> Extension:
     """Enough to take the first `count` from, if the text has so many."""
     base = with_whole_words(source.tokenizer, source.config, sample, trust_remote_code=source.trust.remote_code)
     return learn_extension(pipeline_of(base), Spelling(base), sample, count)
 
 
 def write_extended(
-    source: Source, sample: Sample, count: int, folder: Path, *, device: torch.device, calibrate: bool = True
+    source: StoredModel, sample: Sample, count: int, folder: Path, *, device: torch.device, calibrate: bool = True
 ) -> torch.device:
     """Returns the device that has room for the model: `device`, or else the CPU."""
     require_plain_weights(source)
@@ -77,13 +77,12 @@ def write_extended(
     return device
 
 
-def _load(source: Source) -> tuple[PreTrainedModel, torch.dtype]:
+def _load(source: StoredModel) -> tuple[PreTrainedModel, torch.dtype]:
     """The model, and the type that keeps its old weights as they are."""
-    if source.files.base:
+    if source.is_adapter:
         return load_standalone(source).model, torch.float32
-    dtype, cpu = stored_type(source.files, source.trust), torch.device("cpu")
-    size = source.encoder.size
-    return load_model(source.files, source.task, vocabulary=size, dtype=dtype, device=cpu, trust=source.trust), dtype
+    dtype, cpu = stored_type(source), torch.device("cpu")
+    return load_model(source, vocabulary=source.encoder.size, dtype=dtype, device=cpu), dtype
 
 
 def _with_room_for(model: PreTrainedModel, device: torch.device) -> torch.device:

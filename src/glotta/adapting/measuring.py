@@ -50,7 +50,7 @@ def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: S
     """Times the model as it goes on with held-out text, one prompt at a time, and has it answer the `questions`."""
     log.info("Generating with %s.", model.name)
     release_memory()
-    generator, spelling = Generator(model, model.trust), Spelling(model.tokenizer)
+    generator, spelling = Generator(model), Spelling(model.tokenizer)
 
     def write(prompt: str, ids: list[int], sampling: Sampling, *, is_question: bool) -> Sample:
         ids = ids[-(model.context - 1) :] if model.context else ids

@@ -11,9 +11,8 @@ from glotta.adapting.splitting import Split
 from glotta.adapting.token_count import MOST_CHOSEN, Choice, choose_count
 from glotta.console import counted, log, muted
 from glotta.errors import UserError
-from glotta.exporting import Source
 from glotta.hardware import DTYPES, World, best_precision, use_every_core
-from glotta.model import build_model, context_length
+from glotta.model import StoredModel, context_length, new_model
 from glotta.planning import operations_per_second
 from glotta.records import Document, Texts, as_documents
 from glotta.tokenizer import Encoder, Sample, draw_sample, marked_new, why_not_extensible
@@ -51,10 +50,10 @@ class AdaptationPlan:
     context: int | None
 
 
-def plan_adaptation(request: Request, source: Source, text: Split, world: World) -> AdaptationPlan:
+def plan_adaptation(request: Request, source: StoredModel, text: Split, world: World) -> AdaptationPlan:
     width = source.config.get_text_config().hidden_size
     with torch.device("meta"):
-        skeleton = build_model(source.config, "causal", trust_remote_code=source.trust.remote_code)
+        skeleton = new_model(source.config, "causal", trust_remote_code=source.trust.remote_code)
     weights, text_share = skeleton.num_parameters(), 1 - REPLAY_SHARE if request.replay else 1
     budget = _tokens_in(request.minutes, weights, width, world) if request.minutes else request.tokens
     chats = _Chats.read(request.chat) if request.chat else _Chats(0, [])
@@ -120,7 +119,7 @@ class _Chats:
         return min(wanted, max(budget // 4, min(budget // 2, _CHAT_TOKENS_FOR_THE_TEMPLATE))) if budget else wanted
 
 
-def _why_no_tokens(request: Request, source: Source, unlearned: int) -> str | None:
+def _why_no_tokens(request: Request, source: StoredModel, unlearned: int) -> str | None:
     """Why no tokens are to be added, as a clause for a message, or None if some may be."""
     if request.new_tokens is not None:
         return None if request.new_tokens else "as --new-tokens asks"

@@ -21,4 +21,4 @@ def check(recipe: RecipeLike, overrides: Iterable[str] = (), *, show: int = 3) -
     from glotta.planning import make_plan, preview_of
 
     world = World.planned(choose_device(loaded.train.device, key="train.device"))
-    return preview_of(make_plan(loaded, world), show)
+    return preview_of(make_plan(loaded, world), world, show)

@@ -73,7 +73,7 @@ def evaluate(
     trust = Trust(trust_remote_code, allow_pickle)
     models = [LanguageModel(name, trust, device=device, quantize=quantize) for name in names]
     for each in models:  # a fault in the last must not cost the time of the others
-        each.files.weights(allow_pickle=allow_pickle)
+        each.weight_files()
     benchmarks = None
     if tasks:
         from glotta.evaluation.harness import Harness

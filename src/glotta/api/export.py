@@ -45,10 +45,9 @@ def export(
     gguf = f"model-{type}.gguf" if format == "gguf" else None
     with output_folder(folder) as draft:
         files = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
-        from glotta.exporting import Source
-        from glotta.model import Trust
+        from glotta.model import StoredModel, Trust
 
-        source = Source.of(files, Trust(trust_remote_code, allow_pickle))
+        source = StoredModel(files, Trust(trust_remote_code, allow_pickle))
         if gguf:
             from glotta.exporting.gguf.export import export_gguf
 
@@ -57,7 +56,7 @@ def export(
             from glotta.exporting import export_hf
 
             error = export_hf(source, draft)
-        card = model_card(folder.name, files, source.run, is_masked=source.task == "masked", gguf=gguf)
+        card = model_card(folder.name, files, files.run, is_masked=source.task == "masked", gguf=gguf)
         (draft / "README.md").write_text(card, encoding="utf-8")
     log.info("Wrote %s.", folder / gguf if gguf else folder)
     return ExportResult(folder, folder / gguf if gguf else None, error)

@@ -48,7 +48,7 @@ def generate(
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
     )
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
-    generator = Generator(opened, opened.trust, raw=raw)
+    generator = Generator(opened, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     with opened.in_use():
         return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
@@ -92,7 +92,7 @@ def generate_file(
     from glotta.model import Trust
 
     opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
-    generator = Generator(opened, opened.trust, raw=raw)
+    generator = Generator(opened, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     records = answer_prompts(generator, prompts, framing, sampling, batch_size)
     with opened.in_use(batch_size):

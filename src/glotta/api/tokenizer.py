@@ -1,24 +1,17 @@
 """`glotta tokenizer train`, `extend` and `stats`."""
 
 import os
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from glotta.api.scope import command_scope
 from glotta.console import log
-from glotta.errors import UserError, first_line
-from glotta.evaluation import Tally, TokenizerStats
+from glotta.errors import UserError
+from glotta.evaluation import TokenizerStats, measure_fertility
 from glotta.records import Files, Texts
 from glotta.runs import locate_folder, locate_model
 from glotta.storage import output_folder
-from glotta.tokenizer import draw_sample
-
-if TYPE_CHECKING:
-    from glotta.data import Piece
-    from glotta.tokenizer import Encoder
-
-_BATCH_CHARACTERS = 1 << 20
+from glotta.tokenizer import Encoder, draw_sample, load_tokenizer, require_extensible, train_into
 
 
 @command_scope()
@@ -34,7 +27,6 @@ def train_tokenizer(
 
     `files` is one path or several: files, folders, globs or hub data sets. `output` must be new or empty.
     """
-    from glotta.tokenizer import train_into
 
     folder = Path(output).expanduser().resolve()
     train_into(folder, Texts.of(files, skip_bad_records=skip_bad_records), kind, vocab_size)
@@ -66,14 +58,12 @@ def extend_tokenizer(
         located = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
         from glotta.adapting.extending import write_extended
         from glotta.adapting.measuring import english_bits_per_byte
-        from glotta.exporting import Source
         from glotta.hardware import choose_device
         from glotta.inference.language_model import LanguageModel
-        from glotta.model import Trust
-        from glotta.tokenizer import require_extensible
+        from glotta.model import StoredModel, Trust
 
         chosen = choose_device(device)
-        source = Source.of(located, Trust(trust_remote_code, allow_pickle))
+        source = StoredModel(located, Trust(trust_remote_code, allow_pickle))
         require_extensible(source.tokenizer, os.fspath(model))
         sample = draw_sample(texts.documents("Reading"))
         used = write_extended(source, sample, new_tokens, draft, device=chosen, calibrate=calibrate)
@@ -96,39 +86,17 @@ def tokenizer_stats(
     `model` is a hub id, or the folder of a tokenizer, a model, an adapter or a run.
     """
     texts = Texts.of(files, skip_bad_records=skip_bad_records)
-    encoder = _open_encoder(model, trust_remote_code=trust_remote_code)
-    from glotta.data import DocumentEncoder
-
-    documents, tally = DocumentEncoder(encoder, opening=[], closing=[]), Tally()
-    for batch in _batches(piece for document in texts.documents("Counting") for piece in documents.pieces(document)):
-        ids, _, oddities = documents.encode(batch)
-        tally.add_tokens(len(ids), oddities)
-        for piece in batch:
-            tally.add_text(piece.text, before=piece.context)
-    stats = tally.stats()
+    stats = measure_fertility(_open_encoder(model, trust_remote_code=trust_remote_code), texts)
     stats.report_caveats()
     return stats
 
 
-def _open_encoder(model: str | os.PathLike[str], *, trust_remote_code: bool) -> "Encoder":
+def _open_encoder(model: str | os.PathLike[str], *, trust_remote_code: bool) -> Encoder:
     name, folder = locate_folder(model)
     if (folder / "adapter_config.json").exists():
         name = locate_model(name).tokenizer_name
-    from glotta.tokenizer import Encoder, load_tokenizer
 
     try:
         return Encoder(load_tokenizer(name, trust_remote_code=trust_remote_code))
     except UserError as error:  # its remedy is for a recipe
-        raise UserError(f"{first_line(error)}", "Give a folder or hub id that has a tokenizer.json.") from None
-
-
-def _batches(pieces: Iterable["Piece"]) -> Iterator[list["Piece"]]:
-    batch, size = [], 0
-    for piece in pieces:
-        batch.append(piece)
-        size += len(piece.text) + 64  # each text costs the tokenizer some memory, however short it is
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+        raise UserError(error.problem, "Give a folder or hub id that has a tokenizer.json.") from None

@@ -39,9 +39,9 @@ def train(
     default, one for each GPU.
     """
     loaded = load_recipe(recipe, overrides)
-    from glotta.training import train_run
+    from glotta.training import RunRequest, train_run
 
     checkpoint = Path(from_checkpoint).absolute() if from_checkpoint else None
-    run = train_run(loaded, devices, checkpoint, restart=restart)
+    run = train_run(RunRequest(loaded, checkpoint, restart), devices)
     last = {key: value for metrics in run.metrics.read() for key, value in metrics.items()}
     return TrainResult(run.path, run.model, last.get("step", 0), last.get("loss", float("nan")), last.get("val_loss"))

@@ -16,7 +16,7 @@ from glotta.recipe import Data, Source, decided
 from glotta.storage import fingerprint
 from glotta.tokenizer import RunTokenizer
 
-_NEEDS = {"masked": ("text", "documents"), "dpo": ("pairs", "pairs of a chosen and a rejected answer")}
+_RECORDS_OF = {"text": "documents", "chat": "conversations", "pairs": "pairs of a chosen and a rejected answer"}
 _DEFAULT_FRACTION = 0.02
 _DEFAULT_MOST_TOKENS = 500_000
 _DEFAULT_LEAST_EXAMPLES = 50
@@ -30,37 +30,47 @@ class Corpus:
 
     @property
     def counts(self) -> Counter[str]:
-        """What happened to the training sources' records."""
+        """How many of the training records were cut, dropped, skipped and so on."""
         return sum((source.store.manifest.counts for source in self.train), Counter())
 
     @property
     def features(self) -> set[str]:
-        """What its conversations ask of a chat template."""
+        """The template features that its conversations use, such as tools and system turns."""
         noted = (key for source in self.train + self.validation for key in +source.store.manifest.counts)
         return {key.removeprefix("has_") for key in noted if key.startswith("has_")}
+
+    @property
+    def longest(self) -> int:
+        """The tokens in the longest training example."""
+        return max(source.longest for source in self.train)
+
+    @property
+    def has_prompts(self) -> bool:
+        """Whether any training example is a prompt with its answer, and not running text."""
+        return any(source.store.manifest.kind != "text" for source in self.train)
 
     def fingerprints(self) -> dict[str, str]:
         parts = {"data.train": self.train} | ({"data.validation": self.validation} if self.held_out is None else {})
         return {key: fingerprint([each.store.manifest.fingerprint for each in part]) for key, part in parts.items()}
 
 
-def source_kinds(data: Data, objective: str) -> dict[str, Kind]:
-    """How each source is to be stored. Reads no more than the start of each."""
+def source_kinds(data: Data, objective: str, needed: Kind | None) -> dict[str, Kind]:
+    """How each source is to be stored, judging by its start. `needed` is the only kind that `objective` takes."""
     sources = data.train + (data.validation if isinstance(data.validation, list) else [])
     kinds: dict[str, Kind] = {}
     for source in sources:
         kind = source_kind(source, data)
-        if objective in _NEEDS and kind != _NEEDS[objective][0]:
+        if needed and kind != needed:
             raise UserError(
-                f"train.objective={objective} takes {_NEEDS[objective][1]}, which {source.path} does not hold.",
+                f"train.objective={objective} takes {_RECORDS_OF[needed]}, which {source.path} does not hold.",
                 "Give it other data, or remove the objective.",
             )
-        kinds[source.model_dump_json()] = "chat" if kind == "pairs" and objective != "dpo" else kind
+        kinds[source.model_dump_json()] = "chat" if kind == "pairs" and not needed else kind
     return kinds
 
 
 def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, seed: int, *, margin: int = 0) -> Corpus:
-    """`margin` is how many tokens the objective may add to a window."""
+    """Tokenizes every source and holds out validation. The objective may add `margin` tokens to a window."""
     max_length = decided(data.max_length) - margin
 
     def load(sources: list[Source]) -> list[Examples]:
@@ -121,7 +131,7 @@ def _default_fraction(sources: list[Examples]) -> float:
 
 
 def _shares(amount: float, sources: list[Examples]) -> list[float]:
-    """A fraction applies to each source. A count is divided among them by size."""
+    """Each source's held-out amount: the same fraction, or its part of a count by size."""
     if amount < 1:
         return [amount] * len(sources)
     sizes = np.cumsum([0, *map(len, sources)])

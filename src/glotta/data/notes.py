@@ -2,6 +2,7 @@
 
 from glotta.console import log
 from glotta.data.store import Store
+from glotta.recipe import PREFERENCE_OBJECTIVE
 
 _LISTED = 10
 
@@ -14,7 +15,7 @@ _WARNINGS = {
     "unopened_reasoning": "answers without the reasoning that the template's prompt opens at inference",
     "omitted_text": "turns in which the chat template leaves out a message, or its reasoning",
     "rewritten_history": "conversations whose earlier answers loss_on=all learns as the template rewrites them",
-    "chosen_only": "pairs whose chosen answer alone is learned, since train.objective is not dpo",
+    "chosen_only": f"pairs whose chosen answer alone is learned, since train.objective is not {PREFERENCE_OBJECTIVE}",
     "eos_appended": "answers that got an EOS token, because the template has no token that ends a turn",
 }
 _REMARKS = {

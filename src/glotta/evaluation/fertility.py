@@ -2,15 +2,20 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
 from glotta.console import log
+from glotta.data import DocumentEncoder, Piece
+from glotta.records import Texts
+from glotta.tokenizer import Encoder
 
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana, and Han.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U000323af]+"
 )
 _MOSTLY_UNSPACED = 0.25  # of the characters
+_BATCH_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -68,3 +73,26 @@ class Tally:
             unknown_tokens=counts["unknown_tokens"],
             spaces_separate_words=counts["unspaced"] < _MOSTLY_UNSPACED * counts["characters"],
         )
+
+
+def measure_fertility(encoder: Encoder, texts: Texts) -> TokenizerStats:
+    """Counts the tokens, words and bytes of `texts`, in bounded memory."""
+    documents, tally = DocumentEncoder(encoder, opening=[], closing=[]), Tally()
+    for batch in _batches(piece for document in texts.documents("Counting") for piece in documents.pieces(document)):
+        ids, _, oddities = documents.encode(batch)
+        tally.add_tokens(len(ids), oddities)
+        for piece in batch:
+            tally.add_text(piece.text, before=piece.context)
+    return tally.stats()
+
+
+def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece.text) + 64  # each text costs the tokenizer some memory, however short it is
+        if size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

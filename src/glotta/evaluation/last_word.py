@@ -16,7 +16,7 @@ _WORD_TOKENS = 32  # enough for a long word that is spelled byte by byte
 
 
 def measure_last_word(model: LanguageModel, data: Dataset[LastWord]) -> Evaluation:
-    generator, records = Generator(model, model.trust, raw=True), data.records
+    generator, records = Generator(model, raw=True), data.records
     sampling = Sampling(min(_WORD_TOKENS, model.context // 2) if model.context else _WORD_TOKENS)
     if spaced := sum(record.sentence[-1].isspace() for record in records):
         say_once(f"{data.path}: sentences whose last space is removed, since it belongs to the next token: {spaced:,}.")

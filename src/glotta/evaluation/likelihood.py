@@ -13,10 +13,10 @@ from glotta.console import Progress, log, muted
 from glotta.data import ConversationEncoder, Segment, divide, labelled
 from glotta.errors import UserError
 from glotta.evaluation.dataset import Dataset, Skips
-from glotta.evaluation.loss import Score
 from glotta.evaluation.result import Evaluation
+from glotta.evaluation.totals import Totals
 from glotta.evaluation.windows import segments_of, windows_of
-from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for
+from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for, probe_ids
 from glotta.inference.language_model import LanguageModel
 from glotta.objectives import shifted
 from glotta.recipe import Data
@@ -25,7 +25,6 @@ from glotta.tokenizer import Encoder, TemplateRefusal, prepare_tokenizer
 
 _MICRO_BATCH_TOKENS = 4096
 _SEGMENTS_AT_ONCE = 1024
-_PROBE_VOCABULARY = 4096
 
 _WARNINGS = {
     "long_windows": "windows longer than the context of {context} tokens, which are scored in pieces",
@@ -61,7 +60,7 @@ def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversati
         raise UserError(f"{data.path}: nothing is left that {model.name} can score.", "Give other data.")
 
     tokens = sum(segment.targets for segment in encoded.segments)
-    score = Score(_total_nats(model, encoded), tokens, encoded.bytes)
+    score = Totals(_total_nats(model, encoded), tokens, encoded.bytes)
     unscored = notes["dropped"] + notes["refused"]
     return Evaluation(
         model.name,
@@ -92,7 +91,7 @@ def _encode_text(model: LanguageModel, documents: list[Document]) -> _Encoded:
 
 def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips: Skips) -> _Encoded:
     """By training's own steps, so that the loss is the one that a run would report for validation."""
-    if not model.is_chat_tuned:
+    if not model.chat:
         template = "the template that it has not learned" if model.tokenizer.chat_template else "ChatML"
         log.warning("%s is not tuned to chat. It is scored under %s, as tuning would begin.", model.name, template)
     with muted(True):  # its remarks are about training
@@ -126,10 +125,9 @@ def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips
 def _total_nats(model: LanguageModel, encoded: _Encoded) -> float:
     encoder, segments, is_exact = encoded.encoder, encoded.segments, model.dtype == torch.float32
     scorer = Scorer(model.load(encoder.size), model.device, None if is_exact else model.dtype).eval()
-    ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
     longest = model.context or sys.maxsize
     kernels = kernels_for(model.device, model.dtype, max(map(len, segments)))
-    choose_path(scorer, ids, longest, Wishes(kernels=kernels, fused_norms=True))
+    choose_path(scorer, probe_ids(encoder), longest, Wishes(kernels=kernels, fused_norms=True))
 
     nats, done, total = 0.0, 0, sum(map(len, segments))
     with Progress(f"Scoring {model.name}", total) as progress:

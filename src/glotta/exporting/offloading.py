@@ -16,31 +16,27 @@ from transformers.integrations.accelerate import load_offloaded_parameter
 from glotta.errors import first_line
 from glotta.exporting.streaming import NotStreamable, Streamed
 from glotta.model import (
-    Task,
-    Trust,
-    auto_class,
+    StoredModel,
     layers_of,
-    load_config,
     load_model,
+    read_weights,
     recompute_buffers_in_fp32,
     stored_type,
 )
-from glotta.runs import ModelFiles, opening
-from glotta.tokenizer import quiet_transformers
 
 
-def load_offloaded(files: ModelFiles, task: Task, trust: Trust, scratch: Path) -> Streamed:
+def load_offloaded(source: StoredModel, scratch: Path) -> Streamed:
     """A full model, with the vocabulary that it is stored with.
 
     It is opened twice. The offloaded one only serves weights, since peft would write offloaded copies of its own.
     """
-    model = load_model(files, task, vocabulary=0, dtype=torch.float32, device=torch.device("meta"), trust=trust)
+    model = load_model(source, vocabulary=0, dtype=torch.float32, device=torch.device("meta"))
     if not (layers := set(layers_of(model))):
         raise NotStreamable("it has no repeated layers")
-    dtype = stored_type(files, trust)  # in any other type, loading would read every weight
+    dtype = stored_type(source)  # in any other type, loading would read every weight
     logging.getLogger("accelerate.big_modeling").setLevel(logging.ERROR)  # it would say that weights are offloaded
     try:
-        stored, missing = load_stored(files, task, trust, dtype, _device_map(model, layers), scratch)
+        stored, missing = read_weights(source, dtype, _device_map(model, layers), scratch)
     except (KeyError, RuntimeError, ValueError) as error:
         raise NotStreamable(f"transformers cannot leave its layers on disk: {first_line(error)}") from None
     if absent := [name for name in missing if stored.get_parameter_or_buffer(name).is_meta]:
@@ -51,32 +47,6 @@ def load_offloaded(files: ModelFiles, task: Task, trust: Trust, scratch: Path) -
     if any(buffer.dtype == dtype != torch.float32 for _, buffer in stored.named_non_persistent_buffers()):
         raise NotStreamable("its own code computes constants in the type of its files")
     return _filled(model, stored.float())
-
-
-def load_stored(
-    files: ModelFiles,
-    task: Task,
-    trust: Trust,
-    dtype: torch.dtype,
-    device_map: dict[str, str],
-    scratch: Path | None = None,
-) -> tuple[PreTrainedModel, set[str]]:
-    """A full model as plain transformers opens it, and the names of the tensors that its files lack."""
-    is_safe = all(path.suffix == ".safetensors" for path in files.weights(allow_pickle=trust.pickle))
-    config = load_config(files, trust_remote_code=trust.remote_code)
-    with opening(files.name, trust_remote_code=trust.remote_code) as location, quiet_transformers():
-        model, report = auto_class(task).from_pretrained(
-            **location,
-            config=config,
-            dtype=dtype,
-            device_map=device_map,
-            offload_folder=scratch,
-            trust_remote_code=trust.remote_code,
-            use_safetensors=is_safe,
-            use_kernels=False,
-            output_loading_info=True,
-        )
-    return model, report["missing_keys"]
 
 
 def _device_map(module: nn.Module, layers: set[nn.Module], prefix: str = "") -> dict[str, str]:
@@ -108,6 +78,6 @@ def _filled(model: PreTrainedModel, stored: PreTrainedModel) -> Streamed:
 
 
 def _read(stored: PreTrainedModel, path: str) -> Tensor:
-    """The file is mapped anew each time, so its pages do not stay resident."""
+    """Reads one offloaded weight. Its file is mapped anew each time, so that its pages do not stay resident."""
     weight = load_offloaded_parameter(stored, path)
     return weight.float() if weight.is_floating_point() else weight

@@ -17,13 +17,11 @@ from glotta.exporting.comparison import PROBE_TEXT, PROBE_TOKENS, logits_of, req
 from glotta.exporting.dequantizing import round_as_trained
 from glotta.exporting.merging import merged
 from glotta.exporting.offloading import load_offloaded
-from glotta.exporting.source import Source
 from glotta.exporting.streaming import NotStreamable, Streamed
 from glotta.extras import require_extra
 from glotta.hardware import DTYPES, use_every_core
-from glotta.model import context_length, load_adapter, load_model
-from glotta.tokenizer import replaces_base_vocabulary
-from glotta.vocabulary import adopt_vocabulary, grow_embeddings
+from glotta.model import StoredModel, fit_vocabulary, is_stored_quantized, load_adapter, load_model
+from glotta.tokenizer import find_stop_ids
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,13 @@ class Standalone:
         return self.streamed.model
 
 
-def load_standalone(source: Source) -> Standalone:
-    """Whole, in memory."""
+def load_standalone(source: StoredModel) -> Standalone:
+    """The standalone model, held whole in memory."""
     return _standalone(source, scratch=None)
 
 
-def stream_standalone(source: Source, scratch: Path) -> Standalone:
-    """With its layers on disk, if it can be. They can be read for as long as `scratch` exists."""
+def stream_standalone(source: StoredModel, scratch: Path) -> Standalone:
+    """The standalone model with its layers on disk, if that is possible. They are readable while `scratch` exists."""
     try:
         return _standalone(source, scratch)
     except NotStreamable as reason:
@@ -55,23 +53,23 @@ def stream_standalone(source: Source, scratch: Path) -> Standalone:
 
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
-    """On the output's disk, since the system's temporary folder may be in memory."""
+    """A temporary folder on the output's disk, since the system's own may be in memory."""
     with TemporaryDirectory(prefix="scratch-", dir=folder) as scratch:
         yield Path(scratch)
 
 
-def require_plain_weights(source: Source) -> None:
-    if getattr(source.config, "quantization_config", None):
+def require_plain_weights(source: StoredModel) -> None:
+    if is_stored_quantized(source.config):
         raise UserError(
             f"{source.files.full_model.name} is stored quantized, and this needs ordinary weights.",
             "Use the model that it was made from: for an adapter, as base_model_name_or_path in adapter_config.json.",
         )
 
 
-def _standalone(source: Source, scratch: Path | None) -> Standalone:
+def _standalone(source: StoredModel, scratch: Path | None) -> Standalone:
     use_every_core()
     files, trained = source.files, _load_base(source, scratch)
-    if files.base:
+    if source.is_adapter:
         _put_adapter_on(trained, source)
     ids = _probe_ids(source)
     try:
@@ -84,47 +82,48 @@ def _standalone(source: Source, scratch: Path | None) -> Standalone:
         if trained.readers:  # it may use a layer's weights without calling the layer
             raise NotStreamable("its logits are not finite when it is read a layer at a time")
         raise UserError(f"{files.name} gives logits that are not finite, so its weights are broken.", "Train it again.")
-    plain = _merged(trained, source) if files.base else trained
-    if files.base:
+    plain = _merged(trained, source) if source.is_adapter else trained
+    if source.is_adapter:
         require_same_logits(logits_of(plain, ids), logits, "fp32", "The merged model")
     return Standalone(plain, _stop_ids(plain.model, source), ids, logits)
 
 
-def _load_base(source: Source, scratch: Path | None) -> Streamed:
+def _load_base(source: StoredModel, scratch: Path | None) -> Streamed:
     require_plain_weights(source)
-    files, recipe, size = source.files, source.recipe, source.encoder.size
-    kind = recipe.model.quantize if recipe and files.base else None
-    if kind:
-        require_extra("quant", f"Merging an adapter that was trained on {kind} weights")
+    size, quantized = source.encoder.size, source.files.trained_quantized if source.is_adapter else None
+    if quantized:
+        require_extra("quant", f"Merging an adapter that was trained on {quantized.kind} weights")
     if scratch:
-        base = load_offloaded(files.full_model, source.task, source.trust, scratch)
-        if files.base and replaces_base_vocabulary(files.folder):
-            adopt_vocabulary(base.model, source.tokenizer, size)
-        grow_embeddings(base.model, size)
+        base = load_offloaded(source.without_adapter(), scratch)
+        fit_vocabulary(base.model, source, size)
     else:
-        cpu = torch.device("cpu")
-        base = Streamed(
-            load_model(files, source.task, vocabulary=size, dtype=torch.float32, device=cpu, trust=source.trust)
-        )
-    if recipe and kind:
-        log.info("The adapter was trained on %s weights, so it is merged into those, dequantized.", kind)
-        round_as_trained(base, kind, DTYPES[recipe.train.precision], scratch)
+        base = Streamed(load_model(source, vocabulary=size, dtype=torch.float32, device=torch.device("cpu")))
+    if quantized:
+        log.info("The adapter was trained on %s weights, so it is merged into those, dequantized.", quantized.kind)
+        round_as_trained(base, quantized.kind, DTYPES[quantized.precision], scratch)
     return base
 
 
-def _put_adapter_on(base: Streamed, source: Source) -> None:
-    """Some adapters rewrite their base as they load, as PiSSA and OLoRA do."""
+def _stop_ids(model: PreTrainedModel, source: StoredModel) -> list[int]:
+    if source.task == "masked":
+        return []
+    ids = find_stop_ids(source.tokenizer, source.chat, model.generation_config, among=range(source.encoder.size))
+    return sorted(ids, key=lambda id_: id_ != source.tokenizer.eos_token_id)
+
+
+def _put_adapter_on(base: Streamed, source: StoredModel) -> None:
+    """Loads the adapter. One that rewrites its base as it loads, as PiSSA and OLoRA do, rules out streaming."""
     try:
-        base.model = load_adapter(base.model, source.files, source.trust)
+        base.model = load_adapter(base.model, source)
     except UserError as error:
         if base.readers:
-            raise NotStreamable(f"the adapter does not load without the base's weights: {first_line(error)}") from None
+            raise NotStreamable(f"the adapter does not load without the base's weights: {error.problem}") from None
         raise
     if base.readers and not base.is_intact():
         raise NotStreamable("the adapter uses the base's weights as it loads")
 
 
-def _merged(adapted: Streamed, source: Source) -> Streamed:
+def _merged(adapted: Streamed, source: StoredModel) -> Streamed:
     if adapted.model.active_peft_config.is_prompt_learning:
         raise UserError(f"{source.files.name} is a learned prompt, which no weights can hold.", "Use it through peft.")
     was_tied = getattr(adapted.model.config, "tie_word_embeddings", False)
@@ -135,17 +134,8 @@ def _merged(adapted: Streamed, source: Source) -> Streamed:
     return plain
 
 
-def _probe_ids(source: Source) -> list[int]:
-    """The newest special tokens come first, since their rows are the likeliest to be lost."""
+def _probe_ids(source: StoredModel) -> list[int]:
+    """The ids on which logits are compared. They begin with the newest special tokens, the likeliest to be lost."""
     ids = sorted(source.encoder.added)[-8:] + source.encoder.encode_text(PROBE_TEXT)
-    positions = context_length(source.config) or 2 * PROBE_TOKENS
+    positions = source.context or 2 * PROBE_TOKENS
     return ids[: min(PROBE_TOKENS, positions // 2)]  # some models reserve positions
-
-
-def _stop_ids(model: PreTrainedModel, source: Source) -> list[int]:
-    if source.task == "masked":
-        return []
-    listed = model.generation_config.eos_token_id
-    end_of_turn = source.tokenizer.get_added_vocab().get(source.chat.end_of_turn) if source.chat else None
-    ids = [source.tokenizer.eos_token_id, end_of_turn, *(listed if isinstance(listed, list) else [listed])]
-    return [id_ for id_ in dict.fromkeys(ids) if id_ is not None and 0 <= id_ < source.encoder.size]

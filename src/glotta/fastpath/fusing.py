@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from glotta.kernels import NARROWEST, fused_lora, fused_rms_norm, linear, onednn_mm, plain_rms_norm
-from glotta.model import Model
+from glotta.model import Model, whole_shape
 
 
 class FusedLoraLinear(lora.Linear):
@@ -72,7 +72,7 @@ def set_fused_norms(model: Model, fused: bool) -> None:
 
 def set_backend(model: Model, backend: str) -> None:
     layers = [m for m in model.modules() if backend == "onednn" and _own_class(m) in (nn.Linear, Conv1D)]
-    overlay(_OneDnn, model, (layer for layer in layers if min(_shape(layer.weight)) >= NARROWEST))
+    overlay(_OneDnn, model, (layer for layer in layers if min(whole_shape(layer.weight)) >= NARROWEST))
 
 
 def overlay(mixin: type[nn.Module], model: Model, modules: Iterable[nn.Module]) -> None:
@@ -93,16 +93,12 @@ def _own_class(module: nn.Module) -> type:
     return vars(type(module)).get("_own_class", type(module))
 
 
-def _shape(weight: Tensor) -> torch.Size:
-    return getattr(weight, "ds_shape", weight.shape)
-
-
 def _epsilon(module: nn.Module) -> float:
     return getattr(module, "variance_epsilon", None) or getattr(module, "eps", None) or 0.0
 
 
 def _kind_of(norm: nn.Module) -> tuple[type, torch.Size]:
-    return _own_class(norm), _shape(norm.weight)  # type: ignore[arg-type]
+    return _own_class(norm), whole_shape(norm.weight)  # type: ignore[arg-type]
 
 
 def _is_rms_norm(module: nn.Module) -> bool:

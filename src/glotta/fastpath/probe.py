@@ -23,10 +23,12 @@ from glotta.fastpath.reference import FromMain, Reference, Trial
 from glotta.fastpath.scorer import ComputePath, Scorer
 from glotta.fastpath.token_rows import layers_with_rows
 from glotta.model import without_outliers
+from glotta.tokenizer import Encoder
 
 _LENGTHS = (13, 5, 22)
 _SHARED = (7, 4)  # the others begin with this many tokens of the last, as a system prompt and then a question would
 _UNLABELLED = 5
+_VOCABULARY = 4096
 _APART_AMONG_EXPERTS = 1e-4  # as a share of the spread of the losses
 
 
@@ -41,6 +43,11 @@ class Wishes:
     compiled_head: bool = False
     shared_prefixes: bool = False
     trimmed_last_layer: bool = False
+
+
+def probe_ids(encoder: Encoder) -> list[int]:
+    """Ordinary tokens to probe with."""
+    return [id_ for id_ in range(min(encoder.size, _VOCABULARY)) if id_ not in encoder.added]
 
 
 def choose_path(

@@ -18,6 +18,7 @@ from glotta.fastpath.fusing import set_backend, set_fused, set_fused_norms
 from glotta.fastpath.last_layer import AtTargets, set_at_targets
 from glotta.fastpath.packing import Kernel, Packing
 from glotta.fastpath.token_rows import set_rows_apart, weights_of
+from glotta.hardware import to_device
 from glotta.kernels import BACKENDS, LogitTransform, chunked_head_losses
 from glotta.model import Model, unwrapped
 from glotta.tokenizer import quiet_transformers
@@ -72,7 +73,7 @@ class Scorer(nn.Module):
         base = unwrapped(model)
         self.own_attention: str = base.config._attn_implementation
         self.path = ComputePath("alone", self.own_attention, "plain")
-        self._device = device
+        self.device = device
         self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
         self.transform: LogitTransform | None = None
         self._at_targets: list[AtTargets] = []  # in a list, which keeps it from becoming a child of this module too
@@ -106,10 +107,10 @@ class Scorer(nn.Module):
         inputs, places = self._packed(segments) if self.path.layout == "packed" else self._padded(segments)
         labels = np.concatenate([segment.labels for segment in segments])
         positions = places[labels != NO_LOSS]
-        targets, labels_T = self.tensor(positions), self.tensor(labels[labels != NO_LOSS])
+        targets, labels_T = self._send(positions), self._send(labels[labels != NO_LOSS])
         for feed_forward in self._at_targets:
-            feed_forward.rows = self.tensor(np.unique(positions))
-        with torch.autocast(self._device.type, self.autocast, enabled=self.autocast is not None):
+            feed_forward.rows = self._send(np.unique(positions))
+        with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None):
             if self.path.head == "chunked":
                 output, losses = self._through_chunked_head(inputs, targets, labels_T, summed=summed)
             else:
@@ -121,25 +122,21 @@ class Scorer(nn.Module):
             config = self.model.config.get_text_config()
             coefficient = getattr(config, "router_aux_loss_coef", getattr(config, "aux_loss_coef", 0.0))
             losses = losses + coefficient * output.aux_loss * len(positions)
-        return losses.to(self._device)
+        return losses.to(self.device)
 
-    def tensor(self, array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
-        """On the device. From pinned memory, the copy does not wait for the work that a GPU has queued."""
-        tensor = torch.from_numpy(array).to(dtype)
-        if self._device.type == "cuda":
-            return tensor.pin_memory().to(self._device, non_blocking=True)
-        return tensor.to(self._device)
+    def _send(self, array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
+        return to_device(array, self.device, dtype)
 
     def _packed(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], np.ndarray]:
         """The model's inputs, and where among them each token of the segments lies."""
         row = lay_out(segments, share=self.path.shares_prefixes)
         keys = [row.places[index] for index in row.order]
         inputs = {
-            "input_ids": self.tensor(row.tokens)[None],
-            "position_ids": self.tensor(row.positions)[None],
+            "input_ids": self._send(row.tokens)[None],
+            "position_ids": self._send(row.positions)[None],
             # Without one, transformers looks for the sequences in the positions, and waits for a GPU to answer.
-            "attention_mask": torch.ones(1, len(row.tokens), dtype=torch.int64, device=self._device),
-            "packing": Packing(row.own_lengths, keys, self.path.kernel, self.tensor),
+            "attention_mask": torch.ones(1, len(row.tokens), dtype=torch.int64, device=self.device),
+            "packing": Packing(row.own_lengths, keys, self.path.kernel, self._send),
         }
         return inputs, np.concatenate(row.places)
 
@@ -148,7 +145,7 @@ class Scorer(nn.Module):
         is_real = np.arange(lengths.max()) < lengths[:, None]
         tokens = np.full(is_real.shape, self._pad_id)
         tokens[is_real] = np.concatenate([segment.tokens for segment in segments])
-        return {"input_ids": self.tensor(tokens), "attention_mask": self.tensor(is_real)}, np.flatnonzero(is_real)
+        return {"input_ids": self._send(tokens), "attention_mask": self._send(is_real)}, np.flatnonzero(is_real)
 
     def _through_chunked_head(
         self, inputs: dict[str, Any], targets: Tensor, labels: Tensor, *, summed: bool
@@ -163,7 +160,7 @@ class Scorer(nn.Module):
         with ExitStack() as hooks:
             hooks.enter_context(head.register_forward_pre_hook(divert))
             if self.transform is None:
-                hooks.enter_context(head.register_forward_hook(lambda *_: torch.tensor([[_RAMP]], device=self._device)))
+                hooks.enter_context(head.register_forward_hook(lambda *_: torch.tensor([[_RAMP]], device=self.device)))
             output = self.model(**inputs, **self._options)
         self.transform = self.transform or _fit_transform(output.logits)
         (rows,), bias = hidden, getattr(head, "bias", None)

@@ -11,6 +11,7 @@ from glotta.hardware.devices import (
     memory_of,
     release_memory,
     require_precision,
+    to_device,
     use_every_core,
 )
 from glotta.hardware.peak import can_choose_backend, peak_flops, rates
@@ -36,6 +37,7 @@ __all__ = [
     "release_memory",
     "require_precision",
     "start_process_group",
+    "to_device",
     "use_every_core",
     "use_expandable_segments",
 ]

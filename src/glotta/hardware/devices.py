@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 
@@ -74,6 +75,12 @@ def allowing_tf32(allowed: bool) -> Iterator[None]:
     finally:
         if allowed:
             matmul.fp32_precision = before
+
+
+def to_device(array: np.ndarray, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    """Copies an array to the device. From pinned memory, the copy does not wait for the work that a GPU has queued."""
+    tensor = torch.from_numpy(array).to(dtype)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def describe(device: torch.device) -> str:

@@ -1,15 +1,25 @@
 """A conversation that goes on, within the model's context."""
 
-from collections.abc import Callable
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 from glotta.console import counted, log
+from glotta.errors import UserError
 from glotta.inference.generation import Generator
 from glotta.inference.sampling import Sampling
 from glotta.inference.streaming import TextStream
 from glotta.records import Message
 
+_COMMAND = re.compile(r"/[a-z]+")
+_HELP = "/reset forgets the conversation, /exit leaves, and Ctrl-C ends an answer."
+
 
 class Chat:
+    """The history of one conversation, and the next answer in it."""
+
     def __init__(self, generator: Generator, sampling: Sampling, system: str | None) -> None:
         self._generator, self._sampling = generator, sampling
         self._decoder = generator.decoder  # the weights load now, not while the first question waits
@@ -52,3 +62,35 @@ class Chat:
         if start:
             log.info("The context is full, so the history loses its oldest %s.", counted(start // 2, "exchange"))
         return turns[start:], ids
+
+
+def converse(conversation: Chat) -> None:
+    """Answers each line of standard input on standard output, until /exit or the end."""
+    if is_typed := sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401 - importing it gives `input` line editing and history
+        log.info(_HELP)
+    for line in _lines("> " if is_typed and sys.stdout.isatty() else ""):
+        if line == "/reset":
+            conversation.reset()
+            log.info("The conversation is forgotten.")
+        elif _COMMAND.fullmatch(line):
+            log.warning("%s is not a command. %s", line, _HELP)
+        elif line:
+            try:
+                conversation.ask(line, partial(print, end="", flush=True))
+            except UserError as error:
+                if not is_typed:  # the lines to come count on this one's answer
+                    raise
+                log.warning("%s", error)
+
+
+def _lines(prompt: str) -> Iterator[str]:
+    try:
+        while (line := input(prompt).strip()) != "/exit":
+            yield line
+    except EOFError:
+        if prompt:
+            print()
+    except UnicodeDecodeError:
+        raise UserError(f"The input is not {sys.stdin.encoding} text.", "Convert it to that encoding.") from None

@@ -29,14 +29,12 @@ class Continuation:
 
 
 class Decoder:
+    """Generates with transformers, until one of `stops`, the limit on new tokens or the end of the context."""
+
     def __init__(
-        self, network: Model, context: int | None, stops: Collection[int | None], autocast: torch.dtype | None = None
+        self, network: Model, context: int | None, stops: Collection[int], autocast: torch.dtype | None = None
     ) -> None:
-        """`stops` end an answer, beside the model's own stop tokens."""
-        self._network, self._context, self._autocast = network, context, autocast
-        listed = network.generation_config.eos_token_id
-        own = listed if isinstance(listed, list) else [listed]
-        self._stops = sorted({id_ for id_ in (*own, *stops) if id_ is not None})
+        self._network, self._context, self._stops, self._autocast = network, context, stops, autocast
         # A model may ship a penalty or a beam search of its own, under which greedy would not be greedy.
         unwrapped(network).generation_config = GenerationConfig()
 

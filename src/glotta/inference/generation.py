@@ -1,6 +1,5 @@
 """Answers from a model, with the prompt encoded exactly as training encodes it."""
 
-import os
 from functools import cached_property
 
 from glotta.console import log
@@ -8,39 +7,25 @@ from glotta.errors import UserError
 from glotta.inference.decoding import Decoder
 from glotta.inference.language_model import LanguageModel
 from glotta.inference.sampling import Sampling
-from glotta.model import Trust
 from glotta.records import Message
-from glotta.tokenizer import ChatFormat, TemplateRefusal, Tools, leading_ids
+from glotta.tokenizer import TemplateRefusal, Tools, find_stop_ids, leading_ids
 
 
 class Generator:
-    """Loads the weights when it first needs them, so that prompts can be checked before that."""
+    """Turns prompts into ids, and ids into answers. The weights load on first use, so prompts are checked before."""
 
-    def __init__(self, model: str | os.PathLike[str] | LanguageModel, trust: Trust, *, raw: bool = False) -> None:
-        """With `raw`, any chat template is passed over."""
-        self.model = model if isinstance(model, LanguageModel) else LanguageModel(model, trust)
-        self.is_raw = raw
-
-    @cached_property
-    def chat(self) -> ChatFormat | None:
-        return None if self.is_raw else self.model.chat_format()
+    def __init__(self, model: LanguageModel, *, raw: bool = False) -> None:
+        self.model, self.is_raw = model, raw
+        self.chat = None if raw else model.shimmed_chat
 
     @cached_property
     def decoder(self) -> Decoder:
-        tokenizer = self.model.tokenizer
-        end_of_turn = tokenizer.get_added_vocab().get(self.chat.end_of_turn) if self.chat else None
-        return Decoder(
-            self.model.load(), self.model.context, [tokenizer.eos_token_id, end_of_turn], self.model.autocast
-        )
-
-    def answer(self, messages: list[Message], sampling: Sampling, start: str = "") -> str:
-        """`start` is how the answer begins. The result is what follows it."""
-        return self.follow(self.encode_chat(messages, start=start), sampling)
-
-    def complete(self, text: str, sampling: Sampling) -> str:
-        return self.follow(self.encode_text(text), sampling)
+        network = self.model.load()
+        stops = find_stop_ids(self.model.tokenizer, self.chat, network.generation_config)
+        return Decoder(network, self.model.context, stops, self.model.autocast)
 
     def follow(self, ids: list[int], sampling: Sampling) -> str:
+        """The text that the model writes after `ids`."""
         self.require_room(ids)
         (result,) = self.decoder.continue_all([ids], sampling)
         if not result.has_stopped:

@@ -1,62 +1,59 @@
 """Opening, building and saving a transformers model, with its quantization, adapter and frozen weights."""
 
-from glotta.model.adapters import with_settings_of
-from glotta.model.assembly import Placement, assemble, load_quantized
-from glotta.model.config import (
-    Task,
-    auto_class,
-    build_model,
-    context_length,
-    is_stored_quantized,
-    load_config,
-    require_task,
-    task_of,
-)
-from glotta.model.layers import layers_of
+from glotta.model.blueprint import Blueprint
+from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing
+from glotta.model.config import Task, context_length, is_stored_quantized, new_model, require_task
+from glotta.model.layers import layers_of, whole_shape
 from glotta.model.loading import (
     Model,
-    Trust,
+    fit_vocabulary,
     load_adapter,
     load_model,
+    load_quantized,
+    read_weights,
     recompute_buffers_in_fp32,
     stored_type,
     unwrapped,
 )
-from glotta.model.origin import Origin
+from glotta.model.lora import continued_lora
 from glotta.model.quantization import BYTES_PER_WEIGHT, import_bitsandbytes, quantizable, quantize, without_outliers
-from glotta.model.saving import save_model, tensors_to_save
-from glotta.model.scratch import Blueprint
-from glotta.model.skeleton import build_skeleton
+from glotta.model.saving import save_model, set_stop_tokens, tensors_to_save
+from glotta.model.spec import ModelSpec, VocabularyChange
+from glotta.model.stored import StoredModel, Trust
 
 __all__ = [
     "BYTES_PER_WEIGHT",
     "Blueprint",
     "Model",
-    "Origin",
+    "ModelSpec",
     "Placement",
+    "StoredModel",
     "Task",
     "Trust",
-    "assemble",
-    "auto_class",
+    "VocabularyChange",
     "build_model",
     "build_skeleton",
     "context_length",
+    "continued_lora",
+    "enable_checkpointing",
+    "fit_vocabulary",
     "import_bitsandbytes",
     "is_stored_quantized",
     "layers_of",
     "load_adapter",
-    "load_config",
     "load_model",
     "load_quantized",
+    "new_model",
     "quantizable",
     "quantize",
+    "read_weights",
     "recompute_buffers_in_fp32",
     "require_task",
     "save_model",
+    "set_stop_tokens",
     "stored_type",
-    "task_of",
     "tensors_to_save",
     "unwrapped",
-    "with_settings_of",
+    "whole_shape",
     "without_outliers",
 ]

@@ -38,12 +38,18 @@ def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConf
     return config
 
 
-def build_model(config: PreTrainedConfig, task: Task, *, trust_remote_code: bool) -> PreTrainedModel:
-    """A model of this shape with new weights in fp32, on the default device."""
-    # On CUDA, some constructors look for a kernel on the hub.
-    with hub.offline(hub.is_away() or not trust_remote_code), quiet_transformers():
-        build = auto_class(task).from_config
-        return build(copy.deepcopy(config), dtype=torch.float32, trust_remote_code=trust_remote_code)
+def new_model(config: PreTrainedConfig, task: Task, *, trust_remote_code: bool) -> PreTrainedModel:
+    """A model of this shape with random weights in fp32, on the default device."""
+    build = auto_class(task).from_config
+    try:
+        # On CUDA, some constructors look for a kernel on the hub.
+        with hub.offline(hub.is_away() or not trust_remote_code), quiet_transformers():
+            return build(copy.deepcopy(config), dtype=torch.float32, trust_remote_code=trust_remote_code)
+    except Exception as error:  # a constructor meets a bad field in any way
+        raise UserError(
+            f"No {config.model_type} can be built from this config: {type(error).__name__}: {first_line(error)}",
+            "Check the fields of the config.",
+        ) from None
 
 
 def auto_class(task: Task) -> Any:

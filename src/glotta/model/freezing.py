@@ -9,7 +9,7 @@ from glotta.errors import UserError
 
 
 def freeze(model: nn.Module, patterns: list[str]) -> None:
-    """A tied weight is frozen if any of its names matches."""
+    """Freezes the weights whose names match. A tied weight is frozen if any of its names does."""
     weights = dict(model.named_parameters(remove_duplicate=False))
     for pattern in patterns:
         matches = [name for name in weights if _matches(pattern, name)]
@@ -26,5 +26,6 @@ def _matches(pattern: str, name: str) -> bool:
     if any(wildcard in pattern for wildcard in "*?["):
         return fnmatch.fnmatchcase(name, f"*{pattern}") or fnmatch.fnmatchcase(name, f"*{pattern}.*")
     # "layers.1" is no part of "layers.10".
-    before, after = r"(?<!\d)" * pattern[0].isdigit(), r"(?!\d)" * pattern[-1].isdigit()
+    before = r"(?<!\d)" if pattern[0].isdigit() else ""
+    after = r"(?!\d)" if pattern[-1].isdigit() else ""
     return re.search(before + re.escape(pattern) + after, name) is not None

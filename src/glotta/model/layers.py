@@ -29,6 +29,11 @@ def outside_layers(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if module not in inside]
 
 
+def whole_shape(weight: torch.Tensor) -> torch.Size:
+    """A weight's shape, also where ZeRO-3 has left only a shard of it."""
+    return torch.Size(getattr(weight, "ds_shape", weight.shape))
+
+
 @torch.no_grad()
 def initialize(model: PreTrainedModel, modules: list[nn.Module], seed: int, part: int) -> None:
     """Gives these modules of a model on the meta device their random weights, by the model's own rule.

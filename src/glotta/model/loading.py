@@ -1,61 +1,61 @@
-"""Weights from disk into a transformers model, with its adapter if it has one."""
+"""Reading a stored model's weights into a transformers model, and its adapter into a peft one."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import torch
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig, PeftModel, get_peft_model, load_peft_weights, set_peft_model_state_dict
 from safetensors import SafetensorError, safe_open
+from torch import nn
 from transformers import GenerationConfig, PreTrainedModel
 
-from glotta import recipe
 from glotta.console import log
 from glotta.errors import UserError, first_line
-from glotta.model.config import Task, auto_class, is_stored_quantized, load_config
-from glotta.model.quantization import import_bitsandbytes, keep_trainable
-from glotta.runs import ModelFiles, opening
-from glotta.tokenizer import load_tokenizer, quiet_transformers, replaces_base_vocabulary
+from glotta.hardware import DTYPES
+from glotta.model.config import auto_class, is_stored_quantized
+from glotta.model.layers import layers_of, outside_layers
+from glotta.model.quantization import import_bitsandbytes, keep_trainable, quantizable, quantize
+from glotta.model.stored import StoredModel
+from glotta.recipe import Lora
+from glotta.runs import opening
+from glotta.tokenizer import quiet_transformers, replaces_base_vocabulary
 from glotta.vocabulary import adopt_vocabulary, grow_embeddings
 
 Model: TypeAlias = PreTrainedModel | PeftModel
 
 
-@dataclass(frozen=True)
-class Trust:
-    """What a model's files are allowed to execute."""
-
-    remote_code: bool = False
-    pickle: bool = False
-
-    @classmethod
-    def of(cls, model: recipe.Model) -> "Trust":
-        return cls(model.trust_remote_code, model.allow_pickle)
-
-
-def load_model(
-    files: ModelFiles,
-    task: Task,
-    *,
-    vocabulary: int,
-    dtype: torch.dtype,
-    device: torch.device,
-    trust: Trust,
-) -> PreTrainedModel:
+def load_model(stored: StoredModel, *, vocabulary: int, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
     """The model without its adapter. `vocabulary` is the size of the tokenizer, for which the embeddings may grow."""
-    name = files.full_model.name
-    is_safe = all(path.suffix == ".safetensors" for path in files.full_model.weights(allow_pickle=trust.pickle))
-    config = load_config(files, trust_remote_code=trust.remote_code)
-    if is_quantized := is_stored_quantized(config):
+    model, missing = read_weights(stored, dtype, {"": device})
+    if missing:
+        name, some = stored.files.full_model.name, ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
+        log.warning("%s lacks %d tensors, which start from random values: %s", name, len(missing), some)
+    keep_trainable(model)
+    recompute_buffers_in_fp32(model)
+    fit_vocabulary(model, stored, vocabulary)
+    return model
+
+
+def read_weights(
+    stored: StoredModel, dtype: torch.dtype, device_map: dict[str, Any], offload_folder: Path | None = None
+) -> tuple[PreTrainedModel, list[str]]:
+    """The full model as plain transformers opens it, and the names of the tensors that its files lack."""
+    files, trust = stored.files.full_model, stored.trust
+    is_safe = all(path.suffix == ".safetensors" for path in files.weights(allow_pickle=trust.pickle))
+    if is_quantized := is_stored_quantized(stored.config):
         import_bitsandbytes()
     try:
         # Some quantized formats cannot be computed without a kernel from the hub.
-        opened = opening(name, trust_remote_code=trust.remote_code, needs_kernels=is_quantized)
+        opened = opening(files.name, trust_remote_code=trust.remote_code, needs_kernels=is_quantized)
         with opened as location, quiet_transformers():
-            model, report = auto_class(task).from_pretrained(
+            model, report = auto_class(stored.task).from_pretrained(
                 **location,
-                config=config,
+                config=copy.deepcopy(stored.config),
                 dtype=dtype,
-                device_map={"": device},
+                device_map=device_map,
+                offload_folder=offload_folder,
                 trust_remote_code=trust.remote_code,
                 use_safetensors=is_safe,
                 output_loading_info=True,
@@ -63,28 +63,26 @@ def load_model(
                 use_kernels=False,  # they would be fetched from the hub, and again at each train() and eval()
             )
     except (OSError, SafetensorError) as error:
-        raise UserError(f"{name}: its weights cannot be read: {first_line(error)}", "Fetch them again.") from None
+        raise UserError(f"{files.name}: its weights cannot be read: {first_line(error)}", "Fetch them again.") from None
     except ImportError as error:  # of the library that quantized it, or of one that its own code uses
-        raise UserError(f"{name} needs a package that is missing: {first_line(error)}", "Install it.") from None
+        raise UserError(f"{files.name} needs a package that is missing: {first_line(error)}", "Install it.") from None
     if report["mismatched_keys"]:
-        key = min(report["mismatched_keys"])[0]
-        raise UserError(f"{name}: {key} does not have the shape that config.json implies.", "Restore the right config.")
-    if missing := sorted(report["missing_keys"]):
-        log.warning("%s lacks %d tensors, which start from random values: %s", name, len(missing), _some(missing))
-
-    keep_trainable(model)
-    recompute_buffers_in_fp32(model)
-    if files.base and replaces_base_vocabulary(files.folder):  # the adapter holds every row that differs
-        tokenizer = load_tokenizer(files.name, trust_remote_code=trust.remote_code)
-        adopt_vocabulary(model, tokenizer, max(tokenizer.get_vocab().values()) + 1)
-    grow_embeddings(model, vocabulary)
-    return model
+        problem = f"{files.name}: {min(report['mismatched_keys'])[0]} does not have the shape that config.json implies."
+        raise UserError(problem, "Restore the right config.")
+    return model, sorted(report["missing_keys"])
 
 
-def stored_type(files: ModelFiles, trust: Trust) -> torch.dtype:
-    """The type in which the weights load without loss. In their files' own type, they are only memory maps."""
+def fit_vocabulary(base: PreTrainedModel, stored: StoredModel, size: int) -> None:
+    """Resizes the embeddings of `stored`'s base to at least `size` rows, and to an adapter's own vocabulary."""
+    if stored.is_adapter and replaces_base_vocabulary(stored.files.folder):  # the adapter holds every row that differs
+        adopt_vocabulary(base, stored.tokenizer, stored.encoder.size)
+    grow_embeddings(base, size)
+
+
+def stored_type(stored: StoredModel) -> torch.dtype:
+    """The type in which the base's weights load without loss. In their files' own type, they are only memory maps."""
     found: set[str] = set()
-    for path in files.full_model.weights(allow_pickle=trust.pickle):
+    for path in stored.files.full_model.weights(allow_pickle=stored.trust.pickle):
         try:
             with safe_open(path, "pt") as file:
                 found |= {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118 (it is no mapping)
@@ -94,22 +92,65 @@ def stored_type(files: ModelFiles, trust: Trust) -> torch.dtype:
     return torch.bfloat16 if floats == {"BF16"} else torch.float16 if floats == {"F16"} else torch.float32
 
 
-def load_adapter(model: PreTrainedModel, files: ModelFiles, trust: Trust, lora: recipe.Lora | None = None) -> PeftModel:
-    """With `lora`, the adapter is ready to train on, at that dropout."""
-    files.weights(allow_pickle=trust.pickle)
-    if (files.folder / "generation_config.json").exists():  # peft would leave the base's stop tokens in force
-        model.generation_config = GenerationConfig.from_pretrained(files.folder)
-    config = PeftConfig.from_pretrained(files.folder)
+def load_adapter(base: PreTrainedModel, stored: StoredModel, lora: Lora | None = None) -> PeftModel:
+    """Puts the stored adapter on its base. With `lora`, it is ready to train on, at that dropout.
+
+    A base on the meta device gets the adapter's shapes alone.
+    """
+    files, config = stored.files, PeftConfig.from_pretrained(stored.files.folder)
     if lora:
         config.lora_dropout = lora.dropout
     import_bitsandbytes()
+    if base.device.type == "meta":
+        return get_peft_model(base, replace(config, inference_mode=False, base_model_name_or_path=None))
+    stored.weight_files()
+    if (files.folder / "generation_config.json").exists():  # peft would leave the base's stop tokens in force
+        base.generation_config = GenerationConfig.from_pretrained(files.folder)
     try:
         with quiet_transformers():
             return PeftModel.from_pretrained(
-                model, files.folder, config=config, is_trainable=lora is not None, torch_device=str(model.device)
+                base, files.folder, config=config, is_trainable=lora is not None, torch_device=str(base.device)
             )
     except (RuntimeError, ValueError, SafetensorError) as error:
         raise UserError(f"{files.name} cannot be put on {files.full_model.name}: {first_line(error)}") from None
+
+
+def load_quantized(
+    stored: StoredModel, kind: str, *, vocabulary: int, dtype: torch.dtype, device: torch.device
+) -> Model:
+    """A model and its adapter for inference, quantized from memory maps a layer at a time, as training does it.
+
+    `dtype` is the type of the weights that are not quantized.
+    """
+    cpu, trained = torch.device("cpu"), stored.files.trained_quantized
+    model: Model = load_model(stored, vocabulary=vocabulary, dtype=stored_type(stored), device=cpu)
+    model = load_adapter(model, stored) if stored.is_adapter else model
+    for name, weight in model.named_parameters():  # what has trained is neither rounded nor quantized
+        weight.requires_grad_(isinstance(model, PeftModel) and model.active_adapter in name.split("."))
+    for layer in layers_of(model):
+        convert(model, list(quantizable(layer).values()), DTYPES[trained.precision] if trained else dtype, cpu)
+        convert(model, list(layer.modules()), dtype, device)
+        quantize(layer, kind, dtype, device)
+    convert(model, outside_layers(model), dtype, device)
+    if isinstance(model, PeftModel):  # its copies of whole modules were read into the base's narrower type
+        set_peft_model_state_dict(model, load_peft_weights(str(stored.files.folder), device="cpu"))
+    return model.requires_grad_(False)
+
+
+def convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, device: torch.device) -> None:
+    """Moves `modules` to the device: frozen weights in `frozen_type`, trained ones in fp32 to keep small updates."""
+    # A layer norm in half precision cannot take fp32 input, and some models name parts that need fp32 to be stable.
+    delicate = getattr(unwrapped(model), "_keep_in_fp32_modules_strict", None) or ()
+    paths = {module: path for path, module in model.named_modules()}
+    for module in modules:
+        for name, weight in module.named_parameters(paths[module], recurse=False):
+            is_exact = (
+                weight.requires_grad or isinstance(module, nn.LayerNorm) or any(part in name for part in delicate)
+            )
+            if weight.is_floating_point() and weight.element_size() > 1:
+                weight.data = weight.data.to(device, torch.float32 if is_exact else frozen_type)
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.to(device))
 
 
 def unwrapped(model: Model) -> PreTrainedModel:
@@ -117,7 +158,7 @@ def unwrapped(model: Model) -> PreTrainedModel:
 
 
 def recompute_buffers_in_fp32(model: PreTrainedModel) -> None:
-    """A constant such as Gemma's embedding scale is made in the type of loading, which may not be that of training."""
+    """Recomputes constants, such as Gemma's embedding scale, that loading in half precision has rounded."""
     if model.is_custom_code():  # its initialization may overwrite loaded weights
         return
     for tensor in (*model.parameters(), *model.buffers()):
@@ -128,7 +169,3 @@ def recompute_buffers_in_fp32(model: PreTrainedModel) -> None:
                 setattr(module, name, buffer.float())
                 module._is_hf_initialized = False
     model.initialize_weights()
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")

@@ -1,27 +1,32 @@
-"""LoRA, as a peft adapter."""
+"""LoRA, as a peft adapter: a new one, or the settings of a stored one that trains on."""
 
 import warnings
 from collections.abc import Collection
+from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
 from torch import nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.quantization import import_bitsandbytes
 from glotta.recipe import Lora, decided
+from glotta.runs import ModelFiles
+from glotta.storage import read_json
 
 
 def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool) -> PeftModel:
-    """`token_rows` are rows of the embedding and the head that train beside the adapter."""
+    """Puts a new adapter on the model. `token_rows` are rows of the embedding and the head that train with it."""
     for key, names in (("targets", lora.targets), ("modules_to_save", lora.modules_to_save)):
         _require_modules(model, key, [] if names == "all-linear" else list(names))
     embedding, head = _embedding_and_head(model)
     is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     saved = [name for name in (embedding, head) if any(_is_named(name, part) for part in lora.modules_to_save)]
     # peft follows a tied head by itself, and leaves an untied one frozen unless it is named.
-    with_rows = [embedding] * (not saved) if is_tied else [name for name in (embedding, head) if name not in saved]
+    untied_rows = [name for name in (embedding, head) if name not in saved]
+    with_rows = ([] if saved else [embedding]) if is_tied else untied_rows
     for name in [] if lora.targets == "all-linear" else (embedding, head):
         if any(_is_named(name, target) for target in lora.targets) and (is_tied or (token_rows and name in with_rows)):
             reason = "is tied, so an update to it could not be merged" if is_tied else "has new rows to train"
@@ -60,8 +65,42 @@ def rows_that_train(model: PeftModel) -> set[int] | None:
     return {row for listed in rows.values() for row in listed} if isinstance(rows, dict) else set(rows)
 
 
+def continued_lora(adapter: ModelFiles, lora: Lora) -> Lora:
+    """The settings under which a stored adapter trains on. `lora` may leave out or repeat its shape, not change it."""
+    stored = read_json(adapter.folder / "adapter_config.json")
+    if stored.get("peft_type") != "LORA":
+        raise UserError(f"{adapter.name} is a {stored.get('peft_type')} adapter, not LoRA.", "Remove lora to merge it.")
+    settled = {
+        "rank": stored["r"],
+        "alpha": stored["lora_alpha"],
+        "rslora": stored.get("use_rslora", False),
+        "targets": _module_names(stored["target_modules"]),
+        "modules_to_save": _module_names((stored.get("modules_to_save") or []) + (stored.get("modules_to_tie") or [])),
+    }
+    for key in sorted(lora.model_fields_set & settled.keys()):
+        if _contradicts(getattr(lora, key), settled[key], subset=key == "modules_to_save"):
+            raise UserError(
+                f"lora.{key} is {getattr(lora, key)}, and the adapter {adapter.name} has {settled[key]}.",
+                "Remove the key to go on with the adapter as it is.",
+            )
+    dropout = lora.dropout if "dropout" in lora.model_fields_set else stored.get("lora_dropout", 0.0)
+    log.info("Going on with the adapter %s: rank %d, on %s.", adapter.name, stored["r"], ", ".join(settled["targets"]))
+    return Lora(**settled, dropout=dropout)
+
+
+def _module_names(paths: list[str] | str) -> list[str]:
+    return [paths] if isinstance(paths, str) else sorted({path.rpartition(".")[2] for path in paths})
+
+
+def _contradicts(asked: Any, settled: Any, *, subset: bool) -> bool:
+    if isinstance(asked, list):
+        names = set(_module_names(asked))
+        return not names <= set(settled) if subset else names != set(settled)
+    return asked not in (settled, "auto", "all-linear")
+
+
 def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None:
-    """peft passes over a misspelt name as long as another one matches."""
+    """Refuses a name that matches no module. peft passes over it as long as another one matches."""
     modules = dict(model.named_modules())
     for wanted in names:
         if not any(_is_named(name, wanted) for name in modules):

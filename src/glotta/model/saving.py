@@ -6,12 +6,12 @@ from pathlib import Path
 import torch
 from peft import PeftModel
 from torch import Tensor
-from transformers import GenerationConfig, PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from glotta.console import log
 from glotta.model.loading import Model, unwrapped
-from glotta.model.origin import Origin
-from glotta.tokenizer import NEVER_CHATTED, RunTokenizer, mark_new, mark_replacing, quiet_transformers
+from glotta.model.spec import ModelSpec
+from glotta.tokenizer import NEVER_CHATTED, RunTokenizer, find_stop_ids, mark_new, mark_replacing, quiet_transformers
 from glotta.vocabulary import with_rows_in_place
 
 
@@ -26,12 +26,12 @@ def tensors_to_save(model: Model) -> dict[str, Tensor]:
 def save_model(
     model: Model,
     weights: dict[str, Tensor],
-    origin: Origin,
+    spec: ModelSpec,
     tokenizer: RunTokenizer,
     template: str | None,
     folder: Path,
 ) -> None:
-    """`weights` are `tensors_to_save`, whole and in fp32."""
+    """Writes the model or its adapter, and the tokenizer. `weights` are `tensors_to_save`, whole and in fp32."""
     base, saved_tokenizer = unwrapped(model), copy.deepcopy(tokenizer.tokenizer)
     chat, saved_tokenizer.chat_template = tokenizer.chat, template
     if chat and chat.end_of_turn and "eos_token" not in chat.template:
@@ -40,12 +40,13 @@ def save_model(
 
     if chat:
         saved_tokenizer.init_kwargs.pop(NEVER_CHATTED, None)
-    _mark_vocabulary(saved_tokenizer, model, origin)
+    _mark_vocabulary(saved_tokenizer, model, spec)
 
     with quiet_transformers():
         saved_tokenizer.save_pretrained(folder)
         if base.can_generate():
-            _set_stop_tokens(base, tokenizer)
+            stops = find_stop_ids(tokenizer.tokenizer, chat, base.generation_config, among=tokenizer.encoder.added)
+            set_stop_tokens(base, stops, tokenizer.tokenizer.pad_token_id)
         if isinstance(model, PeftModel):
             # Trained rows are part of the adapter, so the embeddings need not be.
             model.save_pretrained(str(folder), save_embedding_layers=False, state_dict=weights)
@@ -58,28 +59,27 @@ def save_model(
             model.config.save_pretrained(folder)
 
 
-def _mark_vocabulary(tokenizer: PreTrainedTokenizerBase, model: Model, origin: Origin) -> None:
-    """Tokens count as new until they have been trained together with all the others."""
-    embedding, is_adapter = model.get_input_embeddings(), isinstance(model, PeftModel)
-    trains_whole = not is_adapter and all(weight.requires_grad for weight in embedding.parameters())
-    mark_new(tokenizer, () if trains_whole else origin.new_ids - tokenizer.added_tokens_decoder.keys())
-    if not (is_adapter and origin.adapter):  # or else it is as that adapter left it
-        mark_replacing(tokenizer, is_adapter and origin.replaces_vocabulary)
-
-
-def _set_stop_tokens(model: Model, tokenizer: RunTokenizer) -> None:
+def set_stop_tokens(model: PreTrainedModel, stop_ids: list[int], pad_id: int | None) -> None:
+    """Puts these ids in the model's generation config, and leaves that in a state that transformers will save."""
     generation = model.generation_config
-    inherited = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
-    stops = list(dict.fromkeys(tokenizer.stop_ids + [id_ for id_ in inherited if id_ in tokenizer.encoder.added]))
-    generation.eos_token_id = stops if len(stops) > 1 else stops[0]
-    generation.pad_token_id = tokenizer.tokenizer.pad_token_id
-    generation._from_model_config = False  # or transformers rebuilds it from config.json
     if not generation.do_sample:  # transformers refuses to save sampling settings that are switched off
         for setting in ("temperature", "top_p", "top_k", "min_p", "typical_p"):
             setattr(generation, setting, None)
+    generation.eos_token_id = stop_ids if len(stop_ids) > 1 else stop_ids[0]
+    generation.pad_token_id = pad_id
     try:
         generation.validate(strict=True)
     except ValueError:
-        log.warning("transformers refuses to save the base's generation settings, so only its token ids are kept.")
+        log.warning("transformers refuses to save the model's generation settings, so only its token ids are kept.")
         ids = {key: getattr(generation, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
-        model.generation_config = GenerationConfig(**ids)
+        generation = model.generation_config = GenerationConfig(**ids)
+    generation._from_model_config = False  # or transformers rebuilds it from config.json
+
+
+def _mark_vocabulary(tokenizer: PreTrainedTokenizerBase, model: Model, spec: ModelSpec) -> None:
+    """Notes in the tokenizer which tokens are still new: those that have not yet trained with all the others."""
+    embedding, is_adapter = model.get_input_embeddings(), isinstance(model, PeftModel)
+    trains_whole = not is_adapter and all(weight.requires_grad for weight in embedding.parameters())
+    mark_new(tokenizer, () if trains_whole else spec.vocabulary.new_ids - tokenizer.added_tokens_decoder.keys())
+    if not (is_adapter and spec.adapter):  # or else it is as that adapter left it
+        mark_replacing(tokenizer, is_adapter and spec.vocabulary.replaces)

@@ -1,8 +1,8 @@
-"""What is learned. Objectives differ in their examples and their loss, and in nothing else."""
+"""What is learned: one file for each objective, with its defaults, its records, its loss and its metrics."""
 
-from glotta.objectives.base import Objective
-from glotta.objectives.causal import Causal, shifted
-from glotta.objectives.dpo import Dpo, key_of, log_probs_of
-from glotta.objectives.masked import Masked, Masker
+from glotta.objectives.base import Defaults, Objective
+from glotta.objectives.causal import shifted
+from glotta.objectives.module import LossModule
+from glotta.objectives.registry import OBJECTIVES
 
-__all__ = ["Causal", "Dpo", "Masked", "Masker", "Objective", "key_of", "log_probs_of", "shifted"]
+__all__ = ["OBJECTIVES", "Defaults", "LossModule", "Objective", "shifted"]

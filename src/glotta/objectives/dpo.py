@@ -1,57 +1,69 @@
 """Direct preference optimization (Rafailov et al., 2023), without a second model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 import xxhash
-from torch import Tensor, nn
+from torch import Tensor
 
 from glotta.data import Example, MicroBatch, Segment, Unit
-from glotta.fastpath import Scorer
-from glotta.objectives.base import Objective
+from glotta.hardware import to_device
+from glotta.objectives.base import Defaults, Loss, Objective, RandomKey, Score, ScoreEach
 from glotta.objectives.causal import shifted
+from glotta.tokenizer import RunTokenizer
 
 
 class Dpo(Objective):
-    counts = "pairs"
+    """The reference log-probabilities are computed once, with the starting weights, and kept in the run folder."""
 
-    def __init__(self, scorer: Scorer, beta: float) -> None:
-        super().__init__(scorer)
-        self._beta = beta
-        # By `key_of`: each answer's log-probability under the weights that training began with.
-        self.reference: dict[int, float] = {}
-        _without_dropout(scorer.model)
+    name = "dpo"
+    record_kind = "pairs"
+    defaults = Defaults(lora_rate=2e-5, chat_rate=1e-6)
+    options: ClassVar = {"dpo_beta": 0.1}
+    keeps_dropout = False  # the reference is scored without it, so it would pass for a change of policy
+    metrics = ("reward_margin", "reward_accuracy")
+    segments_per_unit = 2
+    preparation = "Scoring the reference"
+    state_file = "reference.safetensors"
 
-    def units(self, example: Example, key: Sequence[int]) -> list[Unit]:
+    def __init__(self, tokenizer: RunTokenizer, dpo_beta: float) -> None:
+        self._beta = dpo_beta
+        self._reference: dict[int, float] = {}  # each answer's log-probability, by `_key_of`
+
+    def units(self, example: Example, key: RandomKey) -> list[Unit]:
         return [tuple(map(shifted, example.segments))]
 
     def weight(self, units: Sequence[Unit]) -> int:
         return len(units)
 
-    def loss(self, units: MicroBatch) -> Tensor:
+    def loss(self, units: MicroBatch, score: Score) -> Loss:
         answers = [answer for pair in units for answer in pair]
-        log_probs = log_probs_of(answers, self.scorer(answers, summed=False))
-        reference = np.array([self.reference[key_of(answer)] for answer in answers])
-        rewards = self._beta * (log_probs - self.scorer.tensor(reference, log_probs.dtype))
+        log_probs = _log_probs(score(answers, summed=False).split([answer.targets for answer in answers]))
+        reference = np.array([self._reference[_key_of(answer)] for answer in answers])
+        rewards = self._beta * (log_probs - to_device(reference, log_probs.device, log_probs.dtype))
         chosen, rejected = rewards.view(-1, 2).unbind(1)
-        return -F.logsigmoid(chosen - rejected).sum()
+        margins = chosen - rejected
+        metrics = {"reward_margin": margins.sum(), "reward_accuracy": (margins > 0).sum()}
+        return Loss(-F.logsigmoid(margins).sum(), metrics)
+
+    def prepare(self, examples: Sequence[Example], score: ScoreEach) -> None:
+        answers = {_key_of(answer): answer for pair in examples for answer in map(shifted, pair.segments)}
+        if missing := {key: answer for key, answer in answers.items() if key not in self._reference}:
+            self._reference |= zip(missing, _log_probs(score(list(missing.values()))).tolist(), strict=True)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"keys": np.array(list(self._reference), np.int64), "log_probs": np.array([*self._reference.values()])}
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self._reference = dict(zip(state["keys"].tolist(), state["log_probs"].tolist(), strict=True))
 
 
-def log_probs_of(answers: Sequence[Segment], token_losses: Tensor) -> Tensor:
-    return -torch.stack([losses.sum() for losses in token_losses.split([answer.targets for answer in answers])])
+def _log_probs(token_losses: Sequence[Tensor]) -> Tensor:
+    return -torch.stack([losses.sum() for losses in token_losses])
 
 
-def key_of(answer: Segment) -> int:
+def _key_of(answer: Segment) -> int:
     return xxhash.xxh3_64_intdigest(answer.tokens.tobytes() + answer.labels.tobytes()) >> 1
-
-
-def _without_dropout(model: nn.Module) -> None:
-    """The reference is scored without dropout, so the model's own would pass for a change of policy."""
-    for name, module in model.named_modules():
-        if isinstance(module, nn.Dropout) and "lora_dropout" not in name:
-            module.p = 0.0
-        for attribute, value in list(vars(module).items()):
-            if attribute.endswith("dropout") and isinstance(value, float):
-                setattr(module, attribute, 0.0)

@@ -1,64 +1,58 @@
-"""Filling in hidden tokens, as BERT learns."""
+"""Filling in masked tokens, as BERT learns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
 from glotta.data import NO_LOSS, Example, Segment, Unit, random_words, scramble
-from glotta.fastpath import Scorer
-from glotta.objectives.base import Objective
+from glotta.objectives.base import Defaults, Objective, RandomKey
 from glotta.tokenizer import RunTokenizer
 
-_STREAM = 2
-_SHOWN_AS_MASK, _SHOWN_AS_RANDOM = 0.8, 0.1  # the other targets are shown as they are
+_STREAM = 2  # keeps the masks independent of other draws from the same seed
+_SHOWN_AS_MASK = 0.8
+_SHOWN_AS_RANDOM = 0.1  # the other targets are shown as they are
 
 
-@dataclass(frozen=True)
-class Masker:
-    rate: float
-    mask_id: int
-    opening: list[int]
-    closing: list[int]
-    is_ordinary: np.ndarray  # for each id: not a special token
+class Masked(Objective):
+    name = "masked"
+    task = "masked"
+    record_kind = "text"
+    defaults = Defaults(scratch_rate_factor=0.25)  # encoders, with their norms after each block, diverge sooner
+    options: ClassVar = {"mask_rate": 0.15}
+    has_perplexity = True
 
-    @classmethod
-    def of(cls, tokenizer: RunTokenizer, rate: float) -> "Masker":
-        is_ordinary = np.ones(tokenizer.encoder.size, bool)
-        is_ordinary[[id_ for id_, token in tokenizer.encoder.added.items() if token.special]] = False
-        return cls(rate, tokenizer.tokenizer.mask_token_id, *tokenizer.document_frame, is_ordinary)
+    def __init__(self, tokenizer: RunTokenizer, mask_rate: float) -> None:
+        self.target_share = mask_rate
+        self._mask_id = tokenizer.tokenizer.mask_token_id
+        self._opening, self._closing = tokenizer.document_frame
+        self.window_margin = len(self._opening) + len(self._closing)
+        self._is_ordinary = np.ones(tokenizer.encoder.size, bool)  # for each id: not a special token
+        self._is_ordinary[[id_ for id_, token in tokenizer.encoder.added.items() if token.special]] = False
 
-    def __call__(self, example: Example, key: Sequence[int]) -> list[Segment]:
-        """The masks depend on `key` alone. An example with any ordinary token gets at least one target."""
+    def units(self, example: Example, key: RandomKey) -> list[Unit]:
+        return [(segment,) for segment in self.shown(example, key).segments if segment.targets]
+
+    def shown(self, example: Example, key: RandomKey) -> Example:
+        """The example with masks, which depend on `key` alone. If it has any ordinary token, it gets a target."""
         parts = [self._framed(segment.tokens) for segment in example.segments]
         tokens = np.concatenate(parts)
         counters = random_words(3, *key, _STREAM)[:, None] + np.arange(len(tokens), dtype=np.uint64)
         chance, action, substitute = (scramble(counters) >> np.uint64(11)) / 2.0**53
-
-        chance[~self.is_ordinary[tokens]] = np.inf
-        is_target = (chance < self.rate) | ((chance == chance.min()) & np.isfinite(chance))
-        ordinary = np.flatnonzero(self.is_ordinary)
+        chance[~self._is_ordinary[tokens]] = np.inf
+        is_target = (chance < self.target_share) | ((chance == chance.min()) & np.isfinite(chance))
+        ordinary = np.flatnonzero(self._is_ordinary)
         shown = np.select(
             [is_target & (action < _SHOWN_AS_MASK), is_target & (action < _SHOWN_AS_MASK + _SHOWN_AS_RANDOM)],
-            [np.full_like(tokens, self.mask_id), ordinary[(substitute * len(ordinary)).astype(int)]],
+            [np.full_like(tokens, self._mask_id), ordinary[(substitute * len(ordinary)).astype(int)]],
             tokens,
         )
         cuts = np.cumsum([len(part) for part in parts])[:-1]
-        return list(map(Segment, np.split(shown, cuts), np.split(np.where(is_target, tokens, NO_LOSS), cuts)))
+        labels = np.where(is_target, tokens, NO_LOSS)
+        return replace(example, segments=tuple(map(Segment, np.split(shown, cuts), np.split(labels, cuts))))
 
     def _framed(self, tokens: np.ndarray) -> np.ndarray:
-        """An encoder always sees [CLS] text [SEP] in use, so the part of a document that a window cut gets them too."""
-        opening = self.opening if tokens[: len(self.opening)].tolist() != self.opening else []
-        closing = self.closing if tokens[-len(self.closing) :].tolist() != self.closing else []
+        """The tokens between [CLS] and [SEP], as an encoder always sees them, also where a window cut a document."""
+        opening = self._opening if tokens[: len(self._opening)].tolist() != self._opening else []
+        closing = self._closing if tokens[-len(self._closing) :].tolist() != self._closing else []
         return np.concatenate([opening, tokens, closing]).astype(np.int64)
-
-
-class Masked(Objective):
-    counts = "masks"
-
-    def __init__(self, scorer: Scorer, masker: Masker) -> None:
-        super().__init__(scorer)
-        self._masker = masker
-
-    def units(self, example: Example, key: Sequence[int]) -> list[Unit]:
-        return [(segment,) for segment in self._masker(example, key) if segment.targets]

@@ -1,7 +1,7 @@
 """Optimizers, learning rate schedules and loss scaling."""
 
 from glotta.optim.loss_scale import LossScale
-from glotta.optim.optimizers import make_optimizer
-from glotta.optim.schedules import learning_rate
+from glotta.optim.optimizers import OptimizerSpec, make_optimizer
+from glotta.optim.schedules import Schedule
 
-__all__ = ["LossScale", "learning_rate", "make_optimizer"]
+__all__ = ["LossScale", "OptimizerSpec", "Schedule", "make_optimizer"]

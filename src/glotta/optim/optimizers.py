@@ -1,6 +1,7 @@
 """Optimizers. Each group's `lr_factor` relates its rate to the schedule's."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,52 +9,66 @@ from torch import nn
 from torch.optim import Optimizer
 
 from glotta.console import log
-from glotta.hardware import DTYPES, World, best_precision
-from glotta.model import import_bitsandbytes, layers_of
+from glotta.hardware import World
+from glotta.model import import_bitsandbytes, layers_of, whole_shape
 from glotta.optim.muon import Muon
-from glotta.recipe import Train, decided
 from glotta.vocabulary import CHANGE
 
 _BIAS_OR_NORM = re.compile(r"(bias|norm\.weight)$")  # those of experts and of heads have two dimensions
 
 
-def make_optimizer(train: Train, model: nn.Module, world: World | None = None) -> Optimizer:
-    groups, rate, betas = _groups(train, model), decided(train.learning_rate), decided(train.betas)
-    if train.optimizer == "adamw":
+@dataclass(frozen=True)
+class OptimizerSpec:
+    name: str  # as `train.optimizer` gives it
+    learning_rate: float  # the schedule's peak
+    betas: tuple[float, float]
+    weight_decay: float
+    clip_norm: float
+    embedding_learning_rate: float | None
+    new_token_learning_rate: float | None
+    muon_type: torch.dtype  # in which Muon orthogonalizes
+
+    @property
+    def is_8bit(self) -> bool:
+        return self.name.endswith("8bit")
+
+
+def make_optimizer(spec: OptimizerSpec, world: World, model: nn.Module) -> Optimizer:
+    groups, rate, betas = _groups(spec, model), spec.learning_rate, spec.betas
+    if spec.name == "adamw":
         return torch.optim.AdamW(groups, rate, betas, fused=True)
-    if train.optimizer == "radam":
+    if spec.name == "radam":
         return torch.optim.RAdam(groups, rate, betas, decoupled_weight_decay=True)
-    if train.optimizer == "muon":
-        world = world or World()
-        is_exact = train.precision == "fp32"  # not TF32, which rounds as half precision does
-        return Muon(groups, rate, betas, world, torch.float32 if is_exact else DTYPES[best_precision(world.device)])
+    if spec.name == "muon":
+        return Muon(groups, rate, betas, world, spec.muon_type)
 
     import_bitsandbytes()
     from glotta.optim.eight_bit import EightBitAdamW
 
-    is_paged = train.optimizer == "paged_adamw_8bit"
+    is_paged = spec.name == "paged_adamw_8bit"
     if is_paged and not groups[0]["params"][0].is_cuda:
         log.info("Paging needs a CUDA device, so the optimizer is the plain 8-bit one.")
         is_paged = False
     return EightBitAdamW(groups, rate, betas, is_paged=is_paged)
 
 
-def _groups(train: Train, model: nn.Module) -> list[dict[str, Any]]:
-    rate = decided(train.learning_rate)
+def _groups(spec: OptimizerSpec, model: nn.Module) -> list[dict[str, Any]]:
+    """The trained weights, grouped by weight decay and rate. Under Muon each matrix is a group of its own."""
+    rate = spec.learning_rate
     inputs = {id(w) for module in model.modules() if isinstance(module, nn.Embedding) for w in module.parameters()}
     head = {id(weight) for weight in model.get_output_embeddings().parameters()}  # type: ignore[operator]
-    for_muon = _matrices(model) if train.optimizer == "muon" else set()
+    for_muon = _matrices(model) if spec.name == "muon" else set()
     groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             is_embedding = id(weight) in inputs or "trainable_tokens" in name or "lora_embedding" in name
-            own_rate = train.embedding_learning_rate if is_embedding or id(weight) in head else None
+            own_rate = spec.embedding_learning_rate if is_embedding or id(weight) in head else None
             if CHANGE in name:
-                is_embedding, own_rate = True, train.new_token_learning_rate or own_rate
-            shape = torch.Size(getattr(weight, "ds_shape", weight.shape))
+                is_embedding, own_rate = True, spec.new_token_learning_rate or own_rate
+            shape = whole_shape(weight)
             is_bias_or_norm = len(shape) < 2 or _BIAS_OR_NORM.search(name)
             settings: dict[str, Any] = {
-                "weight_decay": 0.0 if is_embedding or is_bias_or_norm else train.weight_decay,
+                "weight_decay": 0.0 if is_embedding or is_bias_or_norm else spec.weight_decay,
                 "lr_factor": (own_rate or rate) / rate,
                 "is_embedding": is_embedding,
             }

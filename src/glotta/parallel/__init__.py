@@ -1,10 +1,10 @@
 """Launching several processes, and the strategies that spread training over them."""
 
-from glotta.parallel.choice import make_strategy, obstacle, require_possible
+from glotta.parallel.choice import make_strategy
 from glotta.parallel.failures import Restartable, Stopped, sharing_failure
-from glotta.parallel.launcher import die_with_launcher, launch
+from glotta.parallel.launcher import die_with_launcher, launch, launched_work
 from glotta.parallel.state import Piece, StateReader, write_pieces
-from glotta.parallel.strategy import Rescaling, Strategy
+from glotta.parallel.strategy import Rescaling, Strategy, StrategySpec
 
 __all__ = [
     "Piece",
@@ -13,11 +13,11 @@ __all__ = [
     "StateReader",
     "Stopped",
     "Strategy",
+    "StrategySpec",
     "die_with_launcher",
     "launch",
+    "launched_work",
     "make_strategy",
-    "obstacle",
-    "require_possible",
     "sharing_failure",
     "write_pieces",
 ]

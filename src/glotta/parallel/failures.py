@@ -2,8 +2,8 @@
 
 import atexit
 import itertools
-import json
 import os
+import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,12 +11,11 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from glotta.errors import GlottaError, UserError, first_line
+from glotta.errors import GlottaError, first_line
 from glotta.hardware import World, leave
 
 FAILURE_FILE = "GLOTTA_FAILURE_FILE"  # set by a launcher that will report the failure itself
 
-_RESUME = "\nRun the same command to resume."
 _SECONDS_TO_NOTICE = 30  # enough for processes that fail together to close their trackers
 _jobs = itertools.count()  # every process runs the same ones
 
@@ -34,16 +33,14 @@ class Restartable(GlottaError):
 
     exit_status = 75  # EX_TEMPFAIL
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message if message.endswith(_RESUME) else f"{message}{_RESUME}")
 
-    @property
-    def cause(self) -> str:
-        return str(self).removesuffix(_RESUME)
+class LostContact(GlottaError):
+    """Another process has died without a word."""
 
 
 @contextmanager
 def sharing_failure(world: World) -> Iterator[None]:
+    """Turns any failure inside it into the first failure of any process, which one process on each machine reports."""
     if world.store is None:
         yield
         return
@@ -54,7 +51,7 @@ def sharing_failure(world: World) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         if world.device.type == "cuda":
             atexit.unregister(leave)  # NCCL would wait for processes that are waiting for this one
-        first = own = _describe(error, world.rank)
+        first = own = pickle.dumps(_explained(error, world.rank)).hex()
         is_first_on_this_machine = True
         try:
             first = store.compare_set("failure", "", own).decode()
@@ -72,7 +69,7 @@ def sharing_failure(world: World) -> Iterator[None]:
 
 @contextmanager
 def _ending_with_the_others(store: dist.Store) -> Iterator[None]:
-    """NCCL does not notice that a process is gone, and would wait for it until its time limit."""
+    """Ends this process soon after another has failed. NCCL would not notice, and wait until its time limit."""
     is_done = threading.Event()
 
     def watch() -> None:
@@ -92,24 +89,21 @@ def _ending_with_the_others(store: dist.Store) -> Iterator[None]:
         watcher.join()
 
 
-def failure_from(description: str) -> GlottaError:
-    fields = json.loads(description)
-    kinds: dict[int, type[GlottaError]] = {kind.exit_status: kind for kind in (UserError, Restartable)}
-    failure = kinds.get(fields["status"], GlottaError)(fields["message"])
-    failure.exit_status = fields["status"]
-    return failure
+def failure_from(pickled: str) -> GlottaError:
+    """A failure as a process has left it, in the store or in the launcher's file."""
+    return pickle.loads(bytes.fromhex(pickled))
 
 
-def _describe(error: BaseException, rank: int) -> str:
-    error = Stopped("Stopped before training began.") if isinstance(error, KeyboardInterrupt) else error
+def _explained(error: BaseException, rank: int) -> GlottaError:
     if isinstance(error, GlottaError):
-        message = str(error)
-    elif _lost_contact(error):
-        message = f"Process {rank} lost contact with another, which has died.\nRun the same command to resume."
-    else:
-        message = f"Process {rank} failed: {type(error).__name__}: {first_line(error)}"
-    status = getattr(error, "exit_status", 1)
-    return json.dumps({"message": message, "status": status, "lost_contact": _lost_contact(error)})
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return Stopped("Stopped before training began.")
+    if _lost_contact(error):
+        return LostContact(
+            f"Process {rank} lost contact with another, which has died.", "Run the same command to resume."
+        )
+    return GlottaError(f"Process {rank} failed: {type(error).__name__}: {first_line(error)}")
 
 
 def _lost_contact(error: BaseException) -> bool:

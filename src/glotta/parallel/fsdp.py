@@ -18,13 +18,12 @@ from torch.distributed.tensor import DTensor
 from transformers.pytorch_utils import Conv1D
 
 from glotta.data import MicroBatch
-from glotta.hardware import DTYPES, World, start_process_group
-from glotta.objectives import Objective
+from glotta.hardware import World, start_process_group
+from glotta.objectives import LossModule
 from glotta.parallel.quantized import BYTES, make_shardable
 from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors
-from glotta.parallel.strategy import MakeOptimizer, Strategy
-from glotta.recipe import Train
+from glotta.parallel.strategy import MakeOptimizer, Strategy, StrategySpec
 
 _SMALL_SHARE = 0.01  # of a layer's weights
 
@@ -34,9 +33,10 @@ class Fsdp(Strategy):
 
     shards_weights = True
 
-    def __init__(self, world: World, train: Train, shards: int) -> None:
-        super().__init__(world, train)
+    def __init__(self, spec: StrategySpec, world: World) -> None:
+        super().__init__(spec, world)
         start_process_group(world.device)
+        shards = spec.shards
         self._shards, self._replicas = shards, world.size // shards
         self._replica, self._shard = divmod(world.rank, shards)
         sizes = {"replica": self._replicas, "shard": shards} if self._replicas > 1 else {"shard": shards}
@@ -49,9 +49,9 @@ class Fsdp(Strategy):
 
     def place(self, layer: nn.Module) -> None:
         make_shardable(layer)
-        if self.train.activation_checkpointing is not True:
+        if not self._spec.activation_checkpointing:
             recompute(layer, merges_adapter)
-        dtype = DTYPES[self.train.precision]
+        dtype = self._spec.dtype
         # A policy would cast quantized bytes too. Such a layer has little to cast but its adapter.
         if dtype == torch.float32 or any(weight.dtype == BYTES for weight in layer.parameters()):
             fully_shard(layer, mesh=self._mesh)
@@ -62,19 +62,19 @@ class Fsdp(Strategy):
         policy = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         fully_shard(layer, mesh=self._mesh, mp_policy=policy, ignored_params=set(small))
 
-    def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
-        objective.small_weights = nn.ParameterList(self._left_to_root)  # FSDP2 takes them for weights tied to its own
+    def start(self, loss: LossModule, make_optimizer: MakeOptimizer) -> None:
+        loss.small_weights = nn.ParameterList(self._left_to_root)  # FSDP2 takes them for weights tied to its own
         self._left_to_root.clear()
-        fully_shard(objective, mesh=self._mesh)
-        super().start(objective, make_optimizer)
+        fully_shard(loss, mesh=self._mesh)
+        super().start(loss, make_optimizer)
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
-        cast(FSDPModule, self.objective).set_requires_all_reduce(is_last)  # between replicas, once a step
+        cast(FSDPModule, self.loss).set_requires_all_reduce(is_last)  # between replicas, once a step
         return super().backward(units, scale, is_last=is_last)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        root = cast(FSDPModule, self.objective)
+        root = cast(FSDPModule, self.loss)
         try:
             with super()._evaluating():
                 yield
@@ -92,7 +92,7 @@ class Fsdp(Strategy):
                 if isinstance(tensor, DTensor):
                     if rows := self._rows(tensor):
                         yield Piece(key, tensor.to_local(), rows.start)
-                elif self.world.is_main:
+                elif self._world.is_main:
                     yield Piece(key, tensor)
 
     def whole(self, weight: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class Fsdp(Strategy):
         if saved.shape(name) != weight.shape:
             return saved.read(name)  # a count of steps
         like = cast(DTensor, weight)
-        rows = saved.read(name, self._rows(weight)).to(self.world.device)
+        rows = saved.read(name, self._rows(weight)).to(self._world.device)
         return DTensor.from_local(rows, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
 
     def _rows(self, tensor: Tensor) -> range:
@@ -115,11 +115,11 @@ class Fsdp(Strategy):
             return [cast(DTensor, gradient).to_local() for gradient in super()._gradients()]
 
     def _norm(self, gradients: list[Tensor]) -> float:
-        return math.sqrt(self.world.total(super()._norm(gradients) ** 2)[0] / self._replicas)
+        return math.sqrt(self._world.total(super()._norm(gradients) ** 2)[0] / self._replicas)
 
 
 def _small_fp32_weights(layer: nn.Module) -> list[nn.Parameter]:
-    """Those of norms, routers and decay rates, which models want unrounded. Not linear maps, and not experts."""
+    """The weights of norms, routers and decay rates, which models want unrounded. Not linear maps or experts."""
     limit = _SMALL_SHARE * sum(weight.numel() for weight in layer.parameters())
     linear = {w for module in layer.modules() if isinstance(module, nn.Linear | Conv1D) for w in module.parameters()}
     others = (weight for weight in layer.parameters() if weight.dtype == torch.float32 and weight not in linear)

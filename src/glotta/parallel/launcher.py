@@ -1,8 +1,8 @@
 """Starting one process for each device, through torchrun's own agent."""
 
-import json
 import logging
 import os
+import pickle
 import signal
 import sys
 import tempfile
@@ -12,21 +12,23 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from glotta.errors import GlottaError
-from glotta.parallel.failures import FAILURE_FILE, Stopped, failure_from
+from glotta.parallel.failures import FAILURE_FILE, LostContact, Stopped, failure_from
 
 _LAUNCHER = "GLOTTA_LAUNCHER_PID"
 _SECONDS_TO_STOP = 3600  # for the step and the checkpoint after a signal; torchrun's own limit is 30
 
 
-def launch(arguments: list[str], processes: int) -> None:
-    """Runs `glotta ARGUMENTS` in each process, and fails as the first of them to fail did."""
+def launch(module: str, work: object, processes: int) -> None:
+    """Runs `python -m MODULE` in each process, where `launched_work` returns `work`. Fails as the first to fail did."""
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
     with tempfile.TemporaryDirectory() as folder, _agent_settings(failure := Path(folder, "failure.json")):
+        (work_file := Path(folder, "work.pickle")).write_bytes(pickle.dumps(work))
         config = LaunchConfig(
             min_nodes=1,
             max_nodes=1,
@@ -40,7 +42,7 @@ def launch(arguments: list[str], processes: int) -> None:
         if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which the agent would undo
             config.signals_to_handle = "SIGTERM,SIGINT,SIGQUIT"
         try:
-            elastic_launch(config, sys.executable)("-m", "glotta", *arguments)
+            elastic_launch(config, sys.executable)("-m", module, str(work_file))
         except SignalException as stop:
             early = Stopped("Stopped before training began.", stop.sigval)
             raise failure_from(failure.read_text()) if failure.exists() else early from None
@@ -57,8 +59,13 @@ def launch(arguments: list[str], processes: int) -> None:
             raise failure_from(failure.read_text()) if failure.exists() else unexplained from None
 
 
+def launched_work() -> Any:
+    """In a process that `launch` has started, what that was given to do."""
+    return pickle.loads(Path(sys.argv[1]).read_bytes())
+
+
 def die_with_launcher() -> None:
-    """torchrun gives workers their own session, so killing it would leave them training, and holding the run."""
+    """Ends this process when its launcher is gone. torchrun's workers have their own session, and would train on."""
     launcher = int(os.environ.get(_LAUNCHER) or os.getppid())
 
     def watch() -> None:
@@ -71,12 +78,12 @@ def die_with_launcher() -> None:
 
 
 def _is_explained(failure: Path) -> bool:
-    return failure.exists() and not json.loads(failure.read_text())["lost_contact"]
+    return failure.exists() and not isinstance(failure_from(failure.read_text()), LostContact)
 
 
 @contextmanager
 def _agent_settings(failure: Path) -> Iterator[None]:
-    """The agent passes on this process's environment, takes over its signals, and logs much."""
+    """Sets the environment that the agent passes on, and quiets its log. Restores both, and the signal handlers."""
     environment = dict(os.environ)
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
     loggers = [logging.getLogger(name) for name in logging.root.manager.loggerDict if "torch.distributed" in name]

@@ -4,27 +4,42 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from glotta.data import MicroBatch, Unit, divide
+from glotta.data import MicroBatch
 from glotta.fastpath import TokenLosses
 from glotta.hardware import World
-from glotta.objectives import Objective
+from glotta.objectives import LossModule
 from glotta.parallel.recomputing import merges_adapter
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors, restore_optimizer
-from glotta.recipe import Train, decided
+from glotta.recipe import DeepSpeed
 
 MakeOptimizer = Callable[[nn.Module], Optimizer]
 
 
 @dataclass(frozen=True)
+class StrategySpec:
+    """How a model is spread over the devices, and what it keeps of a forward pass."""
+
+    name: str  # ddp, fsdp or deepspeed
+    dtype: torch.dtype  # that the layers compute in
+    activation_checkpointing: bool
+    shards: int  # how many devices share one copy of whatever is sharded
+    deepspeed: DeepSpeed | None = None
+
+    @property
+    def stage(self) -> int:
+        """As ZeRO counts: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights too."""
+        return self.deepspeed.stage if self.deepspeed else 3 if self.name == "fsdp" else 0
+
+
+@dataclass(frozen=True)
 class Rescaling:
-    """What is done to the gradient before the optimizer sees it."""
+    """Unscaling and clipping of the gradient, before the optimizer sees it."""
 
     loss_scale: float
     clip_norm: float
@@ -35,73 +50,64 @@ class Rescaling:
 
 
 class Strategy:
-    """Built in two stages: `place` takes each layer as it is loaded, and `start` then takes the whole."""
+    """Training on one device. Subclasses spread it over several.
+
+    It is set up in three stages: `place` takes each layer as it is loaded, `start` takes the whole model, and
+    `finish_setup` follows the probe.
+    """
 
     name: ClassVar[str] = "one device"
     can_fuse_lora = True
     shards_weights = False
 
-    def __init__(self, world: World, train: Train) -> None:
-        self.world, self.train = world, train
+    def __init__(self, spec: StrategySpec, world: World) -> None:
+        self._spec, self._world = spec, world
 
     def place(self, layer: nn.Module) -> None:
-        """A strategy that shards weights does it here, so that no process ever holds them all."""
+        """Shards a layer, if this strategy shards weights, so that no process ever holds them all."""
 
-    def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
-        self.objective = objective
-        self.optimizer = make_optimizer(objective.scorer.model)
-        self.module: nn.Module = objective
+    def start(self, loss: LossModule, make_optimizer: MakeOptimizer) -> None:
+        self.loss = loss
+        self.optimizer = make_optimizer(loss.scorer.model)
+        self._module: nn.Module = loss
 
     def finish_setup(self) -> None:
-        """Called once the probes have settled the path."""
+        """Wraps the model in whatever must not see the probe's passes."""
 
     def close(self) -> None:
         """Lets go of whatever would keep the model in memory after this object has gone."""
 
     @property
     def trained(self) -> dict[str, nn.Parameter]:
-        """By name. A tied weight appears once."""
-        return {name: weight for name, weight in self.objective.scorer.model.named_parameters() if weight.requires_grad}
-
-    def micro_batches(self, units: list[Unit], *, are_own: bool = False) -> list[MicroBatch]:
-        """This process's part of `units`, which are the same on every process unless they `are_own`.
-
-        Every process gets equally many, so some may be empty.
-        """
-        path, world = self.objective.scorer.path, self.world
-        # Where each segment is a pass of its own, equally many micro-batches must mean equally many passes.
-        budget = 1 if path.layout == "alone" else decided(self.train.micro_batch_tokens)
-        cut = partial(divide, units, budget, padded=path.layout != "packed", shared=path.shares_prefixes)
-        if not are_own:
-            return cut(world.size)[world.rank]
-        (own,) = cut(1)
-        return own + [[] for _ in range(max(world.gather(len(own))) - len(own))]
+        """The weights that train, by name. A tied weight appears once."""
+        return {name: weight for name, weight in self.loss.scorer.model.named_parameters() if weight.requires_grad}
 
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
-        """Adds the gradient of `scale` times the summed loss, and returns that sum unscaled."""
-        loss = self.module(units)
-        (loss * (scale * self.world.size)).backward()  # every engine averages over processes, and a sum is wanted
-        return loss.detach()
+        """Adds the gradient of `scale` times the summed loss. Returns the summed loss and metrics, unscaled."""
+        sums = self._module(units)
+        (sums[0] * (scale * self._world.size)).backward()  # every engine averages over processes, and a sum is wanted
+        return sums.detach()
 
     def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
-        """The loss without dropout and without gradients."""
+        """What the loss module returns, without dropout and without gradients."""
         with self._evaluating():
-            return self.objective(units, each_token=each_token)
+            return self.loss(units, each_token=each_token)
 
     @property
-    def against_trial_gradients(self) -> str | None:
-        """Why a probe must not take any. A pass that is not checkpointed keeps every expert's sum with its adapter."""
-        return "With LoRA on experts" if any(map(merges_adapter, self.objective.modules())) else None
+    def why_no_trial_gradients(self) -> str | None:
+        """Why a probe must not take gradients, if it must not."""
+        # A pass that is not checkpointed keeps every expert's sum with its adapter.
+        return "With LoRA on experts" if any(map(merges_adapter, self.loss.modules())) else None
 
     @contextmanager
     def trial(self) -> Iterator[TokenLosses]:
         """For a probe: a forward pass without dropout, whose gradients may be taken inside the block but not kept."""
         has_gradients = torch.is_grad_enabled()
         with self._evaluating(), torch.set_grad_enabled(has_gradients):
-            yield lambda segments: self.objective([(segment,) for segment in segments], each_token=True)
+            yield lambda segments: self.loss([(segment,) for segment in segments], each_token=True)
 
     def update(self, learning_rate: float, rescaling: Rescaling) -> float:
-        """Returns the gradient's norm before clipping. If that is not finite, no weight changes."""
+        """Takes an optimizer step, unless the gradient is not finite. Returns the gradient's norm before clipping."""
         gradients = self._gradients()
         norm = self._norm(gradients)
         if math.isfinite(norm):
@@ -114,7 +120,7 @@ class Strategy:
 
     def state(self) -> Iterator[Piece]:
         """This process's part of the trained weights and the optimizer's state."""
-        for name, weight in self.trained.items() if self.world.is_main else ():
+        for name, weight in self.trained.items() if self._world.is_main else ():
             yield Piece(f"weights/{name}", weight.detach())
             for key, tensor in optimizer_tensors(self.optimizer.state.get(weight, {})):
                 yield Piece(f"optimizer/{name}/{key}", tensor)
@@ -150,9 +156,9 @@ class Strategy:
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        self.module.eval()
+        self._module.eval()
         try:
             with torch.no_grad():
                 yield
         finally:
-            self.module.train()
+            self._module.train()

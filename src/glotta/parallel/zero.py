@@ -22,11 +22,12 @@ from torch.optim import Optimizer
 from glotta.data import MicroBatch
 from glotta.errors import UserError
 from glotta.hardware import World, start_process_group
-from glotta.objectives import Objective
+from glotta.model import whole_shape
+from glotta.objectives import LossModule
 from glotta.parallel.recomputing import merges_adapter, recompute
 from glotta.parallel.state import Piece, StateReader
-from glotta.parallel.strategy import MakeOptimizer, Rescaling, Strategy
-from glotta.recipe import Train, decided
+from glotta.parallel.strategy import MakeOptimizer, Rescaling, Strategy, StrategySpec
+from glotta.recipe import decided
 
 _BUCKET = 50_000_000  # elements; DeepSpeed's own default reserves 2 GB for each bucket
 
@@ -34,9 +35,9 @@ _BUCKET = 50_000_000  # elements; DeepSpeed's own default reserves 2 GB for each
 class Zero(Strategy):
     name = "DeepSpeed"
 
-    def __init__(self, world: World, train: Train) -> None:
-        super().__init__(world, train)
-        self._settings = decided(train.deepspeed)
+    def __init__(self, spec: StrategySpec, world: World) -> None:
+        super().__init__(spec, world)
+        self._settings = decided(spec.deepspeed)
         self.shards_weights = self._settings.stage == 3
         self.can_fuse_lora = not self.shards_weights  # stage 3 gathers a weight only when its own module is called
         self._rescaling, self._norm_found = Rescaling(1, 0), math.inf
@@ -47,24 +48,22 @@ class Zero(Strategy):
     def place(self, layer: nn.Module) -> None:
         if self.shards_weights:
             self._largest_layer = max(self._largest_layer, sum(weight.numel() for weight in layer.parameters()))
-            if self.train.activation_checkpointing is not True:
+            if not self._spec.activation_checkpointing:
                 recompute(layer, _saves_copy)
             self._shard(layer)
 
-    def start(self, objective: Objective, make_optimizer: MakeOptimizer) -> None:
-        super().start(objective, make_optimizer)
+    def start(self, loss: LossModule, make_optimizer: MakeOptimizer) -> None:
+        super().start(loss, make_optimizer)
         if self.shards_weights:
-            self._shard(objective)
+            self._shard(loss)
             # The chunked head uses these after the head's own call has returned.
-            for weight in objective.scorer.model.get_output_embeddings().parameters():
-                self._deepspeed.zero.register_external_parameter(objective.scorer, weight)
+            for weight in loss.scorer.model.get_output_embeddings().parameters():
+                self._deepspeed.zero.register_external_parameter(loss.scorer, weight)
         self._moments = {weight: _moments(group) for group in self.optimizer.param_groups for weight in group["params"]}
         self.optimizer.register_step_pre_hook(self._rescale)
         with redirect_stdout(sys.stderr):
-            self._engine, *_ = self._deepspeed.initialize(
-                model=objective, optimizer=self.optimizer, config=self._config()
-            )
-        self.module = self._engine
+            self._engine, *_ = self._deepspeed.initialize(model=loss, optimizer=self.optimizer, config=self._config())
+        self._module = self._engine
         # Stages 1 and 2 look for every group's moments when the first group has stepped, and never again.
         for group in self.optimizer.param_groups:
             for partition in group["params"]:
@@ -75,23 +74,23 @@ class Zero(Strategy):
     def backward(self, units: MicroBatch, scale: float, *, is_last: bool) -> Tensor:
         self._engine.set_gradient_accumulation_boundary(is_last)
         with self._without_cached_casts():
-            loss = self._engine(units)
-        self._engine.backward(loss * (scale * self.world.size))
+            sums = self._engine(units)
+        self._engine.backward(sums[0] * (scale * self._world.size))
         if not is_last:
             self._engine.step()  # between boundaries, this only does its bookkeeping
-        return loss.detach()
+        return sums.detach()
 
     def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
         with self._evaluating():
             return self._engine(units, each_token=each_token)
 
     @property
-    def against_trial_gradients(self) -> str | None:
+    def why_no_trial_gradients(self) -> str | None:
         """Stage 3 would take a probe's backward pass through experts for a step's, and queue their gradients."""
-        return "Under stage 3" if self.shards_weights else super().against_trial_gradients
+        return "Under stage 3" if self.shards_weights else super().why_no_trial_gradients
 
     def close(self) -> None:
-        if self.world.size == 1:  # several processes end instead, and this would wait for their collectives
+        if self._world.size == 1:  # several processes end instead, and this would wait for their collectives
             self._engine.destroy()
             self._deepspeed.runtime.zero.parameter_offload.FWD_MODULE_STACK.clear()
 
@@ -111,7 +110,7 @@ class Zero(Strategy):
                 for key in self._moments[weight]:
                     tensors[f"optimizer/{name}/{key}"] = utils.safe_get_full_optimizer_state(weight, key)
                 tensors[f"optimizer/{name}/step"] = torch.as_tensor(steps[0])
-            if index % self.world.size == self.world.rank:
+            if index % self._world.size == self._world.rank:
                 yield from (Piece(key, tensor.detach().clone()) for key, tensor in tensors.items())
 
     def restore(self, saved: StateReader) -> None:
@@ -127,7 +126,7 @@ class Zero(Strategy):
                 state["step"].fill_(step)
 
     def restore_weights(self, saved: StateReader) -> None:
-        saved.require_weights({name: getattr(w, "ds_shape", w.shape) for name, w in self.trained.items()})
+        saved.require_weights({name: whole_shape(w) for name, w in self.trained.items()})
         for name, weight in self.trained.items():
             self._setter("fp32_param")(weight, self._read(saved, f"weights/{name}", weight))
         # That set only the master copy. A step that changes nothing hands it to the model.
@@ -146,18 +145,20 @@ class Zero(Strategy):
             yield
 
     def _shard(self, module: nn.Module) -> None:
-        self.world.barrier()  # it sends weights, and loading may take one process longer than NCCL would wait
+        self._world.barrier()  # it sends weights, and loading may take one process longer than NCCL would wait
         self._deepspeed.zero.Init(module=module, config_dict_or_path=self._config(), dtype=torch.float32)
 
     def _without_cached_casts(self) -> torch.autocast:
         """The scorer's autocast inherits this. Its cache would hold a cast of every weight until the pass ends."""
-        return torch.autocast(self.world.device.type, enabled=False, cache_enabled=not self.shards_weights)
+        return torch.autocast(self._world.device.type, enabled=False, cache_enabled=not self.shards_weights)
 
     def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:
-        tensor = saved.read(name).to(self.world.device)
+        tensor = saved.read(name).to(self._world.device)
         if not self.shards_weights:
             return tensor
-        return F.pad(tensor.flatten(), (0, -tensor.numel() % self.world.size)).chunk(self.world.size)[self.world.rank]
+        return F.pad(tensor.flatten(), (0, -tensor.numel() % self._world.size)).chunk(self._world.size)[
+            self._world.rank
+        ]
 
     def _setter(self, what: str) -> Any:
         """In stage 3, the setters of whole tensors fail on one that does not divide evenly among the processes."""
@@ -180,7 +181,7 @@ class Zero(Strategy):
         else:
             zero["allgather_bucket_size"] = _BUCKET
         if self._settings.offload:
-            zero["offload_optimizer"] = {"device": "cpu", "pin_memory": self.world.device.type == "cuda"}
+            zero["offload_optimizer"] = {"device": "cpu", "pin_memory": self._world.device.type == "cuda"}
         return {
             "train_micro_batch_size_per_gpu": 1,  # required, and unused: the batches are glotta's
             "gradient_accumulation_steps": 1,

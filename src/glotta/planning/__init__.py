@@ -1,26 +1,33 @@
 """Resolves a recipe, its data and the hardware into a job, without loading weights."""
 
+from glotta.planning.calendar import Calendar
 from glotta.planning.defaults import NEW_TOKEN_RATE
 from glotta.planning.estimates.duration import operations_per_second, step_operations
-from glotta.planning.estimates.layer_costs import costs_of
-from glotta.planning.estimates.memory import Footprint
-from glotta.planning.estimates.workload import Load, load_of
-from glotta.planning.plan import Plan, make_plan
+from glotta.planning.estimates.layer_costs import ModelCosts
+from glotta.planning.estimates.workload import load_of
+from glotta.planning.inputs import Inputs
+from glotta.planning.job import Job, Plan
+from glotta.planning.plan import make_plan, open_inputs
 from glotta.planning.preview import Preview, Sample, Spans, preview_of, sample_of
+from glotta.planning.savings import require_room, ways_to_save_memory
 
 __all__ = [
     "NEW_TOKEN_RATE",
-    "Footprint",
-    "Load",
+    "Calendar",
+    "Inputs",
+    "Job",
+    "ModelCosts",
     "Plan",
     "Preview",
     "Sample",
     "Spans",
-    "costs_of",
     "load_of",
     "make_plan",
+    "open_inputs",
     "operations_per_second",
     "preview_of",
+    "require_room",
     "sample_of",
     "step_operations",
+    "ways_to_save_memory",
 ]

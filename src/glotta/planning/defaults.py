@@ -1,83 +1,91 @@
-"""What "auto" means, for each kind of job."""
+"""What "auto" means for the optimizer and the schedule, and the record of every such choice."""
 
-from contextlib import suppress
 from typing import Any
 
-from pydantic import ValidationError
+import torch
 
+from glotta.console import log
 from glotta.errors import UserError
-from glotta.model import Origin
-from glotta.recipe import Recipe
-from glotta.runs import open_choices
+from glotta.hardware import DTYPES, best_precision
+from glotta.objectives import Defaults
+from glotta.optim import OptimizerSpec, Schedule
+from glotta.recipe import Recipe, Train
 
 NEW_TOKEN_RATE = 0.04  # in the size of a typical weight of the embedding
-
-_MAX_LENGTH = 1024
 _MOST_WARMUP_STEPS = 2000
-_MUON_OVER_ADAMW = 3  # their best rates from scratch
+_MUON_OVER_ADAMW = 3  # the ratio of their best rates from scratch
 
 
-def fill(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
-    """The recipe, with `choices` wherever it says "auto"."""
-    return recipe.with_values({key: choices[key] for key in open_choices(recipe) if key in choices})
+class Choices:
+    """Resolves a recipe's "auto" keys one by one. A choice that an earlier attempt made comes before a default."""
+
+    def __init__(self, recipe: Recipe, earlier: dict[str, Any] | None = None) -> None:
+        self._recipe = recipe
+        self._values = recipe.flat() | (earlier or {})
+        self._made = dict(earlier or {})
+
+    def __getitem__(self, key: str) -> Any:
+        """The value of a dotted key, which is "auto" until it is chosen."""
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = self._made[key] = value
+
+    def choose(self, key: str, default: Any) -> Any:
+        """The key's value, after giving it `default` if it has none. A function is called for its result."""
+        if self[key] in ("auto", None):
+            self[key] = default() if callable(default) else default
+        return self[key]
+
+    def resolved_recipe(self) -> Recipe:
+        """The recipe with every choice written into it, as the run folder records it."""
+        return self._recipe.with_values(self._made)
 
 
-def with_earlier_choices(recipe: Recipe, choices: dict[str, Any]) -> Recipe:
-    """A choice that a new key rules out is made afresh. Whether a resume allows the difference is decided later."""
-    for key, value in choices.items():
-        with suppress(ValidationError):
-            recipe = fill(recipe, {key: value})
-    return recipe
-
-
-def with_job_defaults(recipe: Recipe, origin: Origin, *, has_chats: bool) -> Recipe:
-    """Everything that can be chosen before the data is tokenized."""
+def choose_optimizer(
+    recipe: Recipe, choices: Choices, defaults: Defaults, *, width: int, has_chats: bool, device: torch.device
+) -> OptimizerSpec:
+    """The optimizer and its peak learning rate. `width` is the model's hidden size."""
     train, from_scratch = recipe.train, recipe.model.base is None
-    if (train.epochs, train.steps, train.tokens) == (None, None, None):
-        recipe = recipe.with_values({"train.epochs": 1})
-    if train.objective == "masked" and train.mask_rate is None:
-        recipe = recipe.with_values({"train.mask_rate": 0.15})
-    if train.schedule == "cosine_restarts" and train.cycles is None:
-        recipe = recipe.with_values({"train.cycles": 2})
-    if train.deepspeed or train.strategy == "deepspeed":
-        recipe = recipe.with_values({"train.strategy": "deepspeed", "train.deepspeed": dict(train.deepspeed or {})})
-    if train.objective == "dpo" and train.dpo_beta is None:
-        recipe = recipe.with_values({"train.dpo_beta": 0.1})
-    recipe = fill(recipe, {"train.optimizer": "muon" if _suits_muon(recipe) else "adamw"})
-    rate = _rate_from_scratch(recipe, origin) if from_scratch else _rate_for_tuning(recipe, has_chats=has_chats)
-    if train.learning_rate == "auto" and train.min_learning_rate > rate:
-        raise UserError(
-            f"train.min_learning_rate is above the default rate of {rate:g}.", "Set train.learning_rate too."
-        )
-    choices = {
-        "lora.alpha": 2 * recipe.lora.rank if recipe.lora else None,
-        "data.max_length": min(_MAX_LENGTH, origin.context or _MAX_LENGTH),
-        "train.learning_rate": rate,
-        "train.schedule": "cosine_restarts" if train.cycles else "wsd" if from_scratch else "cosine",
-        "train.betas": (0.9, 0.95) if from_scratch else (0.9, 0.999),
-    }
-    return fill(recipe, choices)
+    # A recipe that names a rate and no optimizer has a rate that was found for AdamW.
+    is_free = from_scratch and choices["train.learning_rate"] == "auto"
+    name = choices.choose("train.optimizer", defaults.scratch_optimizer if is_free else "adamw")
+    if from_scratch:
+        default = _rate_from_scratch(width, name, defaults)
+    elif recipe.model.train_only:
+        default = NEW_TOKEN_RATE
+    else:
+        default = defaults.lora_rate if recipe.lora else defaults.chat_rate if has_chats else defaults.text_rate
+    rate = choices.choose("train.learning_rate", default)
+    if train.min_learning_rate > rate:
+        problem = f"train.min_learning_rate is above the default rate of {rate:g}."
+        raise UserError(problem, "Set train.learning_rate too.")
+    first, second = choices.choose("train.betas", (0.9, 0.95) if from_scratch else (0.9, 0.999))
+    is_exact = choices["train.precision"] == "fp32"  # not TF32, which rounds as half precision does
+    return OptimizerSpec(
+        name=name,
+        learning_rate=rate,
+        betas=(first, second),
+        weight_decay=train.weight_decay,
+        clip_norm=train.clip_norm,
+        embedding_learning_rate=train.embedding_learning_rate,
+        new_token_learning_rate=train.new_token_learning_rate,
+        muon_type=torch.float32 if is_exact else DTYPES[best_precision(device)],
+    )
 
 
-def warmup_steps(recipe: Recipe, steps: int) -> int:
-    return min(int((0.05 if recipe.model.base else 0.1) * steps), _MOST_WARMUP_STEPS)
+def choose_schedule(train: Train, choices: Choices, peak: float, steps: int, *, from_scratch: bool) -> Schedule:
+    if train.cycles:
+        choices["train.schedule"] = "cosine_restarts"
+    kind = choices.choose("train.schedule", "wsd" if from_scratch else "cosine")
+    cycles = choices.choose("train.cycles", 2) if kind == "cosine_restarts" else 1
+    warmup = choices.choose("train.warmup_steps", min(int((0.1 if from_scratch else 0.05) * steps), _MOST_WARMUP_STEPS))
+    if warmup > steps:
+        log.warning("The warm-up is longer than the run's %d steps, so the full rate is never reached.", steps)
+    return Schedule(kind, peak, steps, warmup, train.min_learning_rate, cycles)
 
 
-def _suits_muon(recipe: Recipe) -> bool:
-    """Where it is measured to win. A recipe that names a rate and no optimizer has a rate that was found for AdamW."""
-    return recipe.model.base is None and recipe.train.objective == "causal" and recipe.train.learning_rate == "auto"
-
-
-def _rate_for_tuning(recipe: Recipe, *, has_chats: bool) -> float:
-    if recipe.model.train_only:
-        return NEW_TOKEN_RATE
-    if recipe.train.objective == "dpo":
-        return 2e-5 if recipe.lora else 1e-6
-    return 2e-4 if recipe.lora else 2e-5 if has_chats else 1e-4
-
-
-def _rate_from_scratch(recipe: Recipe, origin: Origin) -> float:
-    """Wider models need lower rates, and encoders, with their norms after each block, diverge sooner."""
-    rate = min(2e-3 * (256 / origin.config.get_text_config().hidden_size) ** 0.75, 3e-3)
-    rate *= _MUON_OVER_ADAMW if recipe.train.optimizer == "muon" else 1
-    return float(f"{rate / (4 if origin.task == 'masked' else 1):.1g}")
+def _rate_from_scratch(width: int, optimizer: str, defaults: Defaults) -> float:
+    """The peak rate for random weights. Wider models need lower ones."""
+    rate = min(2e-3 * (256 / width) ** 0.75, 3e-3) * (_MUON_OVER_ADAMW if optimizer == "muon" else 1)
+    return float(f"{rate * defaults.scratch_rate_factor:.1g}")

@@ -1,55 +1,107 @@
 """Choosing the strategy, activation checkpointing and the micro-batch, so that a job fits and runs fastest."""
 
-from dataclasses import replace
 from statistics import median_low
 
+import torch
+
 from glotta.data import SHARED_TOKEN_COST, Corpus, shared_lengths, sort_key
+from glotta.errors import UserError
+from glotta.extras import require_extra
 from glotta.fastpath import KEPT_KEYS
-from glotta.hardware import World
-from glotta.model import Model, Origin, unwrapped
-from glotta.parallel import obstacle
-from glotta.planning.defaults import fill
-from glotta.planning.estimates.memory import Footprint
+from glotta.hardware import DTYPES, World
+from glotta.model import is_stored_quantized, unwrapped
+from glotta.optim import OptimizerSpec
+from glotta.parallel import StrategySpec
+from glotta.planning.defaults import Choices
+from glotta.planning.estimates.layer_costs import costs_of
+from glotta.planning.estimates.memory import Footprint, weigh
 from glotta.planning.estimates.workload import Load
-from glotta.recipe import Recipe
+from glotta.planning.inputs import Inputs
+from glotta.planning.model_spec import ModelSource
+from glotta.recipe import DeepSpeed, Recipe
 
 _USABLE_SHARE = 0.8  # the rest is for the process itself, a GPU's allocator and the estimate's error
-_CPU_MICRO_BATCH_TOKENS = 1024  # beyond this a CPU gains no speed, except as `_enough_for_a_cpu` says
-_NARROW_MODEL = 256
-_PREFIXES_IN_A_MICRO_BATCH, _SAMPLED_EXAMPLES = 6, 16
+_CPU_MICRO_BATCH_TOKENS = 1024
+_NARROW_MODEL = 256  # a hidden size at which calls cost more than products
+_PREFIXES_IN_A_MICRO_BATCH = 6  # a shared prefix is paid for once in each
+_SAMPLED_EXAMPLES = 16
 _MOST_MICRO_BATCH_TOKENS = 16384
 _MICRO_BATCH_STEP = 256
 
 
-def fitted_to_memory(
-    recipe: Recipe, origin: Origin, skeleton: Model, corpus: Corpus, world: World
-) -> tuple[Recipe, int]:
-    """The recipe, and how many devices share one copy of the model under FSDP.
+def check_strategy(
+    recipe: Recipe, choices: Choices, source: ModelSource, optimizer: OptimizerSpec, device: torch.device
+) -> bool:
+    """Refuses a strategy that cannot run this job. Returns whether the job could be sharded."""
+    if recipe.train.deepspeed or choices["train.strategy"] == "deepspeed":
+        choices["train.strategy"], choices["train.deepspeed"] = "deepspeed", dict(recipe.train.deepspeed or DeepSpeed())
+    name, base = choices["train.strategy"], source.base
+    obstacles = [
+        (device.type == "mps", "an Apple GPU", "Set train.strategy=ddp."),
+        (optimizer.is_8bit, f"{optimizer.name}, whose state cannot be sharded", "Set train.optimizer=adamw."),
+        (
+            is_stored_quantized(source.config),
+            "a base that is stored quantized",
+            "Give the unquantized base, with model.quantize.",
+        ),
+        (
+            name == "deepspeed" and recipe.model.quantize is not None,
+            "model.quantize",
+            "Set train.strategy=fsdp, which spreads a quantized model over the devices.",
+        ),
+        (
+            base is not None and base.is_adapter and not recipe.lora,
+            "merging an adapter into its base",
+            "Add lora to train the adapter on, or set train.strategy=ddp.",
+        ),
+    ]
+    for applies, obstacle, remedy in obstacles:
+        if applies and name in ("fsdp", "deepspeed"):
+            raise UserError(f"train.strategy={name} does not work with {obstacle}.", remedy)
+    if name == "deepspeed":
+        require_extra("deepspeed", "train.strategy=deepspeed")
+    return not any(applies for applies, *_ in obstacles)
+
+
+def fit_memory(
+    choices: Choices, inputs: Inputs, optimizer: OptimizerSpec, world: World, *, can_shard: bool
+) -> tuple[Footprint, int]:
+    """The job's footprint, which holds the chosen strategy, and the tokens in a micro-batch.
 
     Sharding and checkpointing cost time, so each is chosen only if the smallest micro-batch does not fit without.
     """
-    footprint, budget = Footprint.of(recipe, origin, skeleton, world, world.size), recipe.train.micro_batch_tokens
-    longest, usable = max(source.longest for source in corpus.train), _USABLE_SHARE * world.memory
-    prefixes = _sampled_prefixes(corpus)
-    smallest = max(0 if budget == "auto" else budget, longest)
+    costs, weights = costs_of(inputs.skeleton, inputs.model), weigh(inputs.skeleton, inputs.model)
+    longest, prefixes = inputs.corpus.longest, _sampled_prefixes(inputs.corpus)
+    budget = choices["train.micro_batch_tokens"]
+    smallest = longest if budget == "auto" else max(budget, longest)
 
-    def fits(recipe: Recipe, tokens: int, shards: int = world.size) -> bool:
-        needed = replace(footprint, recipe=recipe, shards=shards).needed
-        return all(needed(load) <= usable for load in _worst_loads(tokens, longest, prefixes, recipe.train.batch_size))
+    def footprint(shards: int) -> Footprint:
+        """As the choices stand. One that is still open counts as off."""
+        deepspeed = choices["train.deepspeed"]
+        strategy = StrategySpec(
+            choices["train.strategy"],
+            DTYPES[choices["train.precision"]],
+            choices["train.activation_checkpointing"] is True,
+            shards,
+            DeepSpeed(**deepspeed) if deepspeed else None,
+        )
+        return Footprint(costs, weights, optimizer, strategy, world.device, world.size)
 
-    is_sharded = not fits(recipe, smallest) and world.size > 1 and not obstacle("fsdp", recipe, origin, world)
-    recipe = fill(recipe, {"train.strategy": "fsdp" if is_sharded else "ddp"})
+    def fits(tokens: int, shards: int = world.size) -> bool:
+        needed, usable = footprint(shards).needed, _USABLE_SHARE * world.memory
+        return all(needed(load) <= usable for load in _worst_loads(tokens, longest, prefixes, inputs.batch_size))
 
-    recomputes = not fits(recipe, smallest) and unwrapped(skeleton).supports_gradient_checkpointing
-    recipe = fill(recipe, {"train.activation_checkpointing": recomputes})
-
+    name = choices.choose("train.strategy", "fsdp" if can_shard and world.size > 1 and not fits(smallest) else "ddp")
+    can_recompute = unwrapped(inputs.skeleton).supports_gradient_checkpointing
+    choices.choose("train.activation_checkpointing", can_recompute and not fits(smallest))
+    # Across machines, FSDP2 shards within as few of them as will do, and replicates between those groups.
     groups = [size for size in range(world.local_size, world.size, world.local_size) if world.size % size == 0]
-    is_fsdp = recipe.train.strategy == "fsdp" and world.local_size > 1
-    shards = next((size for size in groups if is_fsdp and fits(recipe, smallest, size)), world.size)
-
-    most = _enough_for_a_cpu(footprint, prefixes) if footprint.is_cpu else _MOST_MICRO_BATCH_TOKENS
-    fitting = (tokens for tokens in range(most, 0, -_MICRO_BATCH_STEP) if fits(recipe, tokens, shards))
-    return fill(recipe, {"train.micro_batch_tokens": next(fitting, _MICRO_BATCH_STEP)}), shards
+    may_replicate = name == "fsdp" and world.local_size > 1
+    shards = next((size for size in groups if may_replicate and fits(smallest, size)), world.size)
+    chosen = footprint(shards)
+    most = _enough_for_a_cpu(chosen, prefixes) if chosen.is_cpu else _MOST_MICRO_BATCH_TOKENS
+    fitting = (tokens for tokens in range(most, 0, -_MICRO_BATCH_STEP) if fits(tokens, shards))
+    return chosen, choices.choose("train.micro_batch_tokens", lambda: next(fitting, _MICRO_BATCH_STEP))
 
 
 def _worst_loads(tokens: int, longest: int, prefixes: list[int], batch_size: int) -> list[Load]:
@@ -71,7 +123,7 @@ def _sampled_prefixes(corpus: Corpus) -> list[int]:
 
 
 def _enough_for_a_cpu(footprint: Footprint, prefixes: list[int]) -> int:
-    """A narrow model needs more tokens to outweigh its calls, and a long prefix is paid for once a micro-batch."""
+    """The micro-batch beyond which a CPU gains no speed. It is larger for a narrow model, and for a long prefix."""
     least = _CPU_MICRO_BATCH_TOKENS * (2 if footprint.costs.hidden <= _NARROW_MODEL else 1)
     wanted = min(_PREFIXES_IN_A_MICRO_BATCH * median_low(prefixes), _MOST_MICRO_BATCH_TOKENS)
     return max(least, wanted - wanted % _MICRO_BATCH_STEP)

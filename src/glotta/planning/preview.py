@@ -1,20 +1,25 @@
 """What a plan will train on, told without training."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
+import psutil
 from transformers import PreTrainedTokenizerBase
 
 from glotta.data import NO_LOSS, Example, Lengths, Repeats, Segment, find_repeats, measure_lengths
-from glotta.objectives import Masker
-from glotta.planning.estimates.estimate import estimate
-from glotta.planning.plan import Plan
-from glotta.recipe import decided
+from glotta.hardware import World
+from glotta.planning.estimates.duration import operations_per_second, run_operations
+from glotta.planning.estimates.workload import sample_workload
+from glotta.planning.inputs import Inputs
+from glotta.planning.job import Plan
 
 Spans = list[tuple[str, bool]]  # stretches of text, and whether each is a target
+
+# The kernels' code and the work space of the matrix library, which a process that has only planned has not touched.
+_RUNTIME_BYTES = 100 * 10**6
 
 
 @dataclass(frozen=True)
@@ -64,51 +69,67 @@ class Preview:
         return asdict(self)
 
 
-def preview_of(plan: Plan, show: int) -> Preview:
-    sources, counts, tokenizer = plan.corpus.train, plan.corpus.counts, plan.tokenizer.tokenizer
-    max_length = decided(plan.recipe.data.max_length)
-    passes = plan.order.passes(plan.steps)
+def preview_of(plan: Plan, world: World, show: int) -> Preview:
+    """The figures of `glotta check`, with the first `show` examples."""
+    job, inputs = plan
+    corpus, counts, weights = inputs.corpus, inputs.corpus.counts, job.footprint.weights
+    sources, passes = corpus.train, inputs.order.passes(job.calendar.steps)
     seen = [source.tokens * times for source, times in zip(sources, passes, strict=True)]
-    first: Iterable[Example] = islice((source[index] for source in sources for index in range(len(source))), show)
-    targets = sum(source.target_tokens for source in sources)
-    if rate := plan.recipe.train.mask_rate:  # masks are drawn anew at each step: these are typical ones
-        masker, targets = Masker.of(plan.tokenizer, rate), round(rate * targets)
-        first = (replace(one, segments=tuple(masker(one, (plan.recipe.seed, 0, n)))) for n, one in enumerate(first))
-    needs = estimate(plan)  # before the search for repeats adds to this process's memory
+    first = islice((source[index] for source in sources for index in range(len(source))), show)
+    peak, fits, seconds = _estimate(plan, world)  # before the search for repeats adds to this process's memory
     return Preview(
-        parameters=sum(weight.numel() for weight in plan.skeleton.parameters()),
-        trained_parameters=sum(weight.numel() for weight in plan.skeleton.parameters() if weight.requires_grad),
-        peak_memory_bytes=needs.peak_memory_bytes,
-        device_memory_bytes=plan.world.memory,
-        fits_in_memory=needs.fits,
-        estimated_seconds=needs.seconds,
+        parameters=weights.total,
+        trained_parameters=weights.trained,
+        peak_memory_bytes=peak,
+        device_memory_bytes=world.memory,
+        fits_in_memory=fits,
+        estimated_seconds=seconds,
         examples=sum(map(len, sources)),
         tokens=sum(source.tokens for source in sources),
-        target_tokens=targets,
+        target_tokens=round(inputs.objective.target_share * sum(source.target_tokens for source in sources)),
         truncated=counts["truncated"],
         dropped=counts["dropped"] + counts["skipped"],
         skipped=counts["skipped"],
         lost_target_tokens=counts["cut_targets"],
         spelled_special_tokens=counts["spelled_special"],
-        validation_examples=sum(map(len, plan.corpus.validation)),
-        steps=plan.steps,
-        max_length=max_length,
-        lengths=measure_lengths([source.store for source in sources], max_length),
-        repeats=find_repeats(plan.corpus, tokenizer.decode),
+        validation_examples=sum(map(len, corpus.validation)),
+        steps=job.calendar.steps,
+        max_length=inputs.max_length,
+        lengths=measure_lengths([source.store for source in sources], inputs.max_length),
+        repeats=find_repeats(corpus, inputs.tokenizer.tokenizer.decode),
         sources=[
             SourceShare(source.name, tokens / sum(seen), times, len(source), source.tokens)
             for source, tokens, times in zip(sources, seen, passes, strict=True)
         ],
-        samples=[sample_of(example, tokenizer, is_pair=plan.recipe.train.objective == "dpo") for example in first],
+        samples=[sample_of(example, number, inputs) for number, example in enumerate(first)],
     )
 
 
-def sample_of(example: Example, tokenizer: PreTrainedTokenizerBase, *, is_pair: bool) -> Sample:
+def sample_of(example: Example, number: int, inputs: Inputs) -> Sample:
+    """An example as its objective shows it, in ids and in text. Any random draw in it depends on `number`."""
+    example, tokenizer = inputs.objective.shown(example, (inputs.seed, 0, number)), inputs.tokenizer.tokenizer
     ids, labels = _joined(example.segments)
-    if not is_pair:
+    if inputs.objective.record_kind != "pairs":
         return Sample(example.source, ids, labels, _spans(ids, labels, tokenizer))
     chosen, rejected = (_spans(*_joined([side]), tokenizer) for side in example.segments)
     return Sample(example.source, ids, labels, chosen + rejected, chosen, rejected)
+
+
+def _estimate(plan: Plan, world: World) -> tuple[int, bool, float]:
+    """The peak bytes on each device, whether they fit, and the seconds of the whole run."""
+    job, inputs = plan
+    footprint, costs, steps = job.footprint, job.footprint.costs, job.calendar.steps
+    workload = sample_workload(inputs, costs, steps, job.micro_batch_tokens, world.size)
+    needed = max(
+        footprint.needed(load, accumulates=accumulates, has_stepped=steps > 1)
+        for accumulates, loads in ((False, workload.first_micro_batches), (True, workload.later_micro_batches))
+        for load in loads
+    )
+    # This process has the libraries, the tokenizer and the data that training would have.
+    baseline = _RUNTIME_BYTES + (psutil.Process().memory_info().rss if footprint.is_cpu else 0)
+    rate = world.size * operations_per_second(world.device, job.strategy.dtype, costs.hidden)
+    seconds = run_operations(workload, job.calendar, costs, job.strategy, inputs.objective) / rate
+    return round(baseline + footprint.with_checkpoint(needed)), baseline + needed <= world.memory, seconds
 
 
 def _joined(segments: Sequence[Segment]) -> tuple[list[int], list[int]]:

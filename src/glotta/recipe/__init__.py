@@ -4,21 +4,41 @@ from glotta.recipe.commented import Setting, commented_yaml, inline
 from glotta.recipe.loading import RecipeLike, load_recipe, recipe_yaml
 from glotta.recipe.paths import BUILT_IN_TEMPLATES, anchored
 from glotta.recipe.rulm.translation import translate
-from glotta.recipe.schema import DURATIONS, Checkpoint, Data, Log, Lora, Model, Preamble, Recipe, Source, Train, decided
+from glotta.recipe.schema import (
+    DURATIONS,
+    OBJECTIVE_TITLES,
+    PREFERENCE_OBJECTIVE,
+    Checkpoint,
+    Data,
+    DeepSpeed,
+    Log,
+    Lora,
+    Model,
+    ObjectiveTitles,
+    Preamble,
+    Recipe,
+    Source,
+    Train,
+    decided,
+)
 from glotta.recipe.sizes import SIZES, Size
 from glotta.recipe.starter import Base, Kind, Survey, default_base, starter_recipe
 
 __all__ = [
     "BUILT_IN_TEMPLATES",
     "DURATIONS",
+    "OBJECTIVE_TITLES",
+    "PREFERENCE_OBJECTIVE",
     "SIZES",
     "Base",
     "Checkpoint",
     "Data",
+    "DeepSpeed",
     "Kind",
     "Log",
     "Lora",
     "Model",
+    "ObjectiveTitles",
     "Preamble",
     "Recipe",
     "RecipeLike",

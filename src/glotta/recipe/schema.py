@@ -3,7 +3,7 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -133,7 +133,7 @@ Sources = Annotated[list[Source], Field(min_length=1), BeforeValidator(_as_list)
 
 
 class Preamble(Section):
-    """What opens an Alpaca prompt. One text stands for both wordings."""
+    """The sentence that opens an Alpaca prompt. A single text serves with and without an input."""
 
     with_input: Name
     without_input: Name
@@ -180,6 +180,20 @@ class DeepSpeed(Section):
     offload: bool = False
 
 
+class ObjectiveTitles(NamedTuple):
+    short: str  # in a report's heading
+    long: str  # in a model card
+
+
+# What `train.objective` accepts. `objectives.register` adds to it.
+OBJECTIVE_TITLES = {
+    "causal": ObjectiveTitles("causal LM", "next-token prediction"),
+    "masked": ObjectiveTitles("masked LM", "masked-token prediction"),
+    "dpo": ObjectiveTitles("DPO", "preferences (DPO)"),
+}
+PREFERENCE_OBJECTIVE = "dpo"  # the one that glotta suggests for pairs
+
+
 class Train(Section):
     objective: Literal["causal", "masked", "dpo"] = "causal"
     epochs: PositiveAmount | None = None
@@ -209,10 +223,15 @@ class Train(Section):
     dpo_beta: PositiveAmount | None = None
     mask_rate: Annotated[Fraction, Field(gt=0)] | None = None
 
+    @field_validator("objective", mode="wrap")
+    @classmethod
+    def _allow_registered(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        return value if isinstance(value, str) and value in OBJECTIVE_TITLES else validate(value)
+
     @field_validator("steps", "tokens", mode="before")
     @classmethod
     def _allow_exponents(cls, value: Any) -> Any:
-        """YAML reads `tokens: 2e9` as a string."""
+        """Reads a count such as "2e9", which other YAML parsers hand over as a string."""
         try:
             return float(value) if isinstance(value, str) else value
         except ValueError:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from glotta.console import counted
 from glotta.recipe.commented import Setting, commented_yaml
+from glotta.recipe.schema import OBJECTIVE_TITLES, PREFERENCE_OBJECTIVE
 
 Kind = Literal["document", "conversation", "pair"]
 
@@ -17,11 +18,12 @@ _SHORTEST_LIMIT = 256
 _LONGEST_WINDOW = 1024
 _LONGEST_CONVERSATION = 8192
 _USUAL_EVAL_EVERY = 100
+_PREFERENCE_TUNING = f"Preference tuning ({OBJECTIVE_TITLES[PREFERENCE_OBJECTIVE].short})"
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What the start of a source is like."""
+    """The kind and the lengths of a source's first records."""
 
     path: str
     kind: Kind
@@ -72,7 +74,7 @@ def starter_recipe(survey: Survey, base: Base) -> str:
 
 
 def _heading(survey: Survey, base: Base) -> Iterator[str]:
-    job = {"document": "Continued pretraining", "conversation": "Chat tuning", "pair": "Preference tuning (DPO)"}
+    job = {"document": "Continued pretraining", "conversation": "Chat tuning", "pair": _PREFERENCE_TUNING}
     size = f"{counted(survey.records, survey.kind)}, about {int(float(f'{survey.tokens:.2g}')):,} tokens"
     yield f"{job[survey.kind]} on {size}{', judging by the start of the data' if survey.share_read < 1 else ''}."
     yield "Save this file, see what it would learn with `glotta check FILE`, and run it with `glotta train FILE`."
@@ -97,7 +99,7 @@ def _window(survey: Survey, base: Base) -> Setting:
 
 
 def _limit(survey: Survey, base: Base) -> Setting:
-    """Nothing is padded, so room is cheap. But a few giants should not set the memory that the whole run needs."""
+    """A max_length for conversations: generous, since nothing is padded, but not set by a few outliers."""
     wanted = _power_of_two_above(min(survey.lengths[-1], 2 * survey.percentile(99)))
     limit = _within(wanted, _LONGEST_CONVERSATION, base)
     over = sum(length > limit for length in survey.lengths)
@@ -108,7 +110,7 @@ def _limit(survey: Survey, base: Base) -> Setting:
 
 def _training(survey: Survey, base: Base, examples: int) -> Iterator[Setting]:
     if survey.kind == "pair":
-        yield Setting("train.objective", "dpo", "without it, the chosen answers alone are learned")
+        yield Setting("train.objective", PREFERENCE_OBJECTIVE, "without it, the chosen answers alone are learned")
     elif base.is_masked:
         yield Setting("train.objective", "masked", "the base is an encoder")
     epochs = 1 if survey.kind != "conversation" or examples >= 10_000 else 2 if examples >= 1000 else 3

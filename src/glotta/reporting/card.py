@@ -6,14 +6,12 @@ from typing import Any
 import yaml
 
 from glotta.console import counted
-from glotta.recipe import Recipe
+from glotta.recipe import OBJECTIVE_TITLES, Recipe
 from glotta.runs import AdaptationFolder, Metrics, ModelFiles, RunFolder, Summary
-
-_OBJECTIVES = {"causal": "next-token prediction", "masked": "masked-token prediction", "dpo": "preferences (DPO)"}
 
 
 def model_card(name: str, files: ModelFiles, run: RunFolder | None, *, is_masked: bool, gguf: str | None) -> str:
-    """`gguf` is the name of the GGUF file, if that is what was exported."""
+    """The text of README.md. `gguf` is the name of the GGUF file, if that is what was exported."""
     identity = run.identity() if run else None
     summary = _summary_of(files)
     base = summary.base if summary else identity.recipe.model.base if identity else files.full_model.name
@@ -54,7 +52,7 @@ def _table(rows: list[list[str]]) -> str:
 def _origin(recipe: Recipe, steps: int) -> str:
     model = recipe.model
     start = f"`{_public(model.base)}`, tuned" if model.base else "Trained from scratch"
-    text = f"{start} with glotta on {_OBJECTIVES[recipe.train.objective]} for {counted(steps, 'step')}."
+    text = f"{start} with glotta on {OBJECTIVE_TITLES[recipe.train.objective].long} for {counted(steps, 'step')}."
     if recipe.lora:
         base = f"the {model.quantize} base that it was trained on, dequantized" if model.quantize else "the base"
         text += f" A LoRA adapter of rank {recipe.lora.rank} is merged into {base}."

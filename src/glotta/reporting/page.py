@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from glotta.console import counted
 from glotta.errors import GlottaError, UserError
+from glotta.recipe import OBJECTIVE_TITLES
 from glotta.reporting import charts
 from glotta.reporting.run import differences, read_runs
 from glotta.runs import AdaptationFolder, RunFolder
@@ -70,7 +71,12 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "counted": counted, "version": __version__}
+    environment.globals |= {
+        "charts": charts,
+        "counted": counted,
+        "objectives": OBJECTIVE_TITLES,
+        "version": __version__,
+    }
     environment.filters |= {"number": _number, "duration": _duration, "setting": _setting}
     return environment
 

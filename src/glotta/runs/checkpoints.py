@@ -34,6 +34,10 @@ class SavedCheckpoint:
     identity: Identity
     files: list[Path]
 
+    @property
+    def run_folder(self) -> Path:
+        return self.folder.parent.parent
+
 
 def describe_file(path: Path) -> dict[str, Any]:
     """A file's entry in the manifest: its size and checksum."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glotta.console import log
-from glotta.errors import UserError
+from glotta.errors import NeedsRestart, UserError
 from glotta.recipe import Checkpoint, recipe_yaml
 from glotta.runs.checkpoints import FORMAT, DamagedCheckpoint, SavedCheckpoint, open_checkpoint, require_known_format
 from glotta.runs.identity import Identity
@@ -52,16 +52,15 @@ class RunFolder(JobFolder):
         return sorted(int(name[1]) for name in names if name)
 
     def latest_checkpoint(self) -> SavedCheckpoint | None:
-        """The newest one that is whole."""
+        """The newest checkpoint that is undamaged."""
         steps = self.checkpoint_steps()
         for step in reversed(steps):
             try:
                 return open_checkpoint(self.checkpoint_at(step))
             except DamagedCheckpoint as damage:
                 if step == steps[0]:
-                    raise UserError(
-                        f"{damage}", "No whole checkpoint is left. Pass --restart to begin again."
-                    ) from None
+                    remedy = "No whole checkpoint is left, so {restart} to begin again."
+                    raise NeedsRestart(damage.problem, remedy) from None
                 log.warning("%s Trying the one before it.", damage)
         return None
 
@@ -85,7 +84,7 @@ class RunFolder(JobFolder):
                 shutil.copytree(other.checkpoint_at(best), draft, dirs_exist_ok=True)
 
     def best_checkpoint(self) -> SavedCheckpoint | None:
-        """The best one that is whole."""
+        """The undamaged checkpoint with the lowest validation loss."""
         while step := self.best_step():
             try:
                 return open_checkpoint(self.checkpoint_at(step))

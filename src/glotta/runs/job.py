@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from filelock import FileLock, Timeout
-
 from glotta.errors import UserError
+from glotta.storage import LOCK_FILE, locked_folder
 
 
 @dataclass(frozen=True)
@@ -44,24 +43,12 @@ class JobFolder:
     def locked(self) -> Iterator[None]:
         """Claims the folder for this process. If no run gets to start in it, a folder made here goes again."""
         is_new = not self.path.exists()
-        lock = FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"{self.path} is in use by a run that is still going.",
-                "Wait for it, stop it, or choose another output.",
-            ) from None
-        except (OSError, NotImplementedError) as error:
-            cause = getattr(error, "strerror", None) or "its file system has no locks"
-            raise UserError(f"output: cannot write to {self.path}: {cause}.", "Choose another.") from None
-        try:
-            yield
-        finally:
-            lock.release()
-            if is_new and not self.exists():
-                shutil.rmtree(self.path, ignore_errors=True)
+        with locked_folder(self.path):
+            try:
+                yield
+            finally:
+                if is_new and not self.exists():
+                    shutil.rmtree(self.path, ignore_errors=True)
 
     def move_aside(self) -> Path:
         """Empties the folder into a new one beside it. The lock stays, since it is held."""
@@ -73,5 +60,5 @@ class JobFolder:
         except OSError as error:
             raise UserError(f"--restart cannot move {real}: {error.strerror}.", "Choose another output.") from None
         real.mkdir()
-        (aside / ".lock").rename(real / ".lock")
+        (aside / LOCK_FILE).rename(real / LOCK_FILE)
         return aside

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
@@ -14,8 +15,15 @@ from glotta.storage import fingerprint_files, read_json
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 
+class Quantized(NamedTuple):
+    kind: str  # nf4 or int8
+    precision: str  # that the weights were rounded to first
+
+
 @dataclass(frozen=True)
 class ModelFiles:
+    """Where a model's or an adapter's files are."""
+
     name: str  # what `from_pretrained` takes: a hub id or an absolute path
     folder: Path  # holds the configuration, but a hub model's weights only after `weights()`
     base: "ModelFiles | None" = None  # set for an adapter
@@ -26,14 +34,22 @@ class ModelFiles:
 
     @property
     def tokenizer_name(self) -> str:
-        """An adapter that was saved without a tokenizer uses its base's."""
+        """Where the tokenizer is: beside the model, or for an adapter without one, beside its base."""
         return self.base.name if self.base and not any(self.folder.glob("tokenizer*")) else self.name
 
     @property
     def run(self) -> RunFolder | None:
-        """The run whose result this is. Only a run knows that its base was quantized."""
+        """The run whose result this is, if any."""
         folders = (self.folder, self.folder.resolve())
         return next((run for each in folders if (run := RunFolder(each.parent)).exists() and run.model == each), None)
+
+    @property
+    def trained_quantized(self) -> Quantized | None:
+        """How the base was quantized while this adapter trained on it. Only the adapter's run records that."""
+        identity = self.run.identity() if self.run else None
+        if identity and identity.recipe.model.quantize:
+            return Quantized(identity.recipe.model.quantize, identity.recipe.train.precision)
+        return None
 
     def weights(self, *, allow_pickle: bool) -> list[Path]:
         """The weight files, the base's first. They are downloaded if need be."""
@@ -48,7 +64,9 @@ class ModelFiles:
         )
 
     def fingerprint(self, *, allow_pickle: bool) -> str:
-        configs = [self.full_model.folder / "config.json"] + [self.folder / "adapter_config.json"] * bool(self.base)
+        configs = [self.full_model.folder / "config.json"] + (
+            [self.folder / "adapter_config.json"] if self.base else []
+        )
         return fingerprint_files(configs + self.weights(allow_pickle=allow_pickle))
 
     def _fetch(self, patterns: list[str]) -> list[Path]:

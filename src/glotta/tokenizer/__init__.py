@@ -2,6 +2,7 @@
 
 from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal, Turn
 from glotta.tokenizer.chat.shims import Tools, features_of, shimmed
+from glotta.tokenizer.chat.stops import find_stop_ids
 from glotta.tokenizer.encoder import Encoder, any_of
 from glotta.tokenizer.learning.bpe import SPLIT_RULE
 from glotta.tokenizer.learning.extension import Extension, learn_extension, require_extensible, why_not_extensible
@@ -33,6 +34,7 @@ __all__ = [
     "any_of",
     "draw_sample",
     "features_of",
+    "find_stop_ids",
     "is_byte_level",
     "is_plain_bpe",
     "leading_ids",

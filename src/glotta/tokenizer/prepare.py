@@ -16,6 +16,7 @@ from glotta.records import Message
 from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal
 from glotta.tokenizer.chat.jinja import with_stopped_clock, with_system_prompt
 from glotta.tokenizer.chat.shims import Shim, Tools, find_shims, shimmed
+from glotta.tokenizer.chat.stops import find_stop_ids
 from glotta.tokenizer.chat.templates import read_template
 from glotta.tokenizer.encoder import Encoder
 from glotta.tokenizer.loading import as_reloaded
@@ -30,6 +31,8 @@ _CONTROL_TOKEN = re.compile(r"<[|｜][^\s|｜<>]+[|｜]>|</?s>|<(?:start|end)_of
 
 @dataclass(frozen=True)
 class RunTokenizer:
+    """A tokenizer with the chat template and the special tokens that one run trains with."""
+
     tokenizer: PreTrainedTokenizerBase
     encoder: Encoder
     chat: ChatFormat | None  # with every shim, and a stopped clock. None if the run has no conversations
@@ -44,8 +47,7 @@ class RunTokenizer:
 
     @property
     def stop_ids(self) -> list[int]:
-        tokens = [self.chat.end_of_turn if self.chat else None, self.tokenizer.eos_token]
-        return self.tokenizer.convert_tokens_to_ids(list(dict.fromkeys(filter(None, tokens))))
+        return find_stop_ids(self.tokenizer, self.chat)
 
     @property
     def markup_ids(self) -> set[int]:
@@ -72,6 +74,7 @@ def prepare_tokenizer(
     now: datetime,
     trust_remote_code: bool,
 ) -> RunTokenizer:
+    """Gives `tokenizer` the run's template and any special tokens that it lacks. `now` is the template's clock."""
     known = set(tokenizer.get_vocab().values())
     document_ids = {tokenizer.bos_token_id, tokenizer.eos_token_id}
     own = tokenizer.get_chat_template() if tokenizer.chat_template else None
@@ -132,7 +135,7 @@ def _repair_special_tokens(tokenizer: PreTrainedTokenizerBase, config: PreTraine
 
 
 def _named_by_config(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, key: str) -> str | None:
-    """A config's default id may be any word of another vocabulary, so only an added token is believed."""
+    """The added token that `config` names under `key`. Any other id may be a default from another vocabulary."""
     value = getattr(config, key, None)
     token = tokenizer.added_tokens_decoder.get(value[0] if isinstance(value, list) and value else value)
     return token.content if token else None

@@ -1,5 +1,5 @@
 """Runs a planned job: set-up, the loop, checkpoints and progress."""
 
-from glotta.training.run import train_run
+from glotta.training.run import RunRequest, train_run
 
-__all__ = ["train_run"]
+__all__ = ["RunRequest", "train_run"]

@@ -4,6 +4,7 @@ import shutil
 import time
 
 from glotta.console import log
+from glotta.hardware import World
 from glotta.parallel import Piece, StateReader, Strategy, write_pieces
 from glotta.recipe import Checkpoint
 from glotta.runs import Identity, Position, RunFolder, describe_file, write_manifest
@@ -16,16 +17,19 @@ _NEGLIGIBLE_SECONDS = 2  # of saving in all, however short the run is
 
 
 class Checkpointer:
-    def __init__(self, run: RunFolder, settings: Checkpoint, steps: int, strategy: Strategy) -> None:
+    """Decides when a checkpoint is due, and writes it."""
+
+    def __init__(self, run: RunFolder, settings: Checkpoint, steps: int, strategy: Strategy, world: World) -> None:
+        self._world = world
         self.run, self.settings, self.steps, self.strategy = run, settings, steps, strategy
         self._started = self._last_saved = time.monotonic()
         self._durations: list[float] = []
         self._has_waited = False
 
     def is_due(self, step: int, *, ends_epoch: bool, validated: bool) -> bool:
-        """In the main process's opinion, since clocks differ. What the user has not asked for must be cheap."""
+        """Whether to save after this step. Only the main process says yes, since clocks differ."""
         settings = self.settings
-        if not self.strategy.world.is_main:
+        if not self._world.is_main:
             return False
         if step == self.steps or (validated and settings.keep_best and self.run.best_step(step) == step):
             return True
@@ -34,6 +38,7 @@ class Checkpointer:
             return by_clock or ends_epoch or (settings.every > 0 and step % settings.every == 0)
         if by_clock and "every_minutes" in settings.model_fields_set:
             return True
+        # What the user has not asked for must be cheap.
         return (by_clock or ends_epoch or step % _USUAL_STEPS == 0) and self._can_afford()
 
     def _can_afford(self) -> bool:
@@ -51,8 +56,9 @@ class Checkpointer:
         return False
 
     def save(self, position: Position, identity: Identity) -> None:
+        """Every process writes its part into a draft. The main one adds the manifest and publishes it."""
         started = time.monotonic()
-        world, folder = self.strategy.world, self.run.checkpoint_at(position.step)
+        world, folder = self._world, self.run.checkpoint_at(position.step)
         draft = world.from_main(lambda: atomic.start_draft(folder))
         try:
             written = write_pieces((_finite(piece, position) for piece in self.strategy.state()), draft, world.rank)
@@ -76,7 +82,7 @@ class Checkpointer:
         """With `keep_best`, leaves the model with the weights that validated best."""
         if not self.settings.keep_best:
             return
-        if best := self.strategy.world.from_main(self.run.best_checkpoint):
+        if best := self._world.from_main(self.run.best_checkpoint):
             if best.position.step != self.steps:
                 self.strategy.restore_weights(StateReader(best.files))
             log.info("The model is that of step %s, which has the lowest validation loss.", f"{best.position.step:,}")

@@ -8,13 +8,16 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from glotta.model import save_model, tensors_to_save
-from glotta.parallel import Piece, Strategy, write_pieces
-from glotta.planning import Plan
+from glotta.parallel import Piece, write_pieces
+from glotta.planning import Inputs
 from glotta.storage import atomic
+from glotta.training.step import Stepper
 
 
-def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
-    model, tensors = strategy.objective.scorer.model, tensors_to_save(strategy.objective.scorer.model)
+def write_result(stepper: Stepper, inputs: Inputs, folder: Path) -> None:
+    """Saves the trained model or adapter. Every process must call it, since sharded weights are gathered."""
+    model, strategy = stepper.scorer.model, stepper.strategy
+    tensors = tensors_to_save(model)
     first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}  # a tied weight has several
 
     def gathered() -> Iterator[Piece]:
@@ -23,7 +26,7 @@ def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
             # All in one type, or the frozen weights' type may be chosen for the trained ones at loading.
             yield Piece(name, whole.cpu().float() if whole.is_floating_point() else whole.cpu())
 
-    if not plan.world.is_main:
+    if not stepper.world.is_main:
         for _ in gathered() if strategy.shards_weights else ():
             pass
         return
@@ -35,5 +38,5 @@ def write_result(plan: Plan, strategy: Strategy, folder: Path) -> None:
         else:
             weights = {piece.name: piece.tensor for piece in gathered()}
         named = {name: weights[first_names[id(tensor)]] for name, tensor in tensors.items()}
-        template = plan.tokenizer.template_for(plan.corpus.features)
-        save_model(model, named, plan.origin, plan.tokenizer, template, draft)
+        template = inputs.tokenizer.template_for(inputs.corpus.features)
+        save_model(model, named, inputs.model, inputs.tokenizer, template, draft)

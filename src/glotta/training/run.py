@@ -1,9 +1,8 @@
-"""One attempt at a run, from the recipe to the saved model. Every process goes through it; the main one leads."""
+"""A run, from its recipe to its saved model. Every process goes through this. The main one plans and leads."""
 
-import json
-import tempfile
 import time
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,171 +20,173 @@ from glotta.hardware import (
     use_expandable_segments,
 )
 from glotta.kernels import without_cudnn_attention
-from glotta.objectives import Dpo
 from glotta.optim import LossScale
-from glotta.parallel import Restartable, StateReader, Strategy, die_with_launcher, launch, sharing_failure
-from glotta.planning import Plan, make_plan
+from glotta.parallel import Restartable, StateReader, die_with_launcher, launch, sharing_failure
+from glotta.planning import Job, Plan, make_plan, open_inputs, require_room
 from glotta.recipe import Recipe
 from glotta.reporting import write_report
 from glotta.runs import Identity, Position, RunFolder, SavedCheckpoint, hub
 from glotta.training.checkpointing import Checkpointer
-from glotta.training.explanations import explaining_failure, require_fitting
-from glotta.training.loop import run_steps
+from glotta.training.loop import Loop
+from glotta.training.microbatching import MemoryGuard
 from glotta.training.progress.monitor import monitoring
-from glotta.training.progress.report_inputs import Witness
-from glotta.training.progress.weights_and_biases import wandb_environment
-from glotta.training.reference import complete_reference, load_reference, save_reference
+from glotta.training.progress.report_inputs import ReportInputs
+from glotta.training.progress.trackers import check_trackers
 from glotta.training.result import write_result
-from glotta.training.setup import announce, build_strategy
-from glotta.training.shrinking import Shrinker
+from glotta.training.scoring import load_preparation, prepare_objective, save_preparation, validate
+from glotta.training.setup import announce, set_up
 from glotta.training.start import Start
 from glotta.training.step import Stepper
-from glotta.training.stopping import listening_for_stop
+from glotta.training.stopping import explaining_failure, listening_for_stop
 
+_WORKER = "glotta.cli.worker"
 _SECONDS_FOR_A_FILE_TO_SHOW = 90  # NFS remembers for a minute that a file was absent
 
 
-def train_run(
-    recipe: Recipe,
-    devices: int | None,
-    from_checkpoint: Path | None,
-    *,
-    restart: bool,
-) -> RunFolder:
-    run, device = RunFolder(Path(recipe.output)), choose_device(recipe.train.device, key="train.device")
+@dataclass(frozen=True)
+class RunRequest:
+    """What a `train` command asks for."""
+
+    recipe: Recipe
+    from_checkpoint: Path | None = None
+    restart: bool = False
+
+
+@dataclass(frozen=True)
+class _Decision:
+    """What the main process has resolved, and sends to the others."""
+
+    job: Job
+    identity: Identity
+    start: Start
+    checkpoint: SavedCheckpoint | None
+
+
+def train_run(request: RunRequest, devices: int | None = None) -> RunFolder:
+    """Trains or resumes: in this process, as one of torchrun's, or in a process for each of `devices`."""
+    run, device = RunFolder(Path(request.recipe.output)), choose_device(request.recipe.train.device, key="train.device")
     use_expandable_segments(device)
     if is_launched():
         die_with_launcher()
         world = join(device)
         if devices not in (None, world.local_size):
-            raise UserError(f"--devices is {devices}, and torchrun started {world.local_size} here.", "Omit --devices.")
-        _attempt(recipe, world, run, from_checkpoint, restart=restart)
+            problem = f"--devices is {devices}, and torchrun started {world.local_size} here."
+            raise UserError(problem, "Omit --devices.")
+        _attempt(request, world, run)
         return run
     world = World.planned(device, devices)
     while True:
         try:
             if world.size > 1:
-                _relaunch(recipe, world.size, from_checkpoint, restart=restart)
+                launch(_WORKER, request, world.size)
             else:
-                _attempt(recipe, world, run, from_checkpoint, restart=restart)
+                _attempt(request, world, run)
             return run
         except Restartable as failure:
-            log.warning("%s The run starts again from its last checkpoint.", failure.cause)
-        restart = False  # that has been done
-        recipe = recipe.with_values({"train.micro_batch_tokens": "auto"})  # a run's recipe.yaml has the old choice
+            log.warning("%s The run starts again from its last checkpoint.", failure.problem)
+        # A run's own recipe.yaml has the old budget, and any restart has been done.
+        recipe = request.recipe.with_values({"train.micro_batch_tokens": "auto"})
+        request = replace(request, recipe=recipe, restart=False)
         release_memory()
 
 
-def _relaunch(recipe: Recipe, processes: int, from_checkpoint: Path | None, *, restart: bool) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "recipe.json")
-        path.write_text(json.dumps(recipe.model_dump(mode="json", exclude_unset=True), ensure_ascii=False), "utf-8")
-        options = ["--restart"] * restart + (["--from", str(from_checkpoint)] if from_checkpoint else [])
-        launch(["train", str(path), *options], processes)
+def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
+    plan: Plan | None = None
 
-
-def _attempt(
-    recipe: Recipe,
-    world: World,
-    run: RunFolder,
-    from_checkpoint: Path | None,
-    *,
-    restart: bool,
-) -> None:
-    plans: list[Plan] = []
-
-    def lead() -> tuple[Start, Identity, SavedCheckpoint | None] | None:
-        _check_trackers(recipe)
+    def decide() -> _Decision | None:
+        nonlocal plan
+        check_trackers(request.recipe.log)
         held.enter_context(run.locked())
-        start = Start.find(run, from_checkpoint, restart=restart)
-        plans.append(make_plan(recipe, world, start.earlier))
-        if restart or not run.is_finished():
-            require_fitting(plans[0])  # before the identity, for which the weights are fetched
-        start.require_same_run(identity := start.named(plans[0].identity()))
-        return None if start.is_finished(identity) else (start, identity, start.checkpoint())
+        start = Start.find(run, request.from_checkpoint, restart=request.restart)
+        plan = make_plan(request.recipe, world, start.earlier)
+        if request.restart or not run.is_finished():
+            require_room(plan, world)  # before the identity, for which the weights are fetched
+        start.require_same_run(identity := start.named(plan.identity()))
+        return None if start.is_finished(identity) else _Decision(plan.job, identity, start, start.checkpoint())
 
     use_every_core(world.local_size)
     with sharing_failure(world), muted(not world.is_main), ExitStack() as held, transcript() as lines:
-        if (decision := world.from_main(lead)) is None:
+        if (decision := world.from_main(decide)) is None:
             log.info("%s is already finished. Its model is in %s.", run.path, run.model)
             return
-        start, identity, checkpoint = decision
         hub.remember(world.from_main(hub.answers))  # the same revisions everywhere, and no second wait for the hub
-        plan = plans[0] if world.is_main else _follow(identity, world)
+        plan = plan or _follow(decision, world)
         with (
-            explaining_failure(plan, run),
-            allowing_tf32(plan.recipe.train.precision == "tf32"),
+            explaining_failure(plan, world, run),
+            allowing_tf32(plan.job.recipe.train.precision == "tf32"),
             without_cudnn_attention(),
-            closing(build_strategy(plan)) as strategy,
         ):
-            _train(plan, strategy, identity, start, checkpoint, lines)
+            stepper = set_up(plan, world)
+            with closing(stepper.strategy):
+                announce(plan, stepper)
+                guard = _open_run(plan, stepper, decision, lines)
+                _train(plan, stepper, guard, decision.checkpoint, run)
         if world.is_main:
             _leave_report(run)
         world.barrier()
 
 
-def _check_trackers(recipe: Recipe) -> None:
-    if "wandb" in recipe.log.to:
-        wandb_environment(recipe.log)  # a missing key should not wait for tokenizing
-    elif recipe.log.project or recipe.log.env_file:
-        log.info("log.project and log.env_file are not used, since log.to does not have wandb.")
-
-
-def _follow(identity: Identity, world: World) -> Plan:
-    """The main process's plan. Its token stores are in the cache by now, if this machine shares that."""
-    plan = make_plan(identity.recipe, world, identity)
-    if differences := identity.differences(plan.identity()):
-        raise UserError(f"Process {world.rank} sees other files than process 0: {differences[0]}.", "Make them equal.")
+def _follow(decision: _Decision, world: World) -> Plan:
+    """The main process's job, with inputs that this process has opened and found to be the same."""
+    plan = Plan(decision.job, open_inputs(decision.job))
+    if differences := decision.identity.differences(plan.identity()):
+        problem = f"Process {world.rank} sees other files than process 0: {differences[0]}."
+        raise UserError(problem, "Make them equal.")
     return plan
 
 
-def _train(
-    plan: Plan,
-    strategy: Strategy,
-    identity: Identity,
-    start: Start,
-    checkpoint: SavedCheckpoint | None,
-    lines: Transcript,
-) -> None:
-    run, world = start.run, plan.world
-    announce(plan, strategy)
-    shrinker = Shrinker(strategy, identity)
-    if isinstance(objective := strategy.objective, Dpo):
-        if checkpoint:
-            objective.reference = world.from_main(lambda: load_reference(checkpoint.folder.parent.parent))
-        shrinker.fitting(partial(complete_reference, objective, strategy, plan))
-
-    world.from_main(lambda: start.open_folder(shrinker.identity, checkpoint))
-    shrinker.run = run
+def _open_run(plan: Plan, stepper: Stepper, decision: _Decision, lines: Transcript) -> MemoryGuard:
+    """Prepares the objective on the starting weights, and then makes the folder show the run as it stands."""
+    world, run, checkpoint = stepper.world, decision.start.run, decision.checkpoint
+    guard = MemoryGuard(stepper.batcher, stepper.strategy, decision.identity)
+    if checkpoint:
+        load_preparation(stepper.objective, checkpoint.run_folder, world)
+    guard.run(partial(prepare_objective, stepper, plan.inputs, plan.job.calendar.steps))
+    world.from_main(lambda: decision.start.open_folder(guard.identity, checkpoint))
+    guard.folder = run
     if world.is_main:
         lines.path = run.path / "train.log"
-        if isinstance(objective, Dpo):
-            save_reference(objective.reference, run.path)
+        save_preparation(stepper.objective, run.path)
     else:
-        _require_shared_folder(run, identity, world)
-    if checkpoint:
-        strategy.restore(StateReader(checkpoint.files))
-    position = checkpoint.position if checkpoint else Position()
-    names = [source.name for source in plan.corpus.train]  # a moved file goes on under its new name
-    position.source_tokens = dict(zip(names, list(position.source_tokens.values()) or [0] * len(names), strict=True))
-    loss_scale = LossScale(**position.loss_scale) if plan.recipe.train.precision == "fp16" else None
+        _require_shared_folder(run, decision.identity, world)
+    return guard
 
-    witness = Witness(plan, strategy, run.path)
-    world.from_main(lambda: witness.note_start(checkpoint))
-    checkpointer = Checkpointer(run, plan.recipe.checkpoint, plan.steps, strategy)
-    stepper, shares = Stepper(strategy, plan.recipe.seed, loss_scale), objective.scorer.path.shares_prefixes
+
+def _train(
+    plan: Plan, stepper: Stepper, guard: MemoryGuard, checkpoint: SavedCheckpoint | None, run: RunFolder
+) -> None:
+    job, inputs = plan
+    world, held_out = stepper.world, inputs.corpus.validation
+    position = _restore(stepper, checkpoint, [source.name for source in inputs.corpus.train])
+    report_inputs = ReportInputs(plan, stepper.scorer, run.path)
+    world.from_main(lambda: report_inputs.note_start(checkpoint.run_folder if checkpoint else None))
+    checkpointer = Checkpointer(run, job.recipe.checkpoint, job.calendar.steps, stepper.strategy, world)
+    validation = partial(validate, stepper, held_out, inputs.tokenizer.encoder) if held_out else None
     with listening_for_stop() as stop:
         with (
-            monitoring(plan, identity, run, position.step, shares_prefixes=shares) as monitor,
+            monitoring(plan, stepper, guard.identity, run, position.step) as monitor,
             keeping_freed_memory(world.device),
         ):
-            run_steps(plan, position, stepper, shrinker, monitor, checkpointer, stop)
+            loop = Loop(job.calendar, job.schedule, inputs.order, stepper, validation, guard, monitor, checkpointer)
+            loop.run(position, stop)
         monitor.summary(position)
         checkpointer.restore_best()
-        write_result(plan, strategy, run.model)
-        world.from_main(lambda: run.record(shrinker.identity, finished=True))
-    world.from_main(witness.note_end)
+        write_result(stepper, inputs, run.model)
+        world.from_main(lambda: run.record(guard.identity, finished=True))
+    world.from_main(report_inputs.note_end)
     log.info("Finished. The model is in %s.", run.model)
+
+
+def _restore(stepper: Stepper, checkpoint: SavedCheckpoint | None, sources: list[str]) -> Position:
+    """Loads the checkpoint's weights, optimizer state and loss scale, and returns where the run stands."""
+    if checkpoint is None:
+        return Position(source_tokens=dict.fromkeys(sources, 0))
+    stepper.strategy.restore(StateReader(checkpoint.files))
+    position = checkpoint.position
+    if stepper.loss_scale:
+        stepper.loss_scale = LossScale(**position.loss_scale)
+    # By place, since a file that has moved goes on under its new name.
+    return replace(position, source_tokens=dict(zip(sources, position.source_tokens.values(), strict=True)))
 
 
 def _require_shared_folder(run: RunFolder, identity: Identity, world: World) -> None:

@@ -7,54 +7,61 @@ from functools import partial
 import torch
 
 from glotta.console import counted, log
-from glotta.data import Segment, labelled
+from glotta.data import Corpus, Segment, labelled
 from glotta.errors import first_line
-from glotta.fastpath import Scorer, Wishes, choose_path, compile_layers, kernels_for
-from glotta.hardware import DTYPES, can_choose_backend, describe
+from glotta.fastpath import Scorer, Wishes, choose_path, compile_layers, kernels_for, probe_ids
+from glotta.hardware import World, describe
 from glotta.kernels import is_cuda_like
-from glotta.model import Blueprint, Placement, assemble
-from glotta.objectives import Causal, Dpo, Masked, Masker, Objective
-from glotta.optim import make_optimizer
+from glotta.model import Placement, build_model, enable_checkpointing, whole_shape
+from glotta.objectives import LossModule
+from glotta.optim import LossScale, make_optimizer
 from glotta.parallel import Strategy, make_strategy
 from glotta.planning import Plan
-from glotta.recipe import decided
+from glotta.training.microbatching import MicroBatcher
+from glotta.training.step import Stepper
 from glotta.vocabulary import fit_damping
 
-_PROBE_VOCABULARY = 4096
-_DAMPING_TEXTS, _DAMPING_LENGTH = 12, 192
+_DAMPING_TEXTS = 12
+_DAMPING_LENGTH = 192
 
 
-def build_strategy(plan: Plan) -> Strategy:
-    recipe, device = plan.recipe, plan.world.device
-    dtype = DTYPES[recipe.train.precision]
-    strategy = make_strategy(plan.world, recipe.train, plan.world.from_main(lambda: plan.shards))
-    placement = Placement(device, plan.origin.frozen_type(recipe, dtype), strategy.place, strategy.shards_weights)
-    model = assemble(recipe, plan.origin, plan.tokenizer, placement)
-    scorer = Scorer(model, device, None if dtype == torch.float32 else dtype, plan.tokenizer.tokenizer.pad_token_id)
-    blueprint, switch = plan.origin.source, "output_router_logits"
-    if isinstance(blueprint, Blueprint) and hasattr(plan.origin.config, switch) and switch not in blueprint.fields:
-        log.info("The router's load-balancing loss is added. model.config.%s=false leaves it out.", switch)
+def set_up(plan: Plan, world: World) -> Stepper:
+    """Builds the model under its strategy, with its optimizer, and probes it for its fast paths."""
+    job, inputs = plan
+    spec, dtype, strategy = inputs.model, job.strategy.dtype, make_strategy(job.strategy, world)
+    model = build_model(spec, inputs.tokenizer, Placement(world.device, strategy.place, strategy.shards_weights))
+    if job.strategy.activation_checkpointing:
+        enable_checkpointing(model)
+    autocast = None if dtype == torch.float32 else dtype
+    scorer = Scorer(model, world.device, autocast, inputs.tokenizer.tokenizer.pad_token_id)
+    if spec.balances_experts:
+        log.info("The router's load-balancing loss is added. model.config.output_router_logits=false leaves it out.")
         scorer.balance_experts()
-    plan.world.barrier()  # loading may take one process far longer than a collective would wait
-    strategy.start(objective_for(plan, scorer), partial(make_optimizer, recipe.train, world=plan.world))
-    _probe(plan, strategy)
-    path = plan.world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
-    if recipe.trains_rows_apart:
+    world.barrier()  # loading may take one process far longer than a collective would wait
+    strategy.start(LossModule(scorer, inputs.objective), partial(make_optimizer, job.optimizer, world))
+
+    _probe(plan, world, scorer, strategy)
+    path = world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
+    if spec.rows_apart:
         scorer.take(replace(path, trims_last_layer=False))  # the fit reads the head's input at every position
-        fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(plan)])
+        fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(inputs.corpus)])
     scorer.take(path)
     strategy.finish_setup()
-    if recipe.train.compile is True:
+    if job.speed.compiles_layers:
         compile_layers(model)
-    return strategy
+
+    batcher = MicroBatcher(world, scorer, job.micro_batch_tokens)
+    loss_scale = LossScale() if dtype == torch.float16 else None
+    return Stepper(world, scorer, inputs.objective, strategy, batcher, inputs.seed, job.optimizer.clip_norm, loss_scale)
 
 
-def announce(plan: Plan, strategy: Strategy) -> None:
-    train, corpus, world = plan.recipe.train, plan.corpus, plan.world
-    total = sum(weight.numel() for weight in plan.skeleton.parameters())
-    trained = sum(getattr(weight, "ds_numel", weight.numel()) for weight in strategy.trained.values())
-    stored = f" The others are stored in {plan.recipe.model.quantize}." if plan.recipe.model.quantize else ""
-    log.info("Model: %s parameters, of which %s train.%s", f"{total:,}", f"{trained:,}", stored)
+def announce(plan: Plan, stepper: Stepper) -> None:
+    """Logs the model, the data, the device, the path and the plan."""
+    job, inputs = plan
+    corpus, world, strategy, precision = inputs.corpus, stepper.world, stepper.strategy, job.recipe.train.precision
+    trained = sum(whole_shape(weight).numel() for weight in strategy.trained.values())
+    stored = f" The others are stored in {inputs.model.quantize}." if inputs.model.quantize else ""
+    log.info("Model: %s parameters, of which %s train.%s", f"{job.footprint.weights.total:,}", f"{trained:,}", stored)
     log.info(
         "Data: %s of %s, and %s for validation.",
         counted(sum(map(len, corpus.train)), "example"),
@@ -62,69 +69,63 @@ def announce(plan: Plan, strategy: Strategy) -> None:
         f"{sum(map(len, corpus.validation)):,}" if corpus.validation else "none",
     )
     threads = f", {counted(torch.get_num_threads(), 'thread')}" if world.device.type == "cpu" else ""
-    spread = f" {world.size} x" * (world.size > 1)
+    spread = f" {world.size} x" if world.size > 1 else ""
     under = "" if type(strategy) is Strategy else f", under {strategy.name}"
-    log.info("Device:%s %s%s, %s%s.", spread, describe(world.device), threads, train.precision, under)
-    log.info("Path: %s.", strategy.objective.scorer.path)
-    if train.activation_checkpointing:
+    log.info("Device:%s %s%s, %s%s.", spread, describe(world.device), threads, precision, under)
+    log.info("Path: %s.", stepper.scorer.path)
+    if job.strategy.activation_checkpointing:
         log.info("Activation checkpointing is on: it saves memory, for about a third more time.")
-    if train.compile:
+    if job.speed.compiles_layers:
         log.info("The layers are compiled, which makes the first step slow. train.compile=false leaves that out.")
-    if train.precision == "tf32" and world.device.type != "cuda":
+    if precision == "tf32" and world.device.type != "cuda":
         log.info("Only CUDA devices have TF32, so this one computes in fp32.")
-    steps = counted(plan.steps, "step")
-    log.info("Plan: %s of %s, at a rate of %g, with %s.", steps, train.batch_size, train.learning_rate, train.optimizer)
-
-
-def wishes_for(plan: Plan, *, can_fuse_lora: bool) -> Wishes:
-    train, device = plan.recipe.train, plan.world.device
-    may_compile = train.compile is True or "train.compile" in plan.chosen
-    return Wishes(
-        matmul=decided(train.matmul) if can_choose_backend(device, DTYPES[train.precision]) else "default",
-        kernels=kernels_for(device, DTYPES[train.precision], max(source.longest for source in plan.corpus.train)),
-        fused_lora=can_fuse_lora,
-        fused_norms=True,
-        compiled_head=may_compile and is_cuda_like(device) and DTYPES[train.precision].itemsize == 2,
-        shared_prefixes=plan.has_prompts,
-        trimmed_last_layer=plan.has_prompts and not train.compile,  # one odd layer would double the compiling
+    steps, optimizer = counted(job.calendar.steps, "step"), job.optimizer
+    log.info(
+        "Plan: %s of %s, at a rate of %g, with %s.", steps, inputs.batch_size, optimizer.learning_rate, optimizer.name
     )
 
 
-def _probe(plan: Plan, strategy: Strategy) -> None:
-    """Each pass over sharded weights is a collective, so there all processes must make the same passes."""
-    world, encoder, is_sharded = plan.world, plan.tokenizer.encoder, strategy.shards_weights
-    ids = [id_ for id_ in range(min(encoder.size, _PROBE_VOCABULARY)) if id_ not in encoder.added]
-    length, wishes = decided(plan.recipe.data.max_length), wishes_for(plan, can_fuse_lora=strategy.can_fuse_lora)
-    if is_sharded and wishes.compiled_head and (faults := list(filter(None, world.gather(_compiler_fault(plan))))):
+def wishes_for(plan: Plan, device: torch.device, *, can_fuse_lora: bool) -> Wishes:
+    """The fast paths that suit this job on this device."""
+    job, corpus = plan.job, plan.inputs.corpus
+    dtype, compiles = job.strategy.dtype, job.speed.compiles_layers
+    return Wishes(
+        matmul=job.speed.matmul,
+        kernels=kernels_for(device, dtype, corpus.longest),
+        fused_lora=can_fuse_lora,
+        fused_norms=True,
+        compiled_head=(compiles or "train.compile" in job.chosen) and is_cuda_like(device) and dtype.itemsize == 2,
+        shared_prefixes=corpus.has_prompts,
+        trimmed_last_layer=corpus.has_prompts and not compiles,  # one odd layer would double the compiling
+    )
+
+
+def _probe(plan: Plan, world: World, scorer: Scorer, strategy: Strategy) -> None:
+    """Leaves the scorer on its fastest path. A pass over sharded weights is a collective, so all must make the same."""
+    wishes, is_sharded = wishes_for(plan, world.device, can_fuse_lora=strategy.can_fuse_lora), strategy.shards_weights
+    if is_sharded and wishes.compiled_head and (faults := [*filter(None, world.gather(_compiler_fault(world.device)))]):
         log.info("Not using the compiled loss: %s.", faults[0])
         wishes = replace(wishes, compiled_head=False)
-    if reason := strategy.against_trial_gradients:
+    if reason := strategy.why_no_trial_gradients:
         log.info("%s, the fast paths are verified by their loss, not their gradients.", reason)
-    from_main = world.from_main if is_sharded else None
+    ids, from_main = probe_ids(plan.inputs.tokenizer.encoder), world.from_main if is_sharded else None
     with torch.set_grad_enabled(reason is None):
-        choose_path(strategy.objective.scorer, ids, length, wishes, trial=strategy.trial, from_main=from_main)
+        choose_path(scorer, ids, plan.inputs.max_length, wishes, trial=strategy.trial, from_main=from_main)
 
 
-def _compiler_fault(plan: Plan) -> str | None:
-    """One machine of several may lack a compiler."""
+def _compiler_fault(device: torch.device) -> str | None:
+    """Why torch.compile fails here, if it does. One machine of several may lack a compiler."""
     try:
-        torch.compile(torch.neg)(torch.ones(2, device=plan.world.device))
+        torch.compile(torch.neg)(torch.ones(2, device=device))
     except Exception as error:
         return first_line(error)
     return None
 
 
-def _some_text(plan: Plan) -> Iterator[Segment]:
-    """The same on every process and at every resume, since a checkpoint does not hold what is fitted to it."""
-    for source in plan.corpus.train:
-        count = min(len(source), max(1, _DAMPING_TEXTS // len(plan.corpus.train)))
+def _some_text(corpus: Corpus) -> Iterator[Segment]:
+    """A few texts to fit the damping to. They are the same at every resume, since no checkpoint holds the fit."""
+    for source in corpus.train:
+        count = min(len(source), max(1, _DAMPING_TEXTS // len(corpus.train)))
         for number in range(count):
             tokens = max(source[number * len(source) // count].segments, key=len).tokens
             yield labelled(tokens[:_DAMPING_LENGTH])
-
-
-def objective_for(plan: Plan, scorer: Scorer) -> Objective:
-    train = plan.recipe.train
-    if train.objective == "masked":
-        return Masked(scorer, Masker.of(plan.tokenizer, decided(train.mask_rate)))
-    return Dpo(scorer, decided(train.dpo_beta)) if train.objective == "dpo" else Causal(scorer)

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from glotta.console import log
-from glotta.errors import UserError
+from glotta.errors import NeedsRestart, UserError
 from glotta.runs import MANIFEST, Identity, RunFolder, SavedCheckpoint, open_checkpoint
 
 
 @dataclass(frozen=True)
 class Start:
+    """The output folder as a command finds it, and the run that it continues, if any."""
+
     run: RunFolder
     restart: bool
     earlier: Identity | None  # of the run that is continued
@@ -32,7 +34,7 @@ class Start:
         return cls(run, restart, earlier or origin.identity, origin)
 
     def named(self, identity: Identity) -> Identity:
-        """A run keeps its name and origin when it resumes. One that begins here gets its own."""
+        """The identity with a name and an origin: those of the run that resumes, or new ones."""
         if self.earlier and self.run.exists() and not self.restart:
             return replace(identity, name=self.earlier.name, origin=self.earlier.origin)
         return replace(identity, name=secrets.token_hex(8), origin=_name_of(self.origin) if self.origin else None)
@@ -41,9 +43,9 @@ class Start:
         if self.earlier and (differences := self.earlier.differences(identity)):
             is_ours = self.run.exists() and not self.restart
             place = self.run.path if is_ours or not self.origin else self.origin.folder
-            remedy = "choose another output, or pass --restart to move the old run aside" if is_ours else "omit --from"
+            remedy = "choose another output, or {restart} to move the old run aside" if is_ours else "omit --from"
             listed = "".join(f"\n  {difference}" for difference in differences)
-            raise UserError(f"{place} belongs to a different recipe:{listed}", f"Change that back, {remedy}.")
+            raise NeedsRestart(f"{place} belongs to a different recipe:{listed}", f"Change that back, {remedy}.")
 
     def is_finished(self, identity: Identity) -> bool:
         return not self.restart and self.run.is_finished() and getattr(self.earlier, "steps", None) == identity.steps
@@ -51,9 +53,9 @@ class Start:
     def checkpoint(self) -> SavedCheckpoint | None:
         own = None if self.restart else self.run.latest_checkpoint()
         if own is None and not self.restart and self.run.is_finished():
-            raise UserError(
+            raise NeedsRestart(
                 f"{self.run.path} has no checkpoint left to make it longer from.",
-                "Give it as model.base of a new output, or pass --restart.",
+                "Give it as model.base of a new output, or {restart}.",
             )
         if own is None and self.origin is None and self.earlier and self.earlier.origin:
             raise UserError(f"{self.run.path} began with --from and has no checkpoint yet.", "Pass that --from again.")
@@ -65,7 +67,7 @@ class Start:
         if self.restart and self.run.exists():
             log.info("Moved the old run to %s.", self.run.move_aside())
         step = checkpoint.position.step if checkpoint else 0
-        source = RunFolder(checkpoint.folder.parent.parent) if checkpoint else self.run
+        source = RunFolder(checkpoint.run_folder) if checkpoint else self.run
         history = source.metrics.read() if checkpoint else []
         self.run.record(identity, finished=False)
         self.run.clear_after(step)

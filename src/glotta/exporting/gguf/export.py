@@ -13,14 +13,14 @@ from glotta.exporting.gguf.architecture import Architecture
 from glotta.exporting.gguf.modelfile import modelfile
 from glotta.exporting.gguf.tensors import write_tensors
 from glotta.exporting.gguf.vocabulary import Vocabulary
-from glotta.exporting.source import Source
 from glotta.exporting.standalone import Standalone, scratch_in, stream_standalone
 from glotta.exporting.streaming import Streamed
+from glotta.model import StoredModel
 
 _FILE_TYPES = {"f16": LlamaFileType.MOSTLY_F16, "q8_0": LlamaFileType.MOSTLY_Q8_0}
 
 
-def export_gguf(source: Source, file: Path, type: str, name: str) -> float | None:
+def export_gguf(source: StoredModel, file: Path, type: str, name: str) -> float | None:
     """Write the GGUF `file` and a Modelfile beside it, and verify the file with llama.cpp.
 
     Returns the largest logit error in llama.cpp, or None if llama.cpp is not on the PATH.
@@ -68,7 +68,7 @@ def _check_ids(file: Path, vocabulary: Vocabulary) -> None:
     log.info("llama.cpp gives the same token ids.")
 
 
-def _check_logits(file: Path, source: Source, model: Streamed, context: int, type: str) -> float | None:
+def _check_logits(file: Path, source: StoredModel, model: Streamed, context: int, type: str) -> float | None:
     if not shutil.which(llama_cpp.DEBUG):
         log.warning("The logits were not verified, since llama.cpp's %s is not on the PATH.", llama_cpp.DEBUG)
         return None

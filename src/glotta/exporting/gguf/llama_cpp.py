@@ -11,7 +11,8 @@ from torch import Tensor
 
 from glotta.exporting.comparison import NotTheSame
 
-TOKENIZE, DEBUG = "llama-tokenize", "llama-debug"
+TOKENIZE = "llama-tokenize"
+DEBUG = "llama-debug"
 
 # On the CPU and with an exact cache, so that any error is the file's.
 _EXACT = ("-ngl", "0", "-ctk", "f32", "-ctv", "f32", "-fa", "off")

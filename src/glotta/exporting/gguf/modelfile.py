@@ -12,7 +12,7 @@ def modelfile(gguf_name: str, chat: ChatFormat | None, stop_tokens: list[str], a
     template = _go_template(chat, added_bos) if chat else "{{ .Prompt }}"
     if template is None:
         log.warning("The chat template does not translate to Ollama's syntax. Add a TEMPLATE to the Modelfile.")
-    lines = [f"FROM ./{gguf_name}"] + [f'TEMPLATE """{template}"""'] * bool(template)
+    lines = [f"FROM ./{gguf_name}"] + ([f'TEMPLATE """{template}"""'] if template else [])
     return "\n".join(lines + [f'PARAMETER stop "{token}"' for token in stop_tokens]) + "\n"
 
 

@@ -7,7 +7,7 @@ from gguf import GGUFWriter, TokenType
 from glotta.console import log
 from glotta.exporting.gguf.refusal import Unsupported
 from glotta.exporting.gguf.splitting import RULE_NAMES, rule_of
-from glotta.exporting.source import Source
+from glotta.model import StoredModel
 from glotta.tokenizer import (
     BYTE_TOKENS,
     SPACE,
@@ -29,14 +29,14 @@ _SPACE_STEPS = (
 
 @dataclass(frozen=True)
 class Vocabulary:
-    source: Source
+    source: StoredModel
     merges: list[list[str]]
     rule: str | None  # None for SentencePiece's style, which does not cut text into words
     adds_space: bool  # before the text, and after each special token
     added_bos: int | None  # the token that llama.cpp is to put before every prompt
 
     @classmethod
-    def of(cls, source: Source) -> "Vocabulary":
+    def of(cls, source: StoredModel) -> "Vocabulary":
         name, pipeline = source.files.name, pipeline_of(source.tokenizer)
         model = pipeline["model"]
         if not is_plain_bpe(pipeline):
@@ -125,7 +125,7 @@ def _check_sentencepiece(pipeline: Pipeline, name: str) -> None:
         log.warning("llama.cpp joins any two tokens that spell a third, and this tokenizer does not. Ids can differ.")
 
 
-def _adds_space(source: Source) -> bool:
+def _adds_space(source: StoredModel) -> bool:
     """Whether llama.cpp should put a space before each stretch of text between special tokens.
 
     It does so for every stretch or for none. The model's own prompts decide which.
@@ -142,7 +142,7 @@ def _adds_space(source: Source) -> bool:
     return adds_space
 
 
-def _added_bos(source: Source) -> int | None:
+def _added_bos(source: StoredModel) -> int | None:
     """The id that llama.cpp should put before every prompt, or None.
 
     A chat model was trained on what its template writes, so it gets a BOS only if the template writes one.

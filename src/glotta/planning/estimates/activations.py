@@ -8,11 +8,10 @@ from itertools import groupby
 import torch
 
 from glotta.fastpath import KEPT_KEYS
-from glotta.hardware import DTYPES
 from glotta.kernels import chunk_size, has_flash_attention, is_cuda_like, padded_vocabulary
+from glotta.parallel import StrategySpec
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
 from glotta.planning.estimates.workload import Load
-from glotta.recipe import Recipe
 
 # On a CPU, short-lived tensors leave holes between those that are kept, and malloc cannot give a hole back.
 # As a share of all that the layers compute, whether or not checkpointing frees it.
@@ -21,26 +20,26 @@ _CPU_HEAP_SLACK = 0.25
 
 @dataclass(frozen=True)
 class Activations:
-    recipe: Recipe
+    strategy: StrategySpec
     device: torch.device
     costs: ModelCosts
 
     def kept(self, load: Load) -> float:
-        """For the backward pass, when the forward pass ends."""
+        """What is held for the backward pass when the forward pass ends."""
         layers = self._layers(load)
         slack = _CPU_HEAP_SLACK * sum(layers) if self.is_cpu else 0
-        if self._is_checkpointed:
+        if self.strategy.activation_checkpointing:
             return len(layers) * load.tokens * self.costs.hidden * self.costs.stream_itemsize + slack
         return sum(layers) + slack
 
     def working(self, load: Load) -> float:
-        """On top of that, for a while: in the head, and then in one layer after another."""
+        """The most that is held briefly on top of `kept`: in the head, or in one layer."""
         layer, head = max(self._layers(load), default=0), self._head(load)
-        recomputed = layer if self._is_checkpointed else 0
+        recomputed = layer if self.strategy.activation_checkpointing else 0
         if not is_cuda_like(self.device):  # what the one frees seldom fits the other
             return head + recomputed + layer
         gradients = max(load.tokens * self._gradients_per_token, self._attention(load))
-        return max(head, recomputed + gradients + self.head_gradient * self.costs.is_tied)
+        return max(head, recomputed + gradients + (self.head_gradient if self.costs.is_tied else 0))
 
     @property
     def is_cpu(self) -> bool:
@@ -48,20 +47,12 @@ class Activations:
 
     @property
     def head_gradient(self) -> int:
-        """It is computed whole, beside the one that it is added to. So is the embedding's."""
+        """The head's or the embedding's new gradient, which exists whole beside the one that it is added to."""
         return 4 * self.costs.head.size if self.costs.head.trains else 0
 
     @property
     def _itemsize(self) -> int:
-        return DTYPES[self.recipe.train.precision].itemsize
-
-    @property
-    def _is_checkpointed(self) -> bool:
-        return self.recipe.train.activation_checkpointing is True
-
-    @property
-    def _drops_attention(self) -> bool:
-        return self.costs.drops_attention and self.recipe.train.objective != "dpo"
+        return self.strategy.dtype.itemsize
 
     def _head(self, load: Load) -> float:
         head, size = self.costs.head, self._itemsize
@@ -80,7 +71,7 @@ class Activations:
         return chunk + self.head_gradient + copy + states
 
     def _layers(self, load: Load) -> list[float]:
-        """What each keeps, of those that the backward pass goes through."""
+        """What each layer keeps, for those that the backward pass goes through."""
         is_recomputed = is_cuda_like(self.device) and (not self._has_flash or load.keys > KEPT_KEYS * load.tokens)
         shared = 0 if is_recomputed else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
         return [
@@ -92,7 +83,7 @@ class Activations:
         return self._itemsize == 2 and has_flash_attention(self.device) and not self.costs.caps_attention
 
     def _attention(self, load: Load) -> float:
-        """On a GPU, in one layer: keys gathered for each sequence, with a gradient for each head that reads them."""
+        """One layer's attention on a GPU: keys gathered for each sequence, and a gradient for each query head."""
         costs, size = self.costs, self._itemsize
         is_grouped = costs.key_width < costs.attention_width
         gathered = 2 * size * load.keys * (2 * costs.key_width + (costs.attention_width if is_grouped else 0))
@@ -103,9 +94,9 @@ class Activations:
 
     @cached_property
     def _gradients_per_token(self) -> int:
-        """Those of the feed-forward's widest values. peft's own LoRA has its input and its result in fp32."""
+        """The gradients of the feed-forward's widest values. peft's own LoRA has its input and its result in fp32."""
         matrices = [matrix for layer in self.costs.backward_layers for matrix in layer.matrices]
-        is_unfused = self.recipe.model.quantize or any(matrix.drops_input for matrix in matrices)
+        is_unfused = self.costs.is_quantized or any(matrix.drops_input for matrix in matrices)
         return max((matrix.uses * matrix.inputs for matrix in matrices), default=0) * (
             8 if is_unfused else 2 * self._itemsize
         )
@@ -125,11 +116,11 @@ class Activations:
         # A matrix that learns keeps its input. Neighbours share theirs, unless each has cast or dropped its own.
         learners = [matrix for matrix in matrices if matrix.trains or matrix.rank]
         trains = any(matrix.trains for matrix in matrices)
-        casts = size < 4 and (trains or bool(self.recipe.model.quantize))
+        casts = size < 4 and (trains or self.costs.is_quantized)
         dropped = sum(matrix.inputs for matrix in learners if matrix.drops_input)
         inputs = [matrix.uses * matrix.inputs for matrix in learners]
         values += sum(inputs) if casts or dropped else sum(width for width, _ in groupby(inputs)) + 2 * hidden
-        if is_cuda_like(self.device) and learners and not (dropped or self.recipe.model.quantize):
+        if is_cuda_like(self.device) and learners and not (dropped or self.costs.is_quantized):
             values -= self.costs.attention_width  # there, attention's output is itself the next matrix's input
         # A fused norm keeps its input. Another keeps that in fp32, and its result too if it learns.
         norms = layer.norm_width * (self.costs.stream_itemsize if layer.has_fused_norms else 8 if trains else 4)
@@ -138,7 +129,7 @@ class Activations:
 
     @property
     def _kept_per_pair(self) -> int:
-        """A fused attention kernel keeps no scores. On a CPU, there is none with dropout or a soft cap."""
-        costs, drops = self.costs, self._drops_attention
+        """The attention scores kept for each pair of positions: none in a fused kernel, which a CPU may lack."""
+        costs, drops = self.costs, self.costs.drops_attention
         is_plain = costs.has_plain_attention or (not is_cuda_like(self.device) and (drops or costs.caps_attention))
         return 4 * costs.heads * (3 if drops else 2) if is_plain else 0

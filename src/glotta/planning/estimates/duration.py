@@ -1,29 +1,28 @@
 """Roughly how long a run takes: the floating-point operations of its plan, over the rate that the device shows."""
 
-from typing import TYPE_CHECKING
-
 import torch
 
 from glotta.hardware import rates
+from glotta.objectives import Objective
+from glotta.parallel import StrategySpec
+from glotta.planning.calendar import Calendar
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
 from glotta.planning.estimates.workload import Load, Workload
-
-if TYPE_CHECKING:
-    from glotta.planning.plan import Plan
 
 _UTILIZATION = {"cpu": 0.65, "other": 0.45}
 _TIMED_SIDE = {"cpu": 512, "other": 4096}  # at most
 
 
-def operations(plan: "Plan", costs: ModelCosts, workload: Workload) -> float:
-    train = plan.recipe.train
-    validations = 1 + _validations(plan)
+def run_operations(
+    workload: Workload, calendar: Calendar, costs: ModelCosts, strategy: StrategySpec, objective: Objective
+) -> float:
+    """The operations of a whole run: its steps, its validations and its objective's preparation."""
     step = step_operations(costs, workload.step)
-    if train.activation_checkpointing:
+    if strategy.activation_checkpointing:
         step += _through(costs.backward_layers, costs, workload.step)
-    total = plan.steps * step + validations * _forward(costs, workload.validation)
-    if train.objective == "dpo":  # the reference scores each pair once
-        first_epoch = workload.step.times(min(plan.steps, plan.order.steps_per_epoch))
+    total = calendar.steps * step + calendar.validations * _forward(costs, workload.validation)
+    if objective.preparation:  # a forward pass over each example that the run meets
+        first_epoch = workload.step.times(min(calendar.steps, calendar.steps_per_epoch))
         total += _forward(costs, first_epoch) + _forward(costs, workload.validation)
     return total
 
@@ -33,18 +32,10 @@ def step_operations(costs: ModelCosts, load: Load) -> float:
 
 
 def operations_per_second(device: torch.device, dtype: torch.dtype, hidden: int) -> float:
-    """What training can expect, from a few products as wide as the model."""
+    """The rate that training can expect, from timing a few products as wide as the model."""
     kind = "cpu" if device.type == "cpu" else "other"
     side = min(hidden, _TIMED_SIDE[kind])
     return _UTILIZATION[kind] * max(rates(device, dtype, (_TIMED_SIDE[kind], side, side)).values())
-
-
-def _validations(plan: "Plan") -> float:
-    """After step 0. Those that fall on one step count twice, which spares going through every step."""
-    train = plan.recipe.train
-    regular = (plan.steps - 1) // train.eval_every if train.eval_every else 0
-    at_epochs = (plan.steps - 1) // plan.order.steps_per_epoch if train.epochs else 0
-    return min(plan.steps, regular + at_epochs + 1)
 
 
 def _forward(costs: ModelCosts, load: Load) -> float:
@@ -52,7 +43,7 @@ def _forward(costs: ModelCosts, load: Load) -> float:
 
 
 def _backward(costs: ModelCosts, load: Load) -> float:
-    """As much as the forward pass for the inputs' gradients, and as much again for those of weights that learn."""
+    """The backward pass: a forward pass's worth for the inputs' gradients, and another for weights that learn."""
     layers, head = costs.backward_layers, costs.head
     learning = sum(
         matrix.uses * (matrix.size * matrix.trains + matrix.rank * (matrix.inputs + matrix.outputs))
@@ -73,5 +64,5 @@ def _through(layers: list[Layer], costs: ModelCosts, load: Load) -> float:
 
 
 def _attention(costs: ModelCosts, load: Load) -> float:
-    """Two products. A causal mask spares up to half of them, but attention runs about that much slower."""
+    """Attention's two products. A causal mask spares up to half of them, but they run about that much slower."""
     return 4 * load.pairs * costs.attention_width

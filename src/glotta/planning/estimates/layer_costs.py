@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from glotta.fastpath import fusable_norms
-from glotta.model import Model, layers_of, unwrapped
+from glotta.model import Model, ModelSpec, layers_of, unwrapped
 
 _ACTIVATION_MODULES = ("transformers.activations", "torch.nn.modules.activation")
 
@@ -44,6 +44,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class ModelCosts:
+    """What the estimates need to know of a model."""
+
     layers: list[Layer]
     backward_layers: list[Layer]  # the backward pass ends at the first weight that learns
     head: Matrix
@@ -56,9 +58,20 @@ class ModelCosts:
     has_plain_attention: bool  # the model takes no fused kernel
     is_tied: bool
     stream_itemsize: int  # of the residual stream, which has the embedding's type
+    is_quantized: bool  # by glotta, as it loads
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        return [matrix for layer in self.layers for matrix in layer.matrices]
+
+    @property
+    def can_share_prefixes(self) -> bool:
+        """Whether the probe will admit shared prefixes, as far as the model's shape tells."""
+        drops = self.drops_attention or any(layer.dropouts for layer in self.layers)
+        return not (drops or self.has_plain_attention or any(matrix.drops_input for matrix in self.matrices))
 
 
-def costs_of(skeleton: Model) -> ModelCosts:
+def costs_of(skeleton: Model, spec: ModelSpec) -> ModelCosts:
     base = unwrapped(skeleton)
     config = base.config.get_text_config()
     settings, heads = config.to_dict(), getattr(config, "num_attention_heads", 0)
@@ -72,6 +85,7 @@ def costs_of(skeleton: Model) -> ModelCosts:
     embedding_trains = any(weight.requires_grad for weight in base.get_input_embeddings().parameters())
     first = 0 if embedding_trains else next((n for n, layer in enumerate(layers) if layer.learns), len(layers))
     embedding, head = (_table(module) for module in (base.get_input_embeddings(), base.get_output_embeddings()))
+    attention_dropouts = [rate for key, rate in settings.items() if key.startswith("att") and "drop" in key]
     caps_attention = bool(settings.get("attn_logit_softcapping"))
     return ModelCosts(
         layers,
@@ -81,16 +95,17 @@ def costs_of(skeleton: Model) -> ModelCosts:
         heads,
         attention_width,
         key_width,
-        drops_attention=any(rate for key, rate in settings.items() if key.startswith("att") and "drop" in key),
+        drops_attention=spec.keeps_dropout and any(attention_dropouts),
         caps_attention=caps_attention,
         has_plain_attention=not (base._supports_sdpa or caps_attention),  # a cap rules out only the model's own
         is_tied=bool(settings.get("tie_word_embeddings")),
         stream_itemsize=embedding.itemsize,
+        is_quantized=spec.quantize is not None,
     )
 
 
 def _table(module: Any) -> Tensor:
-    """Rows that train beside an adapter are kept apart from it, and cost next to nothing."""
+    """An embedding's or a head's matrix, without the few rows that train beside an adapter."""
     return module.token_adapter.base_layer.weight if hasattr(module, "token_adapter") else module.weight
 
 
@@ -128,7 +143,7 @@ def _matrices(module: Any, experts_per_token: int) -> Iterator[Matrix]:
 
 
 def _copies_kept(activation: nn.Module) -> int:
-    """Zero for a fused function, and several for one that is written out as a formula."""
+    """How many tensors an activation saves for the backward pass: none if it is fused, several if it is a formula."""
     given, kept = torch.ones(2, 2, requires_grad=True).clone(), set()
 
     def note(tensor: Tensor) -> Tensor:

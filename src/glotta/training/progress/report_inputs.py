@@ -1,40 +1,51 @@
-"""Notes what the report will show, at the start of an attempt and at the run's end. Its failures are only warnings."""
+"""Collecting what the report shows besides the metrics: a summary of the data, and answers before and after."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from glotta.console import log
+from glotta.data import Example, Examples, Segment, Store, measure_lengths
 from glotta.errors import first_line
-from glotta.parallel import Strategy
-from glotta.planning import Plan
-from glotta.reporting import Answers
-from glotta.runs import SavedCheckpoint
-from glotta.training.describing import describe_data
-from glotta.training.progress.sample_answers import answer, questions_for
-from glotta.training.prompts import Prompt
+from glotta.fastpath import Scorer
+from glotta.planning import Inputs, Plan, sample_of
+from glotta.reporting import Answer, Answers, DataSummary, Exchange, ShownExample, SourceSummary
+from glotta.training.progress.sample_answers import LONGEST_PROMPT, SamplePrompt, answer, choose_prompts
+
+_MEASURED_RECORDS = 1_000_000
+_EXAMPLES = 4
+_TOKENS_OF_A_WINDOW = 160
+_CHARACTERS_OF_A_SPAN = 800
 
 
-@dataclass
-class Witness:
-    """For the main process alone: it says nothing to the others."""
+class ReportInputs:
+    """Writes the report's inputs into the run folder. Main process only; makes no collective calls.
 
-    plan: Plan
-    strategy: Strategy
-    run: Path
-    _prompts: list[Prompt] = field(default_factory=list)
-    _answers: Answers = field(default_factory=Answers)
+    Its failures are only warnings, since the model matters more than its report.
+    """
 
-    def note_start(self, checkpoint: SavedCheckpoint | None) -> None:
+    def __init__(self, plan: Plan, scorer: Scorer, folder: Path) -> None:
+        self._job, self._inputs = plan
+        self._scorer, self._folder = scorer, folder
+        self._prompts: list[SamplePrompt] = []
+        self._answers = Answers()
+
+    def note_start(self, earlier_run: Path | None) -> None:
+        """On a resume the untrained model is gone, so its answers come from `earlier_run`, the checkpoint's."""
         try:
-            describe_data(self.plan).write(self.run)
+            _summarize_data(self._inputs, self._job.calendar.steps).write(self._folder)
         except Exception as error:
             log.warning("The report will not describe the data: %s", first_line(error))
         try:
-            self._prompts, self._answers = questions_for(self.plan, self.strategy)
+            self._answers = self._choose_questions()
             if self._answers.why_none:
                 log.info("The report will show no answers, since %s.", self._answers.why_none)
-            self._note_before(checkpoint)
-            self._answers.write(self.run)
+            if earlier_run:
+                self._recall_answers(Answers.read(earlier_run) or Answers())
+            else:
+                for exchange, before in self._ask():
+                    exchange.before = before
+            self._answers.write(self._folder)
         except Exception as error:  # a model can object to generating in any way
             log.warning("The report will lack the answers before training: %s", first_line(error))
 
@@ -42,22 +53,91 @@ class Witness:
         if not self._prompts:
             return
         try:
-            answers = answer(self.plan, self.strategy.objective.scorer, self._prompts)
-            for exchange, after in zip(self._answers.exchanges, answers, strict=True):
+            for exchange, after in self._ask():
                 exchange.after = after
-            self._answers.write(self.run)
+            self._answers.write(self._folder)
         except Exception as error:
             log.warning("The report will lack the answers after training: %s", first_line(error))
 
-    def _note_before(self, checkpoint: SavedCheckpoint | None) -> None:
-        if checkpoint:  # the untrained model is gone, and its answers lie in the run that the checkpoint is from
-            earlier = Answers.read(checkpoint.folder.parent.parent) or Answers()
-            if not self._prompts:  # kept for a later attempt, under a strategy that can answer
-                self._answers = earlier.model_copy(update={"why_none": self._answers.why_none})
-            known = {exchange.prompt: exchange.before for exchange in earlier.exchanges}
-            for exchange in self._answers.exchanges:
-                exchange.before, exchange.after = known.get(exchange.prompt), None
-        elif self._prompts:
-            answers = answer(self.plan, self.strategy.objective.scorer, self._prompts)
-            for exchange, before in zip(self._answers.exchanges, answers, strict=True):
-                exchange.before = before
+    def _choose_questions(self) -> Answers:
+        """The prompts, with no answers yet. If there are none, it says why."""
+        inputs, strategy = self._inputs, self._job.strategy
+        if inputs.model.task == "masked":
+            return Answers(why_none="a masked model does not write text")
+        if strategy.stage:
+            return Answers(why_none="DeepSpeed holds the weights" if strategy.deepspeed else "the weights are sharded")
+        learns_prompts = self._job.recipe.data.loss_on == "all"
+        choose = partial(choose_prompts, tokenizer=inputs.tokenizer, learns_prompts=learns_prompts)
+        held_out = choose(inputs.corpus.validation)
+        self._prompts = held_out or choose(inputs.corpus.train)
+        if not self._prompts:
+            return Answers(why_none=f"the first examples have no prompt of at most {LONGEST_PROMPT} tokens")
+        exchanges = [Exchange(prompt=prompt.text, expected=prompt.expected) for prompt in self._prompts]
+        return Answers(exchanges=exchanges, held_out=bool(held_out))
+
+    def _ask(self) -> list[tuple[Exchange, Answer]]:
+        answers = answer(self._prompts, self._scorer, self._inputs.tokenizer) if self._prompts else []
+        return list(zip(self._answers.exchanges, answers, strict=True))
+
+    def _recall_answers(self, earlier: Answers) -> None:
+        if not self._prompts:  # kept for a later attempt, under a strategy that can answer
+            self._answers = earlier.model_copy(update={"why_none": self._answers.why_none})
+        known = {exchange.prompt: exchange.before for exchange in earlier.exchanges}
+        for exchange in self._answers.exchanges:
+            exchange.before, exchange.after = known.get(exchange.prompt), None
+
+
+def _summarize_data(inputs: Inputs, steps: int) -> DataSummary:
+    """The quick part of what `check` shows, in bounded time."""
+    sources, counts = inputs.corpus.train, inputs.corpus.counts
+    most = _MEASURED_RECORDS // len(sources)
+    first = [(source, index) for index in range(_EXAMPLES) for source in sources if index < len(source)]
+    return DataSummary(
+        sources=[
+            SourceSummary(name=source.name, examples=len(source), tokens=source.tokens, passes=passes)
+            for source, passes in zip(sources, inputs.order.passes(steps), strict=True)
+        ],
+        validation_examples=sum(map(len, inputs.corpus.validation)),
+        truncated=counts["truncated"],
+        dropped=counts["dropped"],
+        skipped=counts["skipped"],
+        lost_target_tokens=counts["cut_targets"],
+        lengths=measure_lengths([_start_of(source.store, most) for source in sources], inputs.max_length),
+        lengths_are_complete=all(source.store.length(_record_column(source.store)) <= most for source in sources),
+        examples=[_shown(source, index, inputs) for source, index in first[:_EXAMPLES]],
+    )
+
+
+def _shown(source: Examples, index: int, inputs: Inputs) -> ShownExample:
+    example = source[index]
+    is_cut = source.store.manifest.kind == "text" and example.tokens > _TOKENS_OF_A_WINDOW
+    sample = sample_of(_opening_of(example) if is_cut else example, index, inputs)
+    sides = [sample.chosen, sample.rejected] if sample.chosen and sample.rejected else [sample.spans]
+    ending = [(" …", False)] if is_cut else []
+    shown = [[(_abridged(text), is_target) for text, is_target in side] + ending for side in sides]
+    return ShownExample(source=source.name, sides=shown)
+
+
+def _record_column(store: Store) -> str:
+    return "ends" if store.manifest.kind == "text" else "full_lengths"
+
+
+def _start_of(store: Store, records: int) -> Store:
+    """A view in which the lengths of only the first `records` can be read."""
+    column = _record_column(store)
+    return Store(store.folder, replace(store.manifest, sizes={column: store.column(column)[:records].nbytes}))
+
+
+def _opening_of(window: Example) -> Example:
+    segments, room = [], _TOKENS_OF_A_WINDOW
+    for segment in window.segments:
+        if room > 0:
+            segments.append(Segment(segment.tokens[:room], segment.labels[:room]))
+        room -= len(segment)
+    return replace(window, segments=tuple(segments))
+
+
+def _abridged(text: str) -> str:
+    """Shortens a long span by cutting its middle: mask errors show at the ends."""
+    half = _CHARACTERS_OF_A_SPAN // 2
+    return text if len(text) <= _CHARACTERS_OF_A_SPAN else f"{text[:half]} […] {text[-half:]}"

@@ -1,68 +1,105 @@
-"""What the model in training says to a few prompts. Asking leaves it exactly as it was."""
+"""A few short prompts from a run's own data, and what the model in training says to them."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
+from glotta.data import NO_LOSS, Examples
 from glotta.fastpath import Scorer
-from glotta.hardware import DTYPES
 from glotta.model import context_length, unwrapped
-from glotta.parallel import Strategy
-from glotta.planning import Plan
-from glotta.reporting import Answer, Answers, Exchange
-from glotta.tokenizer import quiet_transformers
-from glotta.training.prompts import LONGEST_PROMPT, Prompt, choose_prompts
+from glotta.reporting import Answer
+from glotta.tokenizer import RunTokenizer, quiet_transformers
 
+LONGEST_PROMPT = 256
+_PROMPTS = 3
+_CANDIDATES = 48
+_SHORT_ENOUGH = 96
+_OPENING_OF_A_TEXT = 24
 _NEW_TOKENS = 32
+_MARK = "GlottaQuestionMark"
 
 
-def questions_for(plan: Plan, strategy: Strategy) -> tuple[list[Prompt], Answers]:
-    """The prompts and their record, with no answers yet. If there are none, the record says why."""
-    if plan.recipe.train.objective == "masked":
-        return [], Answers(why_none="a masked model does not write text")
-    if plan.recipe.train.strategy == "deepspeed":
-        return [], Answers(why_none="DeepSpeed holds the weights")
-    if strategy.shards_weights:
-        return [], Answers(why_none="the weights are sharded")
-    held_out = choose_prompts(plan, plan.corpus.validation)
-    if not (prompts := held_out or choose_prompts(plan, plan.corpus.train)):
-        return [], Answers(why_none=f"the first examples have no prompt of at most {LONGEST_PROMPT} tokens")
-    exchanges = [Exchange(prompt=prompt.text, expected=_as_answer(plan, prompt.sequel)) for prompt in prompts]
-    return prompts, Answers(exchanges=exchanges, held_out=bool(held_out))
+@dataclass(frozen=True)
+class SamplePrompt:
+    ids: list[int]  # the very tokens that training sees
+    text: str  # without the template's markup, if that is the usual one
+    expected: Answer  # how the data goes on
 
 
-def answer(plan: Plan, scorer: Scorer, prompts: list[Prompt]) -> list[Answer]:
+def choose_prompts(sources: Sequence[Examples], tokenizer: RunTokenizer, *, learns_prompts: bool) -> list[SamplePrompt]:
+    """The first short prompts, from each source in turn. `learns_prompts` says that they have labels too."""
+    specimen = tokenizer.chat.render([{"role": "user", "content": _MARK}], prompt=True) if tokenizer.chat else ""
+    before, _, after = specimen.partition(_MARK)
+    places = [(source, index) for index in range(_CANDIDATES) for source in sources if index < len(source)]
+    prompts: dict[str, SamplePrompt] = {}
+    for source, index in places[:_CANDIDATES]:
+        segments, is_text = source[index].segments, source.store.manifest.kind == "text"
+        segment = max(segments, key=len) if is_text else segments[0]
+        ids = segment.tokens.tolist()
+        if is_text:
+            cut = _opening_length(ids, tokenizer)
+        else:
+            cut = (
+                _length_through(after, ids, tokenizer) if learns_prompts else int(np.argmax(segment.labels != NO_LOSS))
+            )
+        if not 0 < cut <= min(LONGEST_PROMPT, len(ids) - 1):
+            continue
+        text = tokenizer.tokenizer.decode(ids[:cut], skip_special_tokens=is_text)
+        if not is_text and text.startswith(before) and text.endswith(after):
+            text = text.removeprefix(before).removesuffix(after)
+        prompts.setdefault(text, SamplePrompt(ids[:cut], text, _as_answer(ids[cut:], tokenizer)))
+        if sum(len(prompt.ids) <= _SHORT_ENOUGH for prompt in prompts.values()) == _PROMPTS:
+            break
+    return sorted(prompts.values(), key=lambda prompt: max(len(prompt.ids), _SHORT_ENOUGH))[:_PROMPTS]
+
+
+def answer(prompts: list[SamplePrompt], scorer: Scorer, tokenizer: RunTokenizer) -> list[Answer]:
+    """The model's greedy answers. Asking leaves it exactly as it was."""
     # A model that failed the probe for padding would fail it here too.
     batches = [[prompt] for prompt in prompts] if scorer.path.layout == "alone" else [prompts]
-    with _generating(plan, scorer):
-        return [_as_answer(plan, ids) for batch in batches for ids in _greedy(plan, scorer, batch)]
+    with _generating(scorer):
+        return [_as_answer(ids, tokenizer) for batch in batches for ids in _greedy(batch, scorer, tokenizer)]
+
+
+def _opening_length(ids: list[int], tokenizer: RunTokenizer) -> int:
+    """How many tokens of a text make its prompt, which must not end inside a character."""
+    cuts = range(min(_OPENING_OF_A_TEXT, len(ids) // 2), 0, -1)
+    return next((cut for cut in cuts if not tokenizer.tokenizer.decode(ids[:cut]).endswith("\ufffd")), 0)
+
+
+def _length_through(header: str, ids: list[int], tokenizer: RunTokenizer) -> int:
+    """How many tokens it takes to spell the first answer's header."""
+    counts = range(min(len(ids), LONGEST_PROMPT) + 1)
+    return bisect_left(counts, True, key=lambda count: header in tokenizer.tokenizer.decode(ids[:count]))
 
 
 @contextmanager
-def _generating(plan: Plan, scorer: Scorer) -> Iterator[None]:
-    path, was_training, dtype = scorer.path, scorer.training, DTYPES[plan.recipe.train.precision]
+def _generating(scorer: Scorer) -> Iterator[None]:
+    path, was_training = scorer.path, scorer.training
     try:
         # Packed attention keeps no cache, and there are no targets.
         scorer.take(replace(path, attention=scorer.own_attention, trims_last_layer=False))
         scorer.eval()
-        with quiet_transformers(), torch.autocast(plan.world.device.type, dtype, enabled=dtype != torch.float32):
+        with quiet_transformers(), torch.autocast(scorer.device.type, scorer.autocast, scorer.autocast is not None):
             yield
     finally:
         scorer.train(was_training)
         scorer.take(path)
 
 
-def _greedy(plan: Plan, scorer: Scorer, prompts: list[Prompt]) -> list[list[int]]:
-    model, pad, device = unwrapped(scorer.model), plan.tokenizer.tokenizer.pad_token_id, plan.world.device
+def _greedy(prompts: list[SamplePrompt], scorer: Scorer, tokenizer: RunTokenizer) -> list[list[int]]:
+    model, pad, device = unwrapped(scorer.model), tokenizer.tokenizer.pad_token_id, scorer.device
     lengths = [len(prompt.ids) for prompt in prompts]
     width, context = max(lengths), context_length(model.config)
     output = model.generate(
         input_ids=torch.tensor([[pad] * (width - len(prompt.ids)) + prompt.ids for prompt in prompts], device=device),
         attention_mask=torch.tensor([[0] * (width - length) + [1] * length for length in lengths], device=device),
         max_new_tokens=min(_NEW_TOKENS, context - width) if context else _NEW_TOKENS,
-        eos_token_id=plan.tokenizer.stop_ids,
+        eos_token_id=tokenizer.stop_ids,
         pad_token_id=pad,
         # The base's generation config may say otherwise.
         do_sample=False,
@@ -74,8 +111,8 @@ def _greedy(plan: Plan, scorer: Scorer, prompts: list[Prompt]) -> list[list[int]
     return output[:, width:].tolist()
 
 
-def _as_answer(plan: Plan, ids: list[int]) -> Answer:
-    ids, stops = ids[:_NEW_TOKENS], plan.tokenizer.stop_ids
+def _as_answer(ids: list[int], tokenizer: RunTokenizer) -> Answer:
+    ids, stops = ids[:_NEW_TOKENS], tokenizer.stop_ids
     end = next((index for index, id_ in enumerate(ids) if id_ in stops), None)
-    text = plan.tokenizer.tokenizer.decode(ids[:end], skip_special_tokens=True)
+    text = tokenizer.tokenizer.decode(ids[:end], skip_special_tokens=True)
     return Answer(text=text.rstrip("\ufffd") if end is None else text, is_cut=end is None)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from glotta.console import log
+from glotta.recipe import Log
 from glotta.runs import Identity, Metrics
-from glotta.training.progress.weights_and_biases import WeightsAndBiases
+from glotta.training.progress.weights_and_biases import WeightsAndBiases, wandb_environment
 
 
 class Tracker(Protocol):
@@ -14,8 +16,16 @@ class Tracker(Protocol):
     def close(self) -> None: ...
 
 
+def check_trackers(settings: Log) -> None:
+    """Fails for a missing key now, and not after the data is tokenized."""
+    if "wandb" in settings.to:
+        wandb_environment(settings)
+    elif settings.project or settings.env_file:
+        log.info("log.project and log.env_file are not used, since log.to does not have wandb.")
+
+
 def open_trackers(identity: Identity, folder: Path, first_step: int) -> Iterator[Tracker]:
-    """`first_step` is the first that will be logged. What an interrupted attempt logged from there on is void."""
+    """The trackers that the recipe names. What an interrupted attempt logged from `first_step` on is void."""
     if "tensorboard" in identity.recipe.log.to:
         yield TensorBoard(folder / "tensorboard", first_step)
     if "wandb" in identity.recipe.log.to:

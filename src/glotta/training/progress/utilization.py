@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import torch
+
 from glotta.data import Share
-from glotta.hardware import DTYPES, peak_flops
-from glotta.planning import Plan, costs_of, load_of, step_operations
+from glotta.hardware import peak_flops
+from glotta.planning import ModelCosts, load_of, step_operations
+from glotta.training.step import Stepper
 
 
 class Work(NamedTuple):
@@ -13,17 +16,18 @@ class Work(NamedTuple):
 
 
 class Utilization:
-    """A shared prefix counts once, and what activation checkpointing computes again does not count."""
+    """Counts each step's operations. A shared prefix counts once, and recomputed activations do not count."""
 
-    def __init__(self, plan: Plan, *, shares_prefixes: bool) -> None:
-        self._train, self._anatomy, self._shared = plan.recipe.train, costs_of(plan.skeleton), shares_prefixes
-        self._world = plan.world
-        (self.peak,) = plan.world.total(peak_flops(plan.world.device, DTYPES[self._train.precision]))
+    def __init__(self, stepper: Stepper, costs: ModelCosts, dtype: torch.dtype) -> None:
+        self._stepper, self._costs = stepper, costs
+        (self.peak,) = stepper.world.total(peak_flops(stepper.world.device, dtype))
         self.last = self.total = Work(0.0, 0.0)
 
-    def note_step(self, share: Share, seconds: float) -> None:
-        operations = step_operations(self._anatomy, load_of(share.examples, self._train, shared=self._shared))
-        self.last = Work(operations if share.slots is None else self._world.total(operations)[0], seconds)
+    def note_step(self, share: Share, step: int, seconds: float) -> None:
+        stepper = self._stepper
+        units = stepper.objective.batch_units(share.examples, stepper.seed, step, share.slots)
+        operations = step_operations(self._costs, load_of(units, shared=stepper.scorer.path.shares_prefixes))
+        self.last = Work(operations if share.slots is None else stepper.world.total(operations)[0], seconds)
         self.total = Work(self.total.operations + self.last.operations, self.total.seconds + seconds)
 
     def of(self, work: Work) -> float:

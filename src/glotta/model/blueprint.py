@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBa
 from glotta.console import log
 from glotta.errors import UserError, did_you_mean, first_line
 from glotta.recipe import SIZES, Model, Size
-from glotta.storage import read_json
+from glotta.storage import fingerprint, read_json
 from glotta.tokenizer import quiet_transformers
 
 _VOCABULARY_MULTIPLE = 64
@@ -21,12 +22,14 @@ _INDIRECT_FIELDS = ("rope_theta", "rope_scaling", "partial_rotary_factor", "torc
 
 @dataclass(frozen=True)
 class Blueprint:
+    """An architecture and the fields of its config."""
+
     architecture: str
     fields: dict[str, Any]
 
     @classmethod
     def of(cls, model: Model) -> "Blueprint":
-        """A size reshapes a config.json, and fields in the recipe refine a size."""
+        """From a recipe's model section. `size` overrides a config.json, and fields in the recipe override `size`."""
         stored = _read_config(Path(model.config)) if isinstance(model.config, str) else {}
         given = dict(model.config) if isinstance(model.config, dict) else {}
         named = stored.pop("model_type", None) or given.pop("model_type", None)
@@ -52,7 +55,14 @@ class Blueprint:
         fields = {kind.attribute_map.get(key, key): v for part in (stored, sized, given) for key, v in part.items()}
         return cls(architecture, _with_dependent_fields(kind, fields, pinned=given if model.size else stored | given))
 
-    def config(self, **more: Any) -> PreTrainedConfig:
+    @cached_property
+    def config(self) -> PreTrainedConfig:
+        return self._config_with()
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.architecture, self.fields)
+
+    def _config_with(self, **more: Any) -> PreTrainedConfig:
         try:
             with quiet_transformers():
                 return CONFIG_MAPPING[self.architecture](**self.fields | more)
@@ -70,9 +80,9 @@ class Blueprint:
         more = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id, "pad_token_id": pad}
         kind = CONFIG_MAPPING[self.architecture]
         positions = kind.attribute_map.get("max_position_embeddings", "max_position_embeddings")
-        if positions not in self.fields and getattr(self.config(), positions, max_length) < max_length:
+        if positions not in self.fields and getattr(self.config, positions, max_length) < max_length:
             more[positions] = max_length
-        return self.config(vocab_size=rounded, **more)
+        return self._config_with(vocab_size=rounded, **more)
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -92,7 +102,7 @@ def _field_names(kind: type[PreTrainedConfig]) -> set[str]:
 
 
 def _require_known_fields(kind: type[PreTrainedConfig], given: dict[str, Any]) -> None:
-    """A config class takes any key, and ignores those that it does not know."""
+    """Refuses a field that the config class would take and ignore."""
     known = _field_names(kind)
     for key in given.keys() - known:
         hint = did_you_mean(key, known)
@@ -119,7 +129,7 @@ def _sized(kind: type[PreTrainedConfig], size: Size) -> dict[str, Any]:
 
 
 def _with_dependent_fields(kind: type[PreTrainedConfig], fields: dict[str, Any], pinned: dict[str, Any]) -> dict:
-    """Some defaults fit only the default shape. They follow the new one, unless the user has set them."""
+    """Adds the fields whose defaults fit only the default shape, such as head_dim, unless they are `pinned`."""
     derived: dict[str, Any] = {}
     hidden, layers, heads = (
         fields.get(kind.attribute_map.get(name, name))

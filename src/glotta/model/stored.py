@@ -1,0 +1,72 @@
+"""A model on disk or on the hub, opened without its weights. Training, inference and export all start from one."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from transformers import PreTrainedTokenizerBase
+
+from glotta.errors import UserError
+from glotta.model.config import Task, context_length, load_config, task_of
+from glotta.runs import ModelFiles, locate_model
+from glotta.tokenizer import NEVER_CHATTED, ChatFormat, Encoder, load_tokenizer
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What a model's files are allowed to execute."""
+
+    remote_code: bool = False
+    pickle: bool = False
+
+
+class StoredModel:
+    """A full model, or an adapter with its base. `loading.py` reads its weights."""
+
+    def __init__(self, model: str | os.PathLike[str] | ModelFiles, trust: Trust) -> None:
+        self.files = model if isinstance(model, ModelFiles) else locate_model(model)
+        self.trust = trust
+        self.config = load_config(self.files, trust_remote_code=trust.remote_code)
+        self.context = context_length(self.config)
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.files.base is not None
+
+    @cached_property
+    def task(self) -> Task:
+        if (task := task_of(self.config)) is None:
+            problem = f"{self.files.name}: {self.config.model_type} is no causal or masked language model."
+            raise UserError(problem, "Give one.")
+        return task
+
+    @cached_property
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return load_tokenizer(self.files.tokenizer_name, trust_remote_code=self.trust.remote_code)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.tokenizer)
+
+    @cached_property
+    def chat(self) -> ChatFormat | None:
+        """Its chat template, if it has one and has been trained on it."""
+        tokenizer = self.tokenizer
+        is_learned = self.task == "causal" and tokenizer.chat_template and not tokenizer.init_kwargs.get(NEVER_CHATTED)
+        return ChatFormat(tokenizer, tokenizer.get_chat_template()) if is_learned else None
+
+    def prompt(self, text: str) -> str:
+        """`text` as a user's turn in the chat template, or as it is for a model without one."""
+        return self.chat.render([{"role": "user", "content": text}], prompt=True) if self.chat else text
+
+    def weight_files(self) -> list[Path]:
+        """The base's first. They are downloaded if need be."""
+        return self.files.weights(allow_pickle=self.trust.pickle)
+
+    def fingerprint(self) -> str:
+        """Of the configuration and the weights."""
+        return self.files.fingerprint(allow_pickle=self.trust.pickle)
+
+    def without_adapter(self) -> "StoredModel":
+        return StoredModel(self.files.base, self.trust) if self.files.base else self

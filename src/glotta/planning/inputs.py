@@ -1,0 +1,107 @@
+"""What a job reads from disk: its model's files, its tokenizer and its data. Each process opens these for itself."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from glotta.console import log
+from glotta.data import Corpus, Epochs, Mixture, Order, load_corpus, source_kinds
+from glotta.errors import UserError
+from glotta.model import Model, ModelSpec, build_skeleton
+from glotta.objectives import OBJECTIVES, Objective
+from glotta.planning.defaults import Choices
+from glotta.planning.model_spec import ModelSource, require_trainable
+from glotta.recipe import Data, Recipe
+from glotta.storage import fingerprint
+from glotta.tokenizer import RunTokenizer, load_tokenizer, prepare_tokenizer
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: ModelSpec
+    skeleton: Model  # the model on the meta device
+    tokenizer: RunTokenizer
+    objective: Objective
+    corpus: Corpus
+    order: Order
+    seed: int
+    batch_size: int
+    max_length: int
+
+    def fingerprints(self) -> dict[str, str]:
+        """The contents that a resume must find unchanged. A base's weights are fetched for theirs."""
+        return {
+            "model.base" if self.model.base else "model.config": self.model.source.fingerprint(),
+            "the tokenizer": self.tokenizer.encoder.vocabulary_fingerprint,
+            "the chat template": fingerprint(self.tokenizer.tokenizer.chat_template),
+            **self.corpus.fingerprints(),
+        }
+
+
+class InputReader:
+    """Opens a recipe's inputs in two stages, so that all quick checks can come before the data is tokenized."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        """Reads only the start of each source and the model's configuration."""
+        self._recipe = recipe
+        self.objective = OBJECTIVES[recipe.train.objective]
+        self._kinds = source_kinds(recipe.data, self.objective.name, self.objective.record_kind)
+        self.has_chats = set(self._kinds.values()) != {"text"}
+        self._refuse_unused_keys()
+        self.source = ModelSource(recipe, self.objective.task)
+
+    def open(self, choices: Choices, now: datetime) -> Inputs:
+        """Prepares the tokenizer, fits the model to it, and tokenizes the data. `now` is the chat template's clock."""
+        recipe, train = self._recipe, self._recipe.train
+        max_length = choices.choose("data.max_length", self.source.default_max_length)
+        tokenizer = self._tokenizer(now)
+        model = self.source.spec(tokenizer, choices, keeps_dropout=self.objective.keeps_dropout)
+        require_trainable(skeleton := build_skeleton(model, tokenizer), model, train, tokenizer)
+        options = {key: choices.choose(f"train.{key}", default) for key, default in self.objective.options.items()}
+        objective = self.objective(tokenizer, **options)
+        corpus = self._corpus(choices, tokenizer, objective.window_margin)
+        if weights := [source.weight for source in recipe.data.train if source.weight is not None]:
+            order: Order = Mixture(corpus.train, weights, train.batch_size, recipe.seed)
+        else:
+            order = Epochs(corpus.train, train.batch_size, recipe.seed)
+        return Inputs(model, skeleton, tokenizer, objective, corpus, order, recipe.seed, train.batch_size, max_length)
+
+    def _refuse_unused_keys(self) -> None:
+        data = self._recipe.data
+        if self.objective.task == "masked" and data.template:
+            problem = f"data.template is for chat models, and train.objective={self.objective.name} makes none."
+            raise UserError(problem, "Remove the key.")
+        for key in () if self.has_chats else ("loss_on", "system_prompt", "preamble"):
+            if getattr(data, key) != Data.model_fields[key].default:
+                problem = f"data.{key} is for conversations, and the data holds only documents."
+                raise UserError(problem, "Remove the key.")
+
+    def _tokenizer(self, now: datetime) -> RunTokenizer:
+        source = self.source
+        tokenizer = load_tokenizer(source.tokenizer_name, trust_remote_code=source.trust.remote_code)
+        if self.objective.task == "masked" and tokenizer.mask_token is None:
+            raise UserError(
+                f"{source.tokenizer_name} has no mask token, which train.objective={self.objective.name} needs.",
+                "Make a tokenizer with `glotta tokenizer train --kind wordpiece`.",
+            )
+        return prepare_tokenizer(
+            tokenizer,
+            source.config,
+            self._recipe.data,
+            has_chats=self.has_chats,
+            from_scratch=source.base is None,
+            now=now,
+            trust_remote_code=source.trust.remote_code,
+        )
+
+    def _corpus(self, choices: Choices, tokenizer: RunTokenizer, margin: int) -> Corpus:
+        data = self._recipe.data
+        validation = choices["data.validation"] if data.validation == "auto" else data.validation
+        data = data.model_copy(update={"max_length": choices["data.max_length"], "validation": validation})
+        corpus = load_corpus(data, self._kinds, tokenizer, self._recipe.seed, margin=margin)
+        choices.choose("data.validation", corpus.held_out)
+        for shim in tokenizer.shims_for(corpus.features):
+            log.info("To suit the chat template, %s. The saved template does the same.", shim.effect)
+        if self._recipe.checkpoint.keep_best and not corpus.validation:
+            problem = "checkpoint.keep_best needs validation, and this little data gets none."
+            raise UserError(problem, "Set data.validation.")
+        return corpus

@@ -1,0 +1,39 @@
+"""A resolved job: every decision about a run, as frozen values that can be sent to another process."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from glotta.optim import OptimizerSpec, Schedule
+from glotta.parallel import StrategySpec
+from glotta.planning.calendar import Calendar
+from glotta.planning.estimates.memory import Footprint
+from glotta.planning.inputs import Inputs
+from glotta.planning.speed_options import SpeedOptions
+from glotta.recipe import Recipe
+from glotta.runs import Identity
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe  # with every "auto" resolved, as the run folder records it
+    chosen: tuple[str, ...]  # the keys that were "auto"
+    started: datetime
+    hardware: str
+    calendar: Calendar
+    optimizer: OptimizerSpec
+    schedule: Schedule
+    strategy: StrategySpec
+    micro_batch_tokens: int
+    speed: SpeedOptions
+    footprint: Footprint
+
+
+class Plan(NamedTuple):
+    job: Job
+    inputs: Inputs
+
+    def identity(self) -> Identity:
+        """What a resume is compared with. It fetches the base's weights, for their fingerprint."""
+        job, started = self.job, self.job.started.isoformat(timespec="seconds")
+        return Identity(job.recipe, job.chosen, self.inputs.fingerprints(), job.calendar.steps, started, job.hardware)
