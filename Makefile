@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 OLDEST := .venv-oldest/bin
-OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/fastpath tests/vocabulary
+OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/fastpath tests/vocabulary tests/internals
+QUICK_TESTS := tests/released tests/test_layout.py tests/internals tests/recipe tests/records tests/data tests/objectives \
+	tests/optim tests/hardware tests/kernels/test_kernels.py tests/fastpath/test_shortcuts.py tests/runs/test_format_1.py \
+	tests/tokenizer/test_training.py tests/cli/test_check.py tests/inference/test_chat.py tests/exporting/test_hf.py \
+	tests/evaluation/test_likelihood.py tests/reporting/test_report.py
 # Compiling every installed module takes minutes, so each is compiled when it is first imported, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?
 
-.PHONY: setup demo test test-oldest lint bench
+.PHONY: setup demo test test-quick test-oldest lint bench
 
 setup: .venv/.everything
 
@@ -22,6 +26,10 @@ demo: .venv/.core
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
+
+# For the edit loop: the tests that need no second process, no compiler and no download.
+test-quick: setup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet -m "not real_model" $(QUICK_TESTS)
 
 # Outside CI, since PyPI's build of the oldest PyTorch brings gigabytes of CUDA.
 test-oldest: .venv-oldest/.everything

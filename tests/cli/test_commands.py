@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import glotta
 from glotta.model import build
 from tests.support import tiny
 from tests.support.tiny import chat
@@ -105,3 +106,14 @@ def test_pickled_weights_load_only_when_the_recipe_allows_it(recipe_for, cli, tm
     status, _, error = cli("train", recipe_for(base=base))
     assert (status, "model.allow_pickle=true" in error) == (2, True)
     assert cli("train", recipe_for(base=base), "model.allow_pickle=true")[0] == 0
+
+
+def test_a_second_job_in_one_process_says_and_learns_what_the_first_did(recipe_for, tmp_path, capsys):
+    recipe, said = recipe_for([record | {"topic": "cats"} for record in tiny.chats(8)], lora={"dropout": 0.1}), []
+    for name in ("first", "again"):
+        capsys.readouterr()
+        glotta.train(recipe, [f"output={tmp_path / name}"])
+        said.append([line.split()[:3] for line in capsys.readouterr().err.splitlines() if name not in line])
+    assert said[0] == said[1]
+    assert '"topic"' in (tmp_path / "again" / "train.log").read_text()
+    tiny.assert_same_weights(tmp_path / "first", tmp_path / "again")

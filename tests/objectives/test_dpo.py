@@ -18,7 +18,7 @@ TEMPLATE = tiny.CHATML.replace("<|im_end|>\n' }}", "<|im_end|>' }}")
 
 
 @pytest.mark.parametrize(("architecture", "lora"), [("llama", False), ("llama", True), ("bloom", False)])
-def test_the_loss_equals_trls_at_every_step(recipe_for, tmp_path, architecture, lora):
+def test_the_loss_and_the_rewards_equal_trls_at_every_step(recipe_for, tmp_path, architecture, lora):
     from datasets import Dataset
     from trl import DPOConfig, DPOTrainer
 
@@ -55,6 +55,19 @@ def test_the_loss_equals_trls_at_every_step(recipe_for, tmp_path, architecture, 
     assert expected[0] == pytest.approx(math.log(2), abs=1e-4)
     assert expected[-1] < 0.65
     assert tiny.curve(run) == pytest.approx(expected, abs=1e-3)
+    for ours, theirs in (("reward_margin", "rewards/margins"), ("reward_accuracy", "rewards/accuracies")):
+        expected = [line[theirs] for line in trainer.state.log_history if theirs in line]
+        assert tiny.curve(run, ours)[1:] == pytest.approx(expected[1:], abs=3e-3)  # at first, rounding decides a tie
+
+
+def test_rewards_are_validated_logged_and_charted(recipe_for, capsys):
+    recipe = recipe_for(pairs(4), train={"objective": "dpo", "steps": 3, "learning_rate": 1e-3, "eval_every": 1})
+    run = glotta.train(recipe, [f"data.validation={recipe.with_name('data.jsonl')}"])
+    # Every batch is the whole of the data, so a validation sees what the next step trains on.
+    for name in ("reward_margin", "reward_accuracy"):
+        assert tiny.curve(run, f"val_{name}")[1:-1] == pytest.approx(tiny.curve(run, name)[1:], abs=1e-4)
+    assert "reward accuracy 1.000" in capsys.readouterr().err
+    assert "Reward margin" in (run.folder / "report.html").read_text("utf-8")
 
 
 def test_the_reference_is_scored_once_and_survives_a_resume(recipe_for, tmp_path, monkeypatch):

@@ -102,3 +102,5 @@ class Runs:
 def assert_same_curve(run, expected, tolerance=1e-4):
     for key in ("loss", "grad_norm", "tokens", "val_loss"):
         assert tiny.curve(run, key) == pytest.approx(tiny.curve(expected, key), rel=tolerance), key
+    for key in ("reward_margin", "val_reward_margin"):  # of DPO, which begin at zero
+        assert tiny.curve(run, key) == pytest.approx(tiny.curve(expected, key), abs=10 * tolerance), key

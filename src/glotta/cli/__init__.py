@@ -10,6 +10,8 @@ from glotta.cli.commands import app
 from glotta.console import stderr
 from glotta.errors import GlottaError
 
+__all__ = ["main"]
+
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():

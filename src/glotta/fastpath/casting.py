@@ -1,6 +1,6 @@
 """Running a model with its weights in another type than they are stored in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from glotta.fastpath.fusing import overlay
+from glotta.internals import pytorch
 from glotta.model import Model, layers_of
 
 
@@ -18,7 +19,7 @@ class _AutocastExperts(nn.Module):
         if not torch.is_autocast_enabled(x.device.type):
             return super().forward(x, *args, **kwargs)
         dtype = torch.get_autocast_dtype(x.device.type)
-        with _replaced([self], lambda weight: weight.to(dtype)):
+        with pytorch.replacing_parameters([self], lambda weight: weight.to(dtype)):
             return super().forward(x, *args, **kwargs)
 
 
@@ -64,7 +65,7 @@ def computing_in_fp32(model: Model) -> Iterator[None]:
         call = hooks.enter_context(ExitStack())
 
         def enter(*_: object) -> None:
-            call.enter_context(_replaced(modules, widened))
+            call.enter_context(pytorch.replacing_parameters(modules, widened))
             call.callback(stored.clear)
 
         # Inside the hooks of sharding, which gather the weights and free them.
@@ -84,19 +85,7 @@ def _parts(model: Model) -> dict[nn.Module, list[nn.Module]]:
     wholes = {part: list(part.modules()) for part in (*layers_of(model), model.get_output_embeddings())}
     done = {*model.get_input_embeddings().modules(), *(module for modules in wholes.values() for module in modules)}
     rest = (module for module in model.modules() if module not in done and not isinstance(module, nn.Embedding))
-    return wholes | {module: [module] for module in rest if module._parameters}
-
-
-@contextmanager
-def _replaced(modules: list[nn.Module], replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    originals = [(own, name, w) for own in (m._parameters for m in modules) for name, w in own.items() if w is not None]
-    try:
-        for own, name, weight in originals:
-            own[name] = replace(weight)  # type: ignore[assignment]
-        yield
-    finally:
-        for own, name, weight in originals:
-            own[name] = weight
+    return wholes | {module: [module] for module in rest if list(module.parameters(recurse=False))}
 
 
 @contextmanager

@@ -1,18 +1,15 @@
 """`torch.compile`, a layer at a time. Layers that are alike share their code, and every length shares it too."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-import torch._dynamo
-import torch._functorch.config
 from torch import fx, nn
-from torch.fx.experimental import _config as shapes
 
 from glotta.console import log
 from glotta.errors import first_line
+from glotta.internals import dynamo, huggingface
 from glotta.model import Model, layers_of
 
 _OPTIONS: dict[str, Any] = {"fallback_random": True}  # dropout draws the masks that it would draw uncompiled
@@ -23,7 +20,7 @@ def compile_layers(model: Model) -> None:
     compiler = _Compiler()
     for layer in layers_of(model):
         if getattr(layer, "gradient_checkpointing", False):
-            layer._gradient_checkpointing_func = compiler.inside(layer._gradient_checkpointing_func)  # type: ignore[arg-type, assignment]
+            huggingface.wrap_checkpointing(layer, compiler.inside)
         else:
             layer.forward = compiler.forward_of(layer)
 
@@ -46,7 +43,7 @@ class _Compiler:
         compiled = torch.compile(function, dynamic=True, backend=self)
 
         def run(*arguments: Any, **options: Any) -> Any:
-            with _settings():
+            with dynamo.compiling_for_any_length():
                 return compiled(*arguments, **options)
 
         return run
@@ -55,21 +52,10 @@ class _Compiler:
         """It falls back graph by graph, so that a pass which checkpointing repeats runs the same code again."""
         if not self._has_failed:
             try:
-                return torch._dynamo.lookup_backend("inductor")(graph, inputs, config_patches=_OPTIONS)  # type: ignore[call-arg]
-            except (torch._dynamo.exc.RestartAnalysis, torch._dynamo.exc.SkipFrame):  # signals, and not failures
+                return dynamo.inductor(graph, inputs, _OPTIONS)
+            except dynamo.SIGNALS:
                 raise
             except Exception as error:
                 self._has_failed = True
                 log.warning("Training goes on without torch.compile, which failed: %s", first_line(error))
         return graph.forward
-
-
-@contextmanager
-def _settings() -> Iterator[None]:
-    with (
-        shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]  # a length may equal another size by chance
-        # What it cannot trace, it logs and runs.
-        torch._dynamo.config.patch(specialize_float=True, suppress_errors=True),
-        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),  # or that could fail later, uncaught
-    ):
-        yield

@@ -10,6 +10,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from glotta.internals import pytorch
 from glotta.kernels import NARROWEST, fused_lora, fused_rms_norm, linear, onednn_mm, plain_rms_norm
 from glotta.model import Model, whole_shape
 
@@ -56,7 +57,7 @@ def fusable_layers(model: Model) -> list[lora.Linear]:
 
 def fusable_norms(model: Model) -> list[nn.Module]:
     """The modules that compute an RMS norm, whatever they are called."""
-    norms = [module for module in model.modules() if _epsilon(module) and list(module._parameters) == ["weight"]]
+    norms = [module for module in model.modules() if _epsilon(module) and _weight_names(module) == ["weight"]]
     verdicts = {kind: _is_rms_norm(norm) for kind, norm in {_kind_of(norm): norm for norm in norms}.items()}
     return [norm for norm in norms if verdicts[_kind_of(norm)]]
 
@@ -93,6 +94,10 @@ def _own_class(module: nn.Module) -> type:
     return vars(type(module)).get("_own_class", type(module))
 
 
+def _weight_names(module: nn.Module) -> list[str]:
+    return [name for name, _ in module.named_parameters(recurse=False)]
+
+
 def _epsilon(module: nn.Module) -> float:
     return getattr(module, "variance_epsilon", None) or getattr(module, "eps", None) or 0.0
 
@@ -106,7 +111,8 @@ def _is_rms_norm(module: nn.Module) -> bool:
     own_class, shape = _kind_of(module)
     generator, twin = torch.Generator().manual_seed(0), copy.copy(module)
     x, weight = torch.randn(1, 3, shape[-1], generator=generator), torch.randn(shape, generator=generator)
-    twin.__class__, twin._parameters = own_class, {"weight": nn.Parameter(weight)}
+    twin.__class__ = own_class
+    pytorch.own_parameters(twin, {"weight": nn.Parameter(weight)})
     try:
         return len(shape) == 1 and torch.allclose(twin.forward(x), plain_rms_norm(x, weight, _epsilon(twin)), atol=1e-5)
     except Exception:  # it takes other arguments or other shapes

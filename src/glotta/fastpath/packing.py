@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from glotta.internals import pytorch
 from glotta.kernels import (
     Grid,
     blocked_attention,
@@ -39,7 +40,7 @@ def kernels_for(device: torch.device, dtype: torch.dtype, longest: int) -> tuple
     if is_cuda_like(device):
         return ("flash", "efficient") if dtype.itemsize == 2 and has_flash_attention(device) else ("efficient",)
     if dtype == torch.bfloat16:
-        is_faster = not torch.cpu._is_amx_tile_supported()
+        is_faster = not pytorch.cpu_has_amx()
     else:
         is_faster = dtype == torch.float32 and longest in _BLOCKED_IN_FP32
     return ("blocked",) if device.type == "cpu" and is_faster else ()

@@ -19,6 +19,7 @@ from glotta.fastpath.last_layer import AtTargets, set_at_targets
 from glotta.fastpath.packing import Kernel, Packing
 from glotta.fastpath.token_rows import set_rows_apart, weights_of
 from glotta.hardware import to_device
+from glotta.internals import huggingface
 from glotta.kernels import BACKENDS, LogitTransform, chunked_head_losses
 from glotta.model import Model, unwrapped
 from glotta.tokenizer import quiet_transformers
@@ -71,7 +72,7 @@ class Scorer(nn.Module):
         super().__init__()
         self.model, self.autocast, self._pad_id = model, autocast, pad_id
         base = unwrapped(model)
-        self.own_attention: str = base.config._attn_implementation
+        self.own_attention: str = huggingface.attention_of(base.config)
         self.path = ComputePath("alone", self.own_attention, "plain")
         self.device = device
         self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
@@ -86,7 +87,7 @@ class Scorer(nn.Module):
     def take(self, path: ComputePath) -> bool:
         """Switches to `path`. Returns False if the model has no way to use its attention."""
         base = unwrapped(self.model)
-        if base.config._attn_implementation != path.attention:
+        if huggingface.attention_of(base.config) != path.attention:
             with quiet_transformers():
                 base.set_attn_implementation(path.attention)
         set_fused(self.model, path.fused_lora)
@@ -96,7 +97,7 @@ class Scorer(nn.Module):
         set_backend(self.model, path.matmul)
         self._at_targets = set_at_targets(self.model, path.trims_last_layer)
         self.path = path
-        return base.config._attn_implementation == path.attention
+        return huggingface.attention_of(base.config) == path.attention
 
     def forward(self, segments: Sequence[Segment], *, summed: bool) -> Tensor:
         """The loss of each target, in order. With `summed`, their sum and a router's loss if the model has one."""

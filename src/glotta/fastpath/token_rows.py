@@ -11,6 +11,7 @@ from peft.tuners.trainable_tokens import TrainableTokensLayer
 from torch import Tensor, nn
 
 from glotta.fastpath.fusing import overlay
+from glotta.internals import huggingface
 from glotta.kernels import TrainedRows
 from glotta.model import Model
 
@@ -34,7 +35,7 @@ class _RowsApart(nn.Module):
         own = F.embedding(slots.clamp(min=0), self.rows).to(base.weight.dtype)
         if base.padding_idx is not None:  # an embedding gives that row no gradient
             own = own.where((x != base.padding_idx)[..., None], own.detach())
-        if (scale := self._get_embed_scale()) is not None:  # type: ignore[operator]
+        if (scale := huggingface.embedding_scale(self)) is not None:
             own = own * scale.to(own.dtype)
         return own.where(slots[..., None] >= 0, plain)
 

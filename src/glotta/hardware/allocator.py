@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import torch
 
+from glotta.internals import pytorch
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_FROM_HEAP = 32 << 20  # glibc's own limit. Larger blocks would also leave holes that nothing fills.
 _USUAL_TRIM, _NEVER = 2 * _LARGEST_FROM_HEAP, -1
@@ -17,7 +19,7 @@ def use_expandable_segments(device: torch.device) -> None:
     """Micro-batches differ in size, and would leave CUDA's memory in fragments that none of them fits."""
     settings = "".join(os.environ.get(name, "") for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"))
     if device.type == "cuda" and platform.system() == "Linux" and not settings:
-        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")  # the variables may have been read
+        pytorch.set_allocator_settings("expandable_segments:True")
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from glotta.errors import UserError
+from glotta.internals import pytorch
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -52,7 +53,7 @@ def best_precision(device: torch.device) -> str:
     """bf16 where the hardware multiplies in it. Emulated, it is several times slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
+    if device.type == "cpu" and pytorch.cpu_has_bf16():
         return "bf16"
     return "fp32"  # on MPS too: only the later Apple chips have bf16, and they gain little by it
 

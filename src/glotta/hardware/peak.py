@@ -6,6 +6,7 @@ from functools import cache
 
 import torch
 
+from glotta.internals import pytorch
 from glotta.kernels import BACKENDS
 
 Shape = tuple[int, int, int]  # tokens, inputs, outputs
@@ -16,7 +17,7 @@ _SECONDS = 0.15
 
 def can_choose_backend(device: torch.device, dtype: torch.dtype) -> bool:
     """In half precision, PyTorch calls oneDNN by itself."""
-    return device.type == "cpu" and dtype == torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return device.type == "cpu" and dtype == torch.float32 and pytorch.has_onednn_linear()
 
 
 @cache

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
+from glotta.internals import pytorch
 from glotta.kernels.devices import is_cuda_like
 
 # Given a sequence's first query and its length: who may attend to whom, or None if nothing limits that but causality.
@@ -91,13 +92,12 @@ def flash_attention(
     tensors = [tensor.squeeze(0).transpose(0, 1).contiguous() for tensor in (query_1HTD, key_1GKD, value_1GKD)]
     before = -1 if window is None else window - 1
     after = 0 if causal else before  # it aligns a sequence's last query with its last key
-    if dropout:  # which `varlen_attn` does not pass on to the operator under it
-        options = {"scale": scale, "window_size_left": before, "window_size_right": after}
-        output, *_ = torch.ops.aten._flash_attention_forward(
-            *tensors, *bounds, *longest, dropout, causal, False, **options
+    if dropout:
+        output = pytorch.flash_attention_with_dropout(
+            tensors, bounds, longest, dropout=dropout, causal=causal, scale=scale, window=(before, after)
         )
     else:
-        output = varlen_attn(*tensors, *bounds, *longest, scale=scale, window_size=(before, after), **_GROUPED_HEADS)  # type: ignore[arg-type]
+        output = varlen_attn(*tensors, *bounds, *longest, scale=scale, window_size=(before, after), **_GROUPED_HEADS)  # type: ignore[arg-type, assignment]
     return output[None]
 
 

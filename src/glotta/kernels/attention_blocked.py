@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from glotta.internals import pytorch
+
 _BLOCK = 128  # queries. A block skips the keys that come after it, and its scores stay in the cache.
 
 
@@ -84,7 +86,7 @@ class _Attention(torch.autograd.Function):
         for rows, seen in ctx.blocks:
             queries, keys, upstream = query[:, rows].contiguous(), key[:, seen].contiguous(), grad[:, rows].contiguous()
             weights, upstream = _weights(queries, keys, future, ctx.scale), upstream.flatten(1, 2)
-            grad_scores = torch._softmax_backward_data(upstream @ value[:, seen].mT, weights, -1, weights.dtype)
+            grad_scores = pytorch.softmax_backward(upstream @ value[:, seen].mT, weights)
             grad_query[:, rows].flatten(1, 2).copy_(grad_scores @ keys)
             grad_key[:, seen] += grad_scores.mT @ queries.flatten(1, 2)
             grad_value[:, seen] += weights.mT @ upstream

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from glotta.internals import pytorch
 from glotta.kernels.tracing import unaliased
 
 Multiply = Callable[[Tensor, Tensor], Tensor]
@@ -42,7 +43,7 @@ def _onednn_linear(x_TI: Tensor, weight_OI: Tensor) -> Tensor:
     It is a custom operator, so that `torch.compile` calls it as it is and does not change the weight's layout.
     """
     weight_OI = weight_OI if weight_OI.T.is_contiguous() else weight_OI.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(x_TI, weight_OI, None, "none", [], "")
+    return pytorch.onednn_linear(x_TI, weight_OI)
 
 
 @_onednn_linear.register_fake

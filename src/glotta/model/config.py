@@ -9,6 +9,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, 
 
 from glotta.console import say_once
 from glotta.errors import UserError, first_line
+from glotta.internals import huggingface
 from glotta.runs import ModelFiles, hub, opening
 from glotta.tokenizer import quiet_transformers
 
@@ -31,7 +32,7 @@ def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConf
                 "If you trust it, set model.trust_remote_code=true (or pass --trust-remote-code).",
             ) from None
         raise UserError(f"{name}: its config.json cannot be used: {first_line(error)}") from None
-    for key in ("_attn_implementation", "_experts_implementation"):
+    for key in huggingface.KERNEL_SETTINGS:
         if (asked := getattr(config, key)) not in _IN_PYTORCH:  # transformers would fetch it from the hub
             say_once(f"{name}: its config.json asks for the kernel {asked}, and PyTorch's own is used instead.")
             setattr(config, key, None)

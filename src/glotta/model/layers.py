@@ -6,6 +6,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 from transformers import PreTrainedModel
 
 from glotta.data import random_words
+from glotta.internals import huggingface
 
 _STREAM = 4
 
@@ -40,24 +41,24 @@ def initialize(model: PreTrainedModel, modules: list[nn.Module], seed: int, part
 
     Each part has a seed of its own, so the weights are the same whether or not the other parts are in memory.
     """
-    for tensor in (*model.parameters(), *model.buffers()):
-        tensor._is_hf_initialized = True
     for module in modules:
         module.to_empty(device="cpu", recurse=False)
-        for tensor in _own_floats(module):
-            tensor.fill_(torch.nan)
-            tensor._is_hf_initialized = False  # type: ignore[attr-defined]
+    for tensor in _own_floats(modules):
+        tensor.fill_(torch.nan)
     chosen = set(modules)
-    for module in model.modules():  # a parent may adjust its children, as GPT-2 scales its projections
-        module._is_hf_initialized = chosen.isdisjoint(module.modules())
+    # A parent may adjust its children, as GPT-2 scales its projections.
+    with_parents = {module for module in model.modules() if not chosen.isdisjoint(module.modules())}
     torch.manual_seed(int(random_words(1, seed, _STREAM, part)[0]))
-    model.initialize_weights()
+    huggingface.initialize_only(model, _own_tensors(modules), with_parents)
     if model in chosen:
         model.tie_weights()
-    if any(tensor.isnan().any() for module in modules for tensor in _own_floats(module)):
+    if any(tensor.isnan().any() for tensor in _own_floats(modules)):
         raise NotInitializable
 
 
-def _own_floats(module: nn.Module) -> list[torch.Tensor]:
-    tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
-    return [tensor for tensor in tensors if tensor.is_floating_point()]
+def _own_tensors(modules: list[nn.Module]) -> list[torch.Tensor]:
+    return [tensor for each in modules for tensor in (*each.parameters(recurse=False), *each.buffers(recurse=False))]
+
+
+def _own_floats(modules: list[nn.Module]) -> list[torch.Tensor]:
+    return [tensor for tensor in _own_tensors(modules) if tensor.is_floating_point()]

@@ -14,6 +14,7 @@ from transformers import GenerationConfig, PreTrainedModel
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.hardware import DTYPES
+from glotta.internals import huggingface, pytorch
 from glotta.model.config import auto_class, is_stored_quantized
 from glotta.model.layers import layers_of, outside_layers
 from glotta.model.quantization import import_bitsandbytes, keep_trainable, quantizable, quantize
@@ -140,7 +141,7 @@ def load_quantized(
 def convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, device: torch.device) -> None:
     """Moves `modules` to the device: frozen weights in `frozen_type`, trained ones in fp32 to keep small updates."""
     # A layer norm in half precision cannot take fp32 input, and some models name parts that need fp32 to be stable.
-    delicate = getattr(unwrapped(model), "_keep_in_fp32_modules_strict", None) or ()
+    delicate = huggingface.parts_kept_in_fp32(unwrapped(model))
     paths = {module: path for path, module in model.named_modules()}
     for module in modules:
         for name, weight in module.named_parameters(paths[module], recurse=False):
@@ -161,11 +162,10 @@ def recompute_buffers_in_fp32(model: PreTrainedModel) -> None:
     """Recomputes constants, such as Gemma's embedding scale, that loading in half precision has rounded."""
     if model.is_custom_code():  # its initialization may overwrite loaded weights
         return
-    for tensor in (*model.parameters(), *model.buffers()):
-        tensor._is_hf_initialized = True
+    widened: dict[torch.Tensor, nn.Module] = {}
     for module in model.modules():
-        for name in module._non_persistent_buffers_set:
+        for name in pytorch.non_persistent_buffers(module):
             if (buffer := getattr(module, name)) is not None and buffer.is_floating_point() and buffer.itemsize < 4:
-                setattr(module, name, buffer.float())
-                module._is_hf_initialized = False
-    model.initialize_weights()
+                setattr(module, name, buffer := buffer.float())
+                widened[buffer] = module
+    huggingface.initialize_only(model, widened, set(widened.values()))

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from glotta.console import log
+from glotta.internals import huggingface
 from glotta.model.loading import Model, unwrapped
 from glotta.model.spec import ModelSpec
 from glotta.tokenizer import NEVER_CHATTED, RunTokenizer, find_stop_ids, mark_new, mark_replacing, quiet_transformers
@@ -73,7 +74,7 @@ def set_stop_tokens(model: PreTrainedModel, stop_ids: list[int], pad_id: int | N
         log.warning("transformers refuses to save the model's generation settings, so only its token ids are kept.")
         ids = {key: getattr(generation, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
         generation = model.generation_config = GenerationConfig(**ids)
-    generation._from_model_config = False  # or transformers rebuilds it from config.json
+    huggingface.keep_as_saved(generation)
 
 
 def _mark_vocabulary(tokenizer: PreTrainedTokenizerBase, model: Model, spec: ModelSpec) -> None:

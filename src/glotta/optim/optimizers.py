@@ -81,5 +81,9 @@ def _groups(spec: OptimizerSpec, model: nn.Module) -> list[dict[str, Any]]:
 def _matrices(model: nn.Module) -> set[int]:
     """The weights inside the layers, less those of convolutions, which are no matrices."""
     modules = (module for layer in layers_of(model) for module in layer.modules())
-    linear = (module for module in modules if not isinstance(module, nn.modules.conv._ConvNd))
+    linear = (
+        module
+        for module in modules
+        if not isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d)
+    )
     return {id(weight) for module in linear for weight in module.parameters(recurse=False)}

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from glotta.data import MicroBatch
 from glotta.fastpath import TokenLosses
 from glotta.hardware import World
+from glotta.internals import pytorch
 from glotta.objectives import LossModule
 from glotta.parallel.recomputing import merges_adapter
 from glotta.parallel.state import Piece, StateReader, optimizer_tensors, restore_optimizer
@@ -112,7 +113,7 @@ class Strategy:
         norm = self._norm(gradients)
         if math.isfinite(norm):
             if (factor := rescaling.factor(norm)) != 1:
-                torch._foreach_mul_(gradients, factor)
+                pytorch.multiply_all(gradients, factor)
             self._set_rate(learning_rate)
             self.optimizer.step()
         self.optimizer.zero_grad()

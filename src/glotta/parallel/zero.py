@@ -166,7 +166,7 @@ class Zero(Strategy):
 
     def _rescale(self, optimizer: Optimizer, *_: Any) -> None:
         """Runs inside the engine's step, for each partition, once the norm over all processes is known."""
-        norm = float(self._engine.optimizer._global_grad_norm)
+        norm = float(self._engine.optimizer._global_grad_norm)  # noqa: SLF001 (the public one is set after the step)
         self._norm_found = norm if norm >= 0 else math.inf  # it writes an overflow as -1
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             if not math.isfinite(self._norm_found):

@@ -13,6 +13,7 @@ from glotta.reporting.run import Run
 _COLOURS = ("#2563c9", "#e0701a", "#14917a", "#b5409b", "#7357d6", "#c43d3d", "#8a7a12", "#4b6275")
 _BLUE, _ORANGE = _COLOURS[:2]
 _MOST_MARKERS = 25
+_OF_EVERY_STEP = {"step", "loss", "lr", "grad_norm", "tokens", "seconds", "flops", "source_tokens", "skipped"}
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,9 @@ def colour_of(index: int) -> str:
 
 
 def loss_charts(runs: Sequence[Run]) -> list[Chart]:
-    losses, sources, colours = [], [], cycle(_COLOURS[2:] + _COLOURS[:2])
-    for index, run in enumerate(runs):
-        prefix, second = (f"{run.name}: ", colour_of(index)) if len(runs) > 1 else ("", _ORANGE)
-        losses.append(Line(f"{prefix}training", colour_of(index), curve_of(run.steps, "loss")))
-        losses.append(Line(f"{prefix}validation", second, curve_of(run.validations, "val_loss"), is_dotted=True))
+    losses, sources, colours = _training_and_validation("loss", runs), [], cycle(_COLOURS[2:] + _COLOURS[:2])
+    for run in runs:
+        prefix = f"{run.name}: " if len(runs) > 1 else ""
         scores = [(line["step"], line.get("val_sources", {})) for line in run.validations]
         for name in dict.fromkeys(name for _, by_source in scores for name in by_source):
             points = ((step, by_source.get(name)) for step, by_source in scores)
@@ -56,6 +55,7 @@ def health_charts(runs: Sequence[Run]) -> list[Chart]:
     return [
         *chart("Learning rate", lambda run: curve_of(run.steps, "lr"), tickformat=".2~e", hoverformat=".3~e"),
         *chart("Gradient norm", lambda run: curve_of(run.steps, "grad_norm")),
+        *(each for name in _objective_metrics(runs) for each in _metric_chart(name, runs)),
         *chart("Tokens a second", lambda run: speed_of(run.steps), hoverformat=",.0f"),
     ]
 
@@ -72,6 +72,24 @@ def length_chart(lengths: Lengths, max_length: int) -> Chart:
     }
     layout = {"xaxis": {"type": "category", "title": {"text": "tokens"}, "showgrid": False}, "hovermode": "x"}
     return Chart(f"Lengths of {lengths.records:,} {noun}", [bars], layout)
+
+
+def _objective_metrics(runs: Sequence[Run]) -> list[str]:
+    """The names of the metrics that the runs' objectives log beside the loss."""
+    return list(dict.fromkeys(name for run in runs for name in run.latest if name not in _OF_EVERY_STEP))
+
+
+def _metric_chart(name: str, runs: Sequence[Run]) -> list[Chart]:
+    return _line_chart(name.replace("_", " ").capitalize(), _training_and_validation(name, runs))
+
+
+def _training_and_validation(key: str, runs: Sequence[Run]) -> list[Line]:
+    lines = []
+    for index, run in enumerate(runs):
+        prefix, second = (f"{run.name}: ", colour_of(index)) if len(runs) > 1 else ("", _ORANGE)
+        lines.append(Line(f"{prefix}training", colour_of(index), curve_of(run.steps, key)))
+        lines.append(Line(f"{prefix}validation", second, curve_of(run.validations, f"val_{key}"), is_dotted=True))
+    return lines
 
 
 def _line_chart(title: str, lines: list[Line], *, has_legend: bool = True, **y_axis: str) -> list[Chart]:

@@ -35,11 +35,11 @@ class Snapshot:
 
     def fetch_weights(self, patterns: list[str]) -> None:
         """Download the weight files that match `patterns`, unless they are in the cache."""
-        if self.listed is None and self._has_weights():
+        if self.listed is None and self.has_weights():
             return
         try:
             snapshot = self if self.listed is not None else _listed(self.repository, self.commit, has_copy=False)
-            snapshot._fetch(patterns)
+            snapshot.fetch(patterns)
         except Exception as error:
             raise UserError(
                 f"The weights of {self.repository} are not in the cache, and the Hugging Face hub did not provide "
@@ -47,21 +47,21 @@ class Snapshot:
                 "Check the connection, your access (hf auth login) and the free disk space.",
             ) from None
 
-    def _missing(self, patterns: list[str]) -> list[str]:
+    def missing(self, patterns: list[str]) -> list[str]:
         return [name for name in _matching(self.listed or [], patterns) if not (self.folder / name).exists()]
 
-    def _fetch(self, patterns: list[str]) -> None:
+    def fetch(self, patterns: list[str]) -> None:
         """Download the missing files that match `patterns`, and make this the revision to use offline if it can be."""
-        if self._missing(patterns):
+        if self.missing(patterns):
             _download(self, patterns)
         # What is used offline stays the old revision until the new one's weights are here too.
         cached = _cached(self.repository)
-        if cached is None or (cached.commit != self.commit and self._has_weights() >= cached._has_weights()):
+        if cached is None or (cached.commit != self.commit and self.has_weights() >= cached.has_weights()):
             with suppress(OSError):  # a shared cache may be read-only
                 (references := _storage(self.repository) / "refs").mkdir(exist_ok=True)
                 atomic.write_text(references / "main", self.commit)
 
-    def _has_weights(self) -> bool:
+    def has_weights(self) -> bool:
         """Whether the cache holds a complete set of weights, as safetensors or pickled."""
         indexes = (atomic.read_json(index) for index in self.folder.glob("*model.*.index.json"))
         sharded = [set(index["weight_map"].values()) for index in indexes]
@@ -73,7 +73,7 @@ def snapshot_of(repository: str) -> Snapshot:
     """The snapshot of a hub model, with its config and tokenizer on disk. It stays the same throughout a command."""
     try:
         if known := hub.answers().get(repository):
-            (snapshot := Snapshot(**known))._fetch(_DESCRIPTIONS)  # another machine may have chosen it
+            (snapshot := Snapshot(**known)).fetch(_DESCRIPTIONS)  # another machine may have chosen it
         else:
             snapshot = _newest_or_cached(repository)
     except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
@@ -108,7 +108,7 @@ def opening(name: str, *, trust_remote_code: bool, needs_kernels: bool = False) 
 def _newest_or_cached(repository: str) -> Snapshot:
     cached = _cached(repository)
     try:
-        (newest := _listed(repository, "main", has_copy=cached is not None))._fetch(_DESCRIPTIONS)
+        (newest := _listed(repository, "main", has_copy=cached is not None)).fetch(_DESCRIPTIONS)
     except Exception as error:
         if cached is None:
             raise
@@ -128,9 +128,9 @@ def _listed(repository: str, revision: str, *, has_copy: bool) -> Snapshot:
         names = list_repo_files(repository, revision=snapshot.commit)
         snapshot = replace(snapshot, listed=_matching(names, _DESCRIPTIONS + SAFE_WEIGHTS + PICKLED_WEIGHTS))
         # Files are served, and rationed, apart from listings, and a download waits for as long as the user allows.
-        tried = (snapshot._missing(_DESCRIPTIONS) or _matching(names, _DESCRIPTIONS))[:1]
+        tried = (snapshot.missing(_DESCRIPTIONS) or _matching(names, _DESCRIPTIONS))[:1]
         if has_copy:  # which is better than a revision whose weights cannot be had
-            tried += snapshot._missing(SAFE_WEIGHTS if _matching(names, SAFE_WEIGHTS) else PICKLED_WEIGHTS)[:1]
+            tried += snapshot.missing(SAFE_WEIGHTS if _matching(names, SAFE_WEIGHTS) else PICKLED_WEIGHTS)[:1]
         for name in tried:
             get_hf_file_metadata(hf_hub_url(repository, name, revision=snapshot.commit))
         return snapshot

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from glotta.fastpath import fusable_norms
+from glotta.internals import huggingface
 from glotta.model import Model, ModelSpec, layers_of, unwrapped
 
 _ACTIVATION_MODULES = ("transformers.activations", "torch.nn.modules.activation")
@@ -97,7 +98,8 @@ def costs_of(skeleton: Model, spec: ModelSpec) -> ModelCosts:
         key_width,
         drops_attention=spec.keeps_dropout and any(attention_dropouts),
         caps_attention=caps_attention,
-        has_plain_attention=not (base._supports_sdpa or caps_attention),  # a cap rules out only the model's own
+        # A cap rules out only the model's own fused attention.
+        has_plain_attention=not (huggingface.supports_sdpa(base) or caps_attention),
         is_tied=bool(settings.get("tie_word_embeddings")),
         stream_itemsize=embedding.itemsize,
         is_quantized=spec.quantize is not None,
