@@ -1,4 +1,4 @@
-"""An adaptation from start to end. Each step leaves its result in the folder, and a resume passes over it."""
+"""Runs an adaptation from start to end. Each step leaves its result in the folder, and a resume skips it."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -24,10 +24,12 @@ from glotta.runs import AdaptationFolder, Scores, Summary, locate_model
 from glotta.storage import atomic
 from glotta.tokenizer import draw_sample, require_extensible
 
-_QUESTIONS = 3
+_QUESTIONS = 3  # that both models answer for the report
 
 
 class Adaptation:
+    """One `glotta adapt` job: plans it, extends the vocabulary, trains the stages and measures the result."""
+
     def __init__(self, request: Request, folder: AdaptationFolder, device: str, devices: int | None) -> None:
         if is_launched():
             raise UserError(
@@ -47,6 +49,7 @@ class Adaptation:
             require_extensible(self._base.tokenizer, request.base.name)
 
     def carry_out(self, *, restart: bool) -> Summary:
+        """Run every step that is not done yet, and return the comparison of the base with the result."""
         folder = self._folder
         with atomic.explaining_full_disk(folder.path, "Free space, and run the same command to resume."):
             plan = self._begin(restart=restart)
@@ -81,7 +84,10 @@ class Adaptation:
         return folder.summary()
 
     def _begin(self, *, restart: bool) -> AdaptationPlan:
-        """The folder becomes this adaptation's only once all input has been read and found good."""
+        """Split the data and make the plan, or load the saved one.
+
+        The folder is claimed only after all input has been read and found valid.
+        """
         request, folder, identity = self._request, self._folder, self._request.identity()
         if not restart:
             folder.require_same_request(identity)
@@ -107,7 +113,7 @@ class Adaptation:
         return AdaptationPlan(**folder.recall("course"))
 
     def _compare(self, plan: AdaptationPlan, stages: list[Stage]) -> Summary:
-        """Both models are timed now, one straight after the other, so that their speeds compare."""
+        """Summarize the base against the result. Both are timed now, back to back, so that their speeds compare."""
         base, result = self._open(self._request.base.name), self._open(self._folder.model)
         result.start_id = base.start_id  # where EOS stands in for BOS, chat tuning may have changed it
         questions = list(islice(self._questions(stages[-1]), _QUESTIONS))
@@ -122,7 +128,10 @@ class Adaptation:
         )
 
     def _questions(self, last: Stage) -> Iterator[str]:
-        """Those of the chat stage's own report, which are held out if any are. A sharded run has none."""
+        """Sample questions: those of the chat stage's report, held out if possible, or else the first in --chat.
+
+        A sharded run's report has none.
+        """
         if not self._request.chat:
             return
         if (answers := Answers.read(self._folder.path / last.name)) and answers.exchanges:

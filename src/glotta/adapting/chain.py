@@ -1,4 +1,4 @@
-"""The recipes of an adaptation, run in turn. A stage whose base has changed begins again."""
+"""Runs an adaptation's stages in order. A stage whose base has changed restarts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,13 +21,15 @@ from glotta.training import RunRequest, train_run
 
 @dataclass(frozen=True)
 class StageChain:
+    """Trains each stage on the result of the one before, and exports the models that lie between and after them."""
+
     folder: AdaptationFolder
     trust: Trust
     device: str
     devices: int | None
 
     def check(self, stage: Stage, stand_in: ModelFiles) -> None:
-        """Plans a late stage on another base, so that a fault in its data need not wait for the stages before it."""
+        """Plan a late stage on a stand-in base, so that an error in its data shows before the earlier stages train."""
         if not RunFolder(self.folder.path / stage.name).exists():
             with self._in_stage(stage) as path, muted(True):
                 changes = {"model.base": stand_in.full_model.name, "train.embedding_learning_rate": None}
@@ -35,7 +37,7 @@ class StageChain:
                 make_plan(recipe, World.planned(choose_device(recipe.train.device, key="train.device"), self.devices))
 
     def train(self, stages: list[Stage], start: ModelFiles) -> None:
-        """Leaves the last stage's result in model/."""
+        """Train the stages in order from `start`, and export the last one's result to model/."""
         model = start
         for stage in stages:
             log.info("\nStage %s.", stage.name)
@@ -46,7 +48,7 @@ class StageChain:
         self._export(model, self.folder.model, has_learned_rows=True)
 
     def _load(self, path: Path) -> Recipe:
-        """Without --device, a stage keeps the train.device that the user may have written into it."""
+        """Load a stage's recipe. Without --device, it keeps any train.device that the user has written into it."""
         return load_recipe(path, [] if self.device == "auto" else [f"train.device={self.device}"])
 
     def _train(self, stage: Stage, path: Path) -> ModelFiles:
@@ -65,6 +67,7 @@ class StageChain:
         return ModelFiles(str(run.model), run.model, base.full_model if recipe.lora else None)
 
     def _export(self, model: ModelFiles, target: Path, *, has_learned_rows: bool) -> None:
+        """Export `model` to `target` as a standalone model, unless `target` was already made from the same files."""
         sources = self.folder.recall("made_from") or {}
         tokenizer = fingerprint_files(sorted([*model.folder.glob("tokenizer*"), *model.folder.glob("*.jinja")]))
         current = fingerprint(self._fingerprint(model), tokenizer)

@@ -1,4 +1,4 @@
-"""A small, varied, model-written sample of English, which shows forgetting because nothing is ever trained on it."""
+"""A small, varied, model-written sample of English for measuring forgetting. Nothing is ever trained on it."""
 
 from pathlib import Path
 

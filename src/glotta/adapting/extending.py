@@ -1,4 +1,4 @@
-"""A model with more tokens, as a folder of its own."""
+"""Adds tokens to a model's vocabulary, and writes the extended model to a folder."""
 
 import shutil
 from difflib import SequenceMatcher
@@ -31,12 +31,13 @@ from glotta.tokenizer import (
 )
 from glotta.vocabulary import calibrate_rows, carry_embeddings
 
-_PASSAGES_COUNTED = 5000
-_CALIBRATION_TOKENS, _CALIBRATION_LENGTH = 4096, 256
+_PASSAGES_COUNTED = 5000  # that are tokenized for the new tokens' frequencies and saving
+_CALIBRATION_TOKENS = 4096  # about how many the model reads to calibrate the new rows
+_CALIBRATION_LENGTH = 256  # the most tokens in one of those texts
 
 
 def candidates(source: StoredModel, sample: Sample, count: int) -> Extension:
-    """Enough to take the first `count` from, if the text has so many."""
+    """Learn candidate tokens from `sample`: enough to take the first `count` from, if the text has that many."""
     base = with_whole_words(source.tokenizer, source.config, sample, trust_remote_code=source.trust.remote_code)
     return learn_extension(pipeline_of(base), Spelling(base), sample, count)
 
@@ -44,13 +45,12 @@ def candidates(source: StoredModel, sample: Sample, count: int) -> Extension:
 def write_extended(
     source: StoredModel, sample: Sample, count: int, folder: Path, *, device: torch.device, calibrate: bool = True
 ) -> torch.device:
-    """Returns the device that has room for the model: `device`, or else the CPU."""
+    """Write `source` with up to `count` new tokens, learned from `sample`, to `folder`.
+
+    Returns the device that has room for the model: `device`, or else the CPU.
+    """
     require_plain_weights(source)
-    extension = candidates(source, sample, count).first(count)
-    if not (added := len(extension.tokens)):
-        raise UserError("The text has no pair of tokens that comes twice, so it gives no new token.", "Give more text.")
-    if added < count:
-        log.warning("The text is too small for %s, so it gives %s.", counted(count, "new token"), f"{added:,}")
+    extension = _learn_tokens(source, sample, count)
     old, trusted = source.tokenizer, source.trust.remote_code
     new = with_pipeline(old, extension.pipeline(), source.config, trust_remote_code=trusted)
     respelling = respell(old, new)
@@ -59,7 +59,7 @@ def write_extended(
     texts = [passage.decode() for passage in sample.passages[:_PASSAGES_COUNTED]]
     ids, lengths = Encoder(new).encode_texts(texts)
     saved = 1 - len(ids) / len(source.encoder.encode_texts(texts)[0])
-    log.info("With %s, the text takes %.1f%% fewer tokens.", counted(added, "new token"), 100 * saved)
+    log.info("With %s, the text takes %.1f%% fewer tokens.", counted(len(extension.tokens), "new token"), 100 * saved)
     _report_english(source.encoder, Encoder(new))
 
     model, dtype = _load(source)
@@ -69,20 +69,34 @@ def write_extended(
         _calibrate(model, new, sorted(respelling.new_ids), np.split(ids, np.cumsum(lengths)[:-1]), device)
     elif calibrate:
         log.info("The new rows are not calibrated, which takes a model that generates.")
-    with quiet_transformers():
-        model.to("cpu", dtype).save_pretrained(folder, max_shard_size="5GB")
-        new.save_pretrained(folder)
-    for weights in folder.glob("*.safetensors"):  # they are written for their owner only
-        shutil.copymode(folder / "config.json", weights)
+    _save(model, dtype, new, folder)
     return device
 
 
+def _learn_tokens(source: StoredModel, sample: Sample, count: int) -> Extension:
+    """Learn `count` tokens. Warns if the text gives fewer, and raises if it gives none."""
+    extension = candidates(source, sample, count).first(count)
+    if not (added := len(extension.tokens)):
+        raise UserError("The text has no pair of tokens that comes twice, so it gives no new token.", "Give more text.")
+    if added < count:
+        log.warning("The text is too small for %s, so it gives %s.", counted(count, "new token"), f"{added:,}")
+    return extension
+
+
 def _load(source: StoredModel) -> tuple[PreTrainedModel, torch.dtype]:
-    """The model, and the type that keeps its old weights as they are."""
+    """Load the model on the CPU, and return it with the dtype that saves its old weights unchanged."""
     if source.is_adapter:
         return load_standalone(source).model, torch.float32
     dtype, cpu = stored_type(source), torch.device("cpu")
     return load_model(source, vocabulary=source.encoder.size, dtype=dtype, device=cpu), dtype
+
+
+def _save(model: PreTrainedModel, dtype: torch.dtype, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    with quiet_transformers():
+        model.to("cpu", dtype).save_pretrained(folder, max_shard_size="5GB")
+        tokenizer.save_pretrained(folder)
+    for weights in folder.glob("*.safetensors"):  # they are written for their owner only
+        shutil.copymode(folder / "config.json", weights)
 
 
 def _with_room_for(model: PreTrainedModel, device: torch.device) -> torch.device:
@@ -115,6 +129,7 @@ def _calibrate(
 
 
 def _report_english(old: Encoder, new: Encoder) -> None:
+    """Log the share of tokens in the English sample that the new tokenizer changes."""
     changed = total = 0
     for document in Texts.of(ENGLISH, skip_bad_records=False).documents("Reading"):
         before, after = (encoder.encode_text("".join(document.pieces)) for encoder in (old, new))

@@ -1,4 +1,4 @@
-"""The figures of one model, taken in the same way before and after."""
+"""Measures one model for the adaptation's summary, in the same way before and after."""
 
 import time
 from collections.abc import Sequence
@@ -22,11 +22,12 @@ from glotta.tokenizer import Spelling
 _CONTINUING = Sampling(max_new_tokens=64, temperature=1.0)
 _ANSWERING = Sampling(max_new_tokens=96, repetition_penalty=1.1)
 _NO_CHARACTER = "\N{REPLACEMENT CHARACTER}"
-_OPENINGS = 4
+_OPENINGS = 4  # held-out passages whose start the model continues
 _OPENING_CHARACTERS = 60
 
 
 def score(model: LanguageModel, text: Split, replay: Split | None) -> Scores:
+    """The model's tokenizer statistics, and its bits per byte on held-out text, replay text and English."""
     tally = Tally()
     for passage in _passages(text):
         tally.add_text(passage, before="")
@@ -47,7 +48,10 @@ def english_bits_per_byte(model: LanguageModel) -> float:
 
 
 def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: Sequence[str]) -> Figures:
-    """Times the model as it goes on with held-out text, one prompt at a time, and has it answer the `questions`."""
+    """`scores` with generation speed and samples added.
+
+    The model is timed as it continues held-out text, one prompt at a time, and then answers the `questions`.
+    """
     log.info("Generating with %s.", model.name)
     release_memory()
     generator, spelling = Generator(model), Spelling(model.tokenizer)
@@ -82,7 +86,7 @@ def _bits_per_byte(model: LanguageModel, path: Path) -> float:
 
 
 def _opening(passage: str) -> str:
-    """A few whole words, where the script has words."""
+    """A prompt from the start of a passage: a few whole words, where the script has words."""
     words = passage[:_OPENING_CHARACTERS].split()
     return " ".join(words[1:-1] or words) or passage.strip()[:_OPENING_CHARACTERS]
 

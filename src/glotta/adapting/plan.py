@@ -51,33 +51,16 @@ class AdaptationPlan:
 
 
 def plan_adaptation(request: Request, source: StoredModel, text: Split, world: World) -> AdaptationPlan:
-    width = source.config.get_text_config().hidden_size
-    with torch.device("meta"):
-        skeleton = new_model(source.config, "causal", trust_remote_code=source.trust.remote_code)
-    weights, text_share = skeleton.num_parameters(), 1 - REPLAY_SHARE if request.replay else 1
+    """Choose how many tokens to add, and divide the budget among the rows, pretraining and chat stages."""
+    width, weights = source.config.get_text_config().hidden_size, _count_weights(source)
     budget = _tokens_in(request.minutes, weights, width, world) if request.minutes else request.tokens
     chats = _Chats.read(request.chat) if request.chat else _Chats(0, [])
-
-    sample = draw_sample(text.training_text())
-    sample_tokens = _tokens_of(sample, source.encoder)
-    size = sum(count * len(character.encode()) for character, count in sample.character_counts.items())
-    text_tokens = sample_tokens * size / sample.size
-
-    encode: Callable[[str], Sized] = source.encoder.encode_text
+    sampled = _SampledText.read(text, source.encoder)
     unlearned = len(marked_new(source.tokenizer))
-    if reason := _why_no_tokens(request, source, unlearned):
-        choice = Choice(0, 0, f"No tokens are added, {reason}.")
-    else:
-        with muted(True):  # the extension says the same when it is made
-            extension = candidates(source, sample, request.new_tokens or MOST_CHOSEN)
-        in_language = (budget - chats.share_of(budget, encode)) * text_share if budget else None
-        choice = choose_count(extension, sample_tokens, text_tokens, in_language, request.new_tokens)
-        encode = extension.first(choice.count).tokenizer().encode
+    choice, encode = _choose_tokens(request, source, sampled, chats, budget, unlearned)
 
-    one_pass, chat_tokens = text_tokens * (1 - choice.saving) / text_share, chats.share_of(budget, encode)
-    on_text = budget - chat_tokens if budget else round(one_pass)
-    if (passes := on_text / one_pass) > _MOST_PASSES:
-        log.warning("The budget goes %.0f times through --text, so the model may learn it by heart.", passes)
+    chat_tokens = chats.share_of(budget, encode)
+    on_text = _budget_for_text(request, sampled.tokens * (1 - choice.saving), budget, chat_tokens)
     rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * (choice.count + unlearned))
     return AdaptationPlan(
         new_tokens=choice.count,
@@ -92,6 +75,22 @@ def plan_adaptation(request: Request, source: StoredModel, text: Split, world: W
         width=width,
         context=context_length(source.config),
     )
+
+
+@dataclass(frozen=True)
+class _SampledText:
+    """A sample of the training text, with sizes estimated in the base's tokens."""
+
+    sample: Sample
+    sample_tokens: float
+    tokens: float  # of the whole text
+
+    @classmethod
+    def read(cls, text: Split, encoder: Encoder) -> "_SampledText":
+        sample = draw_sample(text.training_text())
+        sample_tokens = _tokens_of(sample, encoder)
+        size = sum(count * len(character.encode()) for character, count in sample.character_counts.items())
+        return cls(sample, sample_tokens, sample_tokens * size / sample.size)
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,40 @@ class _Chats:
         """The chat stage's tokens: at most a quarter of `budget`, unless that is too few to learn the template."""
         wanted = round(_CHAT_PASSES * self.count * self.mean_tokens(encode))
         return min(wanted, max(budget // 4, min(budget // 2, _CHAT_TOKENS_FOR_THE_TEMPLATE))) if budget else wanted
+
+
+def _count_weights(source: StoredModel) -> int:
+    with torch.device("meta"):
+        skeleton = new_model(source.config, "causal", trust_remote_code=source.trust.remote_code)
+    return skeleton.num_parameters()
+
+
+def _choose_tokens(
+    request: Request, source: StoredModel, text: _SampledText, chats: _Chats, budget: int | None, unlearned: int
+) -> tuple[Choice, Callable[[str], Sized]]:
+    """Choose how many tokens to add. Also returns a function that encodes text with those tokens added."""
+    encode = source.encoder.encode_text
+    if reason := _why_no_tokens(request, source, unlearned):
+        return Choice(0, 0, f"No tokens are added, {reason}."), encode
+    with muted(True):  # the extension says the same when it is made
+        extension = candidates(source, text.sample, request.new_tokens or MOST_CHOSEN)
+    in_language = (budget - chats.share_of(budget, encode)) * _text_share(request) if budget else None
+    choice = choose_count(extension, text.sample_tokens, text.tokens, in_language, request.new_tokens)
+    return choice, extension.first(choice.count).tokenizer().encode
+
+
+def _budget_for_text(request: Request, text_tokens: float, budget: int | None, chat_tokens: int) -> int:
+    """The tokens of the rows and pretraining stages together: what chat leaves of `budget`, or else one pass."""
+    one_pass = text_tokens / _text_share(request)
+    on_text = budget - chat_tokens if budget else round(one_pass)
+    if (passes := on_text / one_pass) > _MOST_PASSES:
+        log.warning("The budget goes %.0f times through --text, so the model may learn it by heart.", passes)
+    return on_text
+
+
+def _text_share(request: Request) -> float:
+    """The new language's share of the pretraining mixture."""
+    return 1 - REPLAY_SHARE if request.replay else 1
 
 
 def _why_no_tokens(request: Request, source: StoredModel, unlearned: int) -> str | None:
