@@ -120,7 +120,10 @@ def _check_arguments(
 def _measurement(
     data: PathLike, task: Task, limit: int | None, *, skip_bad_records: bool
 ) -> Callable[["LanguageModel"], Evaluation]:
-    """Reads the data first, so that a bad record is reported without waiting for torch."""
+    """Read the data, and return a function that scores a model on it.
+
+    The data comes first, so that a bad record is reported without waiting for torch.
+    """
     source = source_at(data)
     if task == "last-word":
         sentences = collect(source.path, read_last_words(source), limit, skip_bad_records=skip_bad_records)

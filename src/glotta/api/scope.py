@@ -1,4 +1,4 @@
-"""What one call of a verb remembers, and the next must not."""
+"""Caches that last for one API call, and must not leak into the next."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,6 @@ from glotta.runs import remembering_answers
 
 @contextmanager
 def command_scope() -> Iterator[None]:
-    """Within it, the hub is asked once about each model, and each notice about the data is logged once."""
+    """Scope one command, so that the hub is asked once about each model and each data notice is logged once."""
     with remembering_answers(), saying_each_once():
         yield
