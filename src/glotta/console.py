@@ -1,4 +1,4 @@
-"""What a job says while it works. All of it goes to standard error, which leaves standard output to results."""
+"""Logging and progress bars. All of it goes to standard error, which leaves standard output to results."""
 
 import logging
 import time
@@ -35,7 +35,7 @@ _said: list[set[str]] = []  # holds one set while a command runs
 
 @contextmanager
 def saying_each_once() -> Iterator[None]:
-    """Spans one command, within which `say_once` does not repeat itself. The next command starts afresh."""
+    """Scope one command, within which `say_once` does not repeat a message. The next command starts afresh."""
     _said.append(_said[-1] if _said else set())
     try:
         yield
@@ -74,6 +74,7 @@ class Transcript(logging.Handler):
 
 @contextmanager
 def transcript() -> Iterator[Transcript]:
+    """Attach a `Transcript` to the log within the block. An exception that ends the block is written to it too."""
     handler = Transcript()
     log.addHandler(handler)
     try:
@@ -88,7 +89,7 @@ def transcript() -> Iterator[Transcript]:
 
 @contextmanager
 def muted(is_muted: bool) -> Iterator[None]:
-    """Of the processes of one run, only the main one speaks."""
+    """Log only errors within the block, if `is_muted`. Of a run's processes, all but the main one are muted."""
     level = log.level
     log.setLevel(logging.ERROR if is_muted else level)
     try:
@@ -136,10 +137,12 @@ class Progress:
 
 
 def counted(number: int, noun: str) -> str:
+    """The number with its noun, in the plural if need be: "1,200 tokens"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def listed(names: Iterable[str], at_most: int = 60) -> str:
+    """The names joined by commas, with those beyond `at_most` only counted."""
     names = list(names)
     shown, more = ", ".join(names[:at_most]), len(names) - at_most
     return f"{shown} and {more:,} more" if more > 0 else shown
