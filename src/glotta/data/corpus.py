@@ -17,13 +17,15 @@ from glotta.storage import fingerprint
 from glotta.tokenizer import RunTokenizer
 
 _RECORDS_OF = {"text": "documents", "chat": "conversations", "pairs": "pairs of a chosen and a rejected answer"}
-_DEFAULT_FRACTION = 0.02
-_DEFAULT_MOST_TOKENS = 500_000
-_DEFAULT_LEAST_EXAMPLES = 50
+_DEFAULT_FRACTION = 0.02  # held out when data.validation is "auto"
+_DEFAULT_MOST_TOKENS = 500_000  # about the most that is then held out
+_DEFAULT_LEAST_EXAMPLES = 50  # with fewer, nothing is then held out
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """The training and validation examples of a run, by source."""
+
     train: list[Examples]
     validation: list[Examples]
     held_out: float | None  # the fraction or count, unless validation has sources of its own

@@ -1,10 +1,10 @@
-"""Tells the user whatever tokenizing did to a source, also when the store comes from the cache."""
+"""Reports what tokenizing skipped, cut or changed in a source, also when the store comes from the cache."""
 
 from glotta.console import log
 from glotta.data.store import Store
 from glotta.recipe import PREFERENCE_OBJECTIVE
 
-_LISTED = 10
+_LISTED = 10  # left-out records that are named in the log
 
 _WARNINGS = {
     "skipped": "bad records skipped",
