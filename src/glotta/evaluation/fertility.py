@@ -20,6 +20,8 @@ _BATCH_CHARACTERS = 1 << 20
 
 @dataclass(frozen=True)
 class TokenizerStats:
+    """The token, word and byte counts of a text under one tokenizer."""
+
     tokens: int  # never special ones
     tokens_per_word: float
     bytes_per_token: float
@@ -33,6 +35,7 @@ class TokenizerStats:
         return asdict(self)
 
     def report_caveats(self) -> None:
+        """Warn of what makes the figures misleading: a script without spaces, lost bytes or unknown tokens."""
         if not self.spaces_separate_words:
             log.warning(
                 "Much of this text is in a script without spaces, where a word as counted here is a whole phrase. "
@@ -51,7 +54,7 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
 
     def add_text(self, text: str, before: str) -> None:
-        """`before` is what precedes `text` in its document: a word that spans both is counted once."""
+        """Count `text`. `before` is what precedes it in its document, so that a word that spans both counts once."""
         last = before[-1:]
         self.counts["words"] += len((last + text).split()) - len(last.split())
         self.counts["bytes"] += len(text.encode())

@@ -19,6 +19,8 @@ _BATCH_SIZE = 8  # on a GPU. lm-eval keeps the logits of a whole batch, and a CP
 
 
 class Harness:
+    """A set of lm-eval tasks, loaded once and run on any number of models."""
+
     def __init__(self, names: Sequence[str], include_path: Path | None, limit: int | None) -> None:
         """Finds the tasks and fetches their data, so that a mistake shows before any weights load."""
         self._names, self._limit, self._manager = list(names), limit, _manager(names, include_path)
@@ -31,6 +33,7 @@ class Harness:
             self._check(name)
 
     def run(self, model: LanguageModel) -> dict[str, dict[str, float]]:
+        """The model's scores, by task and metric."""
         batch_size = 1 if model.device.type == "cpu" else _BATCH_SIZE
         with _without_warnings("lm_eval.models.huggingface"):  # about being given a model that is already loaded
             wrapped = HFLM(
@@ -60,7 +63,10 @@ class Harness:
 
 
 def _manager(names: Sequence[str], include_path: Path | None) -> TaskManager:
-    """Indexing the thousands of built-in tasks is slow, and needless if only the user's own are asked for."""
+    """A task manager that knows `names`.
+
+    It skips the slow indexing of the thousands of built-in tasks if only the user's own are asked for.
+    """
     if include_path:
         own = TaskManager(include_path=include_path, include_defaults=False)
         if set(names) <= set(own.all_subtasks):
@@ -69,7 +75,7 @@ def _manager(names: Sequence[str], include_path: Path | None) -> TaskManager:
 
 
 def _metrics(row: dict[str, Any]) -> dict[str, float]:
-    """lm-eval's keys are "metric,filter", among others that describe the task."""
+    """The scores in one task's results. lm-eval keys them "metric,filter"; its other keys describe the task."""
     scores = {key: value for key, value in row.items() if "," in key and isinstance(value, int | float)}
     return {key.removesuffix(",none"): float(value) for key, value in scores.items()}
 

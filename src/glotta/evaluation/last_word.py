@@ -1,4 +1,4 @@
-"""How often the first word that a model writes after a sentence is the one that ends it."""
+"""Last-word accuracy: how often a model, given a sentence without its last word, writes that word first."""
 
 from glotta.console import Progress, log, say_once
 from glotta.errors import UserError

@@ -1,4 +1,4 @@
-"""What an evaluation found."""
+"""The result of evaluating one model."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -27,7 +27,7 @@ class Evaluation:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no way to write infinity or NaN."""
+    """`value` with infinity and NaN replaced by None, since JSON cannot write them."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Totals:
+    """Sums of loss and metrics over some examples, which can be added together."""
+
     nats: float = 0.0
     weight: int = 0  # what the loss is a mean over: target tokens, or pairs
     bytes: int = 0  # of the text that those stand for

@@ -1,4 +1,4 @@
-"""Text in windows of bytes, so that every model predicts the same text from the same text, whatever its tokenizer."""
+"""Cuts text into windows by bytes, so that models with different tokenizers get the same context and targets."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ WINDOW_BYTES = 2048
 
 
 def windows_of(text: str, size: int = WINDOW_BYTES) -> Iterator[str]:
-    """Each has at most `size` bytes of UTF-8, and whole characters."""
+    """Split `text` into windows of at most `size` bytes of UTF-8, at character boundaries."""
     raw, start = text.encode(), 0
     while start < len(raw):
         window = raw[start : start + size].decode(errors="ignore")  # only its last character can be incomplete
@@ -19,7 +19,7 @@ def windows_of(text: str, size: int = WINDOW_BYTES) -> Iterator[str]:
 
 
 def segments_of(ids: list[int], start_id: int, context: int | None) -> Iterator[Segment]:
-    """Every token is a target once. Beyond the context the window goes on in pieces, as in lm-eval."""
+    """Cut a window into segments that fit the context, as lm-eval does. Every token is a target exactly once."""
     tokens, size = np.array([start_id, *ids], np.int64), context or max(len(ids), 1)
     for first_target in range(0, len(ids), size):
         end = min(first_target + size, len(ids))
