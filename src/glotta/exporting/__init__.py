@@ -1,4 +1,4 @@
-"""A trained model as files that other programs run, checked before they are called done."""
+"""Exports a trained model in formats that other programs run, and verifies each export against its source."""
 
 from glotta.exporting.hf.export import export_hf
 from glotta.exporting.standalone import load_standalone, require_plain_weights

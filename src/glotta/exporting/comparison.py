@@ -1,4 +1,4 @@
-"""What an export is asked, and how close its answers must be to the source's."""
+"""Compares an export's token ids and logits with its source's, on a fixed probe text."""
 
 from itertools import zip_longest
 
@@ -20,6 +20,8 @@ _TOLERANCES = {"fp32": 1e-4, "f16": 5e-3, "q8_0": 5e-2}
 
 
 class NotTheSame(GlottaError):
+    """An export differs from its source."""
+
     def __init__(self, difference: str) -> None:
         super().__init__(f"{difference}\nNothing was written. Please report this, with the model's config.json.")
 
@@ -32,7 +34,7 @@ def logits_of(streamed: Streamed, ids: list[int]) -> Tensor:
 
 
 def require_same_logits(found: Tensor, expected: Tensor, precision: str, who: str) -> float:
-    """Returns the largest error."""
+    """Raise unless the logits agree within the tolerance for `precision`. Returns the largest error."""
     if found.shape != expected.shape:
         raise NotTheSame(f"{who} has {found.shape[-1]:,} logits, and the source has {expected.shape[-1]:,}.")
     error = (found - expected).abs().max().item()

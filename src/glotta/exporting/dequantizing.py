@@ -1,4 +1,4 @@
-"""The base that a QLoRA adapter was trained on, in ordinary weights."""
+"""Rebuilds the base that a QLoRA adapter was trained on, as dequantized fp32 weights."""
 
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,9 @@ _CPU = torch.device("cpu")
 
 @torch.no_grad()
 def round_as_trained(base: Streamed, kind: str, frozen_type: torch.dtype, scratch: Path | None) -> None:
-    """An adapter learns around its base's rounding errors, so merged into the exact base it is another model.
+    """Quantize and dequantize the base's linear layers, so that they have the rounding errors that training saw.
+
+    An adapter learns around those errors, so merged into the exact base it is a different model.
 
     With `scratch`, the quantized weights wait there, since quantizing on a CPU is too slow to repeat at each reading.
     """

@@ -1,4 +1,4 @@
-"""peft's own merge, run on one adapted module at a time where the weights are not in memory."""
+"""Merges an adapter with peft's own code, one module at a time where the weights are not in memory."""
 
 import copy
 import warnings
@@ -11,7 +11,10 @@ from glotta.exporting.streaming import Streamed
 
 
 def merged(adapted: Streamed) -> Streamed:
-    """Uses up `adapted`. An adapted module whose weights were deferred is merged anew whenever one is read."""
+    """The model with its adapter merged in, which consumes `adapted`.
+
+    An adapted module whose weights are deferred is merged again whenever one of them is read.
+    """
     tuner, model = adapted.model.base_model, adapted.model.get_base_model()
     result = Streamed(model, dict(adapted.readers))
     for path, module in _adapted_modules(model).items():
@@ -27,7 +30,7 @@ def merged(adapted: Streamed) -> Streamed:
 
 
 def _adapted_modules(module: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
-    """The outermost ones, by their paths."""
+    """The outermost modules that have an adapter, by path."""
     found: dict[str, nn.Module] = {}
     for name, child in module.named_children():
         path = prefix + name
@@ -41,6 +44,6 @@ def _merged_weight(adapted: Streamed, module: nn.Module, name: str) -> Tensor:
 
 
 def _holding(tuner: BaseTuner, module: nn.Module) -> BaseTuner:
-    """A tuner merges or unloads whatever model it holds, and returns that."""
+    """Point `tuner` at `module` alone. A tuner merges or unloads whatever model it holds, and returns that."""
     tuner.model = nn.Sequential(module)
     return tuner

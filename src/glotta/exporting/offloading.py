@@ -26,7 +26,7 @@ from glotta.model import (
 
 
 def load_offloaded(source: StoredModel, scratch: Path) -> Streamed:
-    """A full model, with the vocabulary that it is stored with.
+    """Load a full model with its layers left on disk, and with the vocabulary size that it is stored with.
 
     It is opened twice. The offloaded one only serves weights, since peft would write offloaded copies of its own.
     """

@@ -26,6 +26,8 @@ from glotta.tokenizer import find_stop_ids
 
 @dataclass(frozen=True)
 class Standalone:
+    """A model that is ready to export, with the ids and logits to verify the export against."""
+
     streamed: Streamed
     stop_ids: list[int]  # the tokenizer's EOS first
     probe_ids: list[int]

@@ -16,20 +16,22 @@ Reader: TypeAlias = Callable[[], Tensor]  # gives a new fp32 tensor at each call
 
 
 class NotStreamable(Exception):
-    """Why a model has to be held whole."""
+    """The model cannot be read a layer at a time, and must be held in memory whole. The message says why."""
 
 
 @dataclass
 class Streamed:
-    """A weight that has a reader holds a single NaN, viewed in its shape. Without readers the model is whole.
+    """A model whose deferred weights stay on disk, each with a function that reads it.
 
-    So transformers and peft see an ordinary fp32 model on the CPU, and any use of an absent weight shows in the result.
+    A deferred weight holds a single NaN, expanded to its shape. So transformers and peft see an ordinary fp32 model on
+    the CPU, and any use of an absent weight shows in the result. Without readers the model is whole.
     """
 
     model: Model
     readers: dict[Tensor, Reader] = field(default_factory=dict)
 
     def defer(self, weight: Tensor, reader: Reader) -> None:
+        """Free `weight`, and use `reader` from now on to get its values."""
         self.readers[weight] = reader
         _drop(weight)
 
@@ -49,7 +51,7 @@ class Streamed:
 
     @contextmanager
     def running(self) -> Iterator[Model]:
-        """The model, each of whose layers has its weights while it is called."""
+        """Yield the model with hooks that read each layer's weights before its forward pass and drop them after."""
 
         def fill(layer: nn.Module, *_: object) -> None:
             for weight in self.deferred(layer):
@@ -66,7 +68,7 @@ class Streamed:
             yield self.model
 
     def is_intact(self) -> bool:
-        """Whether no absent weight has been replaced, and nothing has been computed from one."""
+        """Whether no deferred weight has been replaced, and nothing has been computed from one."""
         tensors = (*self.model.parameters(), *self.model.buffers())
         return not any(any(tensor.stride()) if tensor in self.readers else tensor.sum().isnan() for tensor in tensors)
 

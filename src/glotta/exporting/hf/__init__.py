@@ -1,1 +1,1 @@
-"""A folder for transformers and vLLM."""
+"""Export to a Hugging Face model folder, for transformers and vLLM."""

@@ -1,4 +1,4 @@
-"""A folder that transformers and vLLM open with neither glotta nor peft."""
+"""Writes and verifies a model folder that transformers and vLLM open with neither glotta nor peft."""
 
 from pathlib import Path
 

@@ -20,6 +20,8 @@ _LENGTH_BYTES = 8  # a safetensors file is the length of its header, the header 
 
 
 class _Stored(NamedTuple):
+    """Where one tensor's bytes lie in a safetensors file."""
+
     name: str
     dtype: str
     shape: list[int]
@@ -29,7 +31,7 @@ class _Stored(NamedTuple):
 
 
 def save_streamed(streamed: Streamed, folder: Path, scratch: Path) -> None:
-    """A model that fits one shard is one file. A larger one has a shard for each layer."""
+    """Save the model to `folder`: as one file if it fits one shard, or else with a shard for each layer."""
     groups, parts = _groups(streamed), list[Path]()
     with Progress("Writing", len(groups)) as progress:
         for done, group in enumerate(groups, start=1):
@@ -46,7 +48,7 @@ def save_streamed(streamed: Streamed, folder: Path, scratch: Path) -> None:
 
 
 def _groups(streamed: Streamed) -> list[dict[str, Tensor]]:
-    """What is in memory, and then each layer that is not. Weights that are tied or fused stay together."""
+    """Group the weights for saving: those in memory, then each layer on disk. Tied or fused weights stay together."""
     model = streamed.model
     rest, layers = model.state_dict(keep_vars=True), set(layers_of(model))
     paths = [path for path, module in model.named_modules() if module in layers and streamed.deferred(module)]
@@ -71,7 +73,7 @@ def _contents(file: Path) -> Iterator[_Stored]:
 
 
 def _join(tensors: list[_Stored], file: Path) -> None:
-    """safetensors' own writer takes all tensors at once."""
+    """Copy tensors one by one into a single safetensors file. safetensors' own writer needs all of them in memory."""
     # The widest types come first, which keeps every tensor aligned.
     tensors = sorted(tensors, key=lambda tensor: (-tensor.size // max(math.prod(tensor.shape), 1), tensor.name))
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
@@ -90,6 +92,7 @@ def _join(tensors: list[_Stored], file: Path) -> None:
 
 
 def _index(tensors: list[_Stored], parts: list[Path], folder: Path, parameters: int) -> None:
+    """Move the parts into `folder` as numbered shards, and write their index."""
     names = {part: f"model-{n:05d}-of-{len(parts):05d}.safetensors" for n, part in enumerate(parts, start=1)}
     for part, name in names.items():
         # They are written for their owner only, and a server may be another.
