@@ -1,4 +1,4 @@
-"""The fast paths that a model runs on, and the probe that admits each."""
+"""Faster ways to compute a model's loss, and the probe that verifies each before it is used."""
 
 from glotta.fastpath.compiling import compile_layers
 from glotta.fastpath.fusing import fusable_norms

@@ -1,4 +1,4 @@
-"""Running a model with its weights in another type than they are stored in."""
+"""Runs a model with its weights cast to a different dtype than they are stored in."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +13,10 @@ from glotta.model import Model, layers_of
 
 
 class _AutocastExperts(nn.Module):
-    """Autocast passes over grouped products, which would run in the fp32 that trained weights are kept in."""
+    """Casts experts' weights to the autocast dtype.
+
+    Autocast skips grouped matmuls, which would run in the fp32 that trained weights are kept in.
+    """
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not torch.is_autocast_enabled(x.device.type):
@@ -39,7 +42,10 @@ def set_autocast_experts(model: Model, cast: bool) -> None:
 
 @contextmanager
 def computing_in_fp32(model: Model) -> Iterator[None]:
-    """Half-precision weights are widened a layer at a time, and again for the backward pass, to spare memory."""
+    """Run the model in fp32 within the block.
+
+    To save memory, half-precision weights are upcast a layer at a time, and again for the backward pass.
+    """
     stored: dict[int, Tensor] = {}  # by the address of its widened copy, while that is in use
 
     def widened(weight: Tensor) -> Tensor:
@@ -81,7 +87,10 @@ def computing_in_fp32(model: Model) -> Iterator[None]:
 
 
 def _parts(model: Model) -> dict[nn.Module, list[nn.Module]]:
-    """Each module whose call reads weights, with the modules that hold them. An embedding is too large to widen."""
+    """Map each module whose call reads weights to the modules that hold them.
+
+    Embeddings are left out: they are too large to upcast.
+    """
     wholes = {part: list(part.modules()) for part in (*layers_of(model), model.get_output_embeddings())}
     done = {*model.get_input_embeddings().modules(), *(module for modules in wholes.values() for module in modules)}
     rest = (module for module in model.modules() if module not in done and not isinstance(module, nn.Embedding))
@@ -90,7 +99,7 @@ def _parts(model: Model) -> dict[nn.Module, list[nn.Module]]:
 
 @contextmanager
 def _exact_products(model: Model) -> Iterator[None]:
-    """Without TF32, and with NF4 weights multiplied in fp32."""
+    """Turn TF32 off, and multiply NF4 weights in fp32, within the block."""
     settings: list[tuple[Any, str, Any]] = [(torch.backends.cuda.matmul, "fp32_precision", "ieee")]
     settings += [
         (module, "compute_dtype", torch.float32) for module in model.modules() if hasattr(module, "compute_dtype")

@@ -1,4 +1,4 @@
-"""`torch.compile`, a layer at a time. Layers that are alike share their code, and every length shares it too."""
+"""`torch.compile` for each layer. Identical layers share their compiled code, across all sequence lengths."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,10 @@ _OPTIONS: dict[str, Any] = {"fallback_random": True}  # dropout draws the masks 
 
 
 def compile_layers(model: Model) -> None:
-    """The work is done in the first training step. Validation and generation stay uncompiled, so they add none."""
+    """Wrap each layer in `torch.compile`, for training only.
+
+    Compilation happens in the first training step. Validation and generation stay uncompiled, so they cause none.
+    """
     compiler = _Compiler()
     for layer in layers_of(model):
         if getattr(layer, "gradient_checkpointing", False):
@@ -26,17 +29,22 @@ def compile_layers(model: Model) -> None:
 
 
 class _Compiler:
+    """A `torch.compile` backend that uses Inductor, and falls back to eager execution once that fails."""
+
     def __init__(self) -> None:
         self._has_failed = False
 
     def forward_of(self, layer: nn.Module) -> Callable[..., Any]:
-        """Inside the layer's hooks, which sharding uses."""
+        """A `forward` for `layer` that is compiled in training mode. It runs inside the hooks that sharding uses."""
         plain = layer.forward
         compiled = self._compiled(plain)
         return lambda *arguments, **options: (compiled if layer.training else plain)(*arguments, **options)
 
     def inside(self, checkpoint: Callable[..., Any]) -> Callable[..., Any]:
-        """Around a checkpoint, torch.compile would give up on the whole layer without a word."""
+        """Wrap `checkpoint` so that the function inside it is compiled.
+
+        Around a checkpoint, torch.compile would silently give up on the whole layer.
+        """
         return partial(checkpoint, self._compiled(lambda forward, *arguments: forward(*arguments)))
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +57,10 @@ class _Compiler:
         return run
 
     def __call__(self, graph: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        """It falls back graph by graph, so that a pass which checkpointing repeats runs the same code again."""
+        """Compile one graph.
+
+        The fallback is per graph, so that a pass that checkpointing repeats runs the same code.
+        """
         if not self._has_failed:
             try:
                 return dynamo.inductor(graph, inputs, _OPTIONS)

@@ -1,4 +1,4 @@
-"""Puts glotta's kernels under the modules of one model instance. Names, weights and saved files stay as they were."""
+"""Swaps glotta's kernels into the modules of one model instance. Names, weights and saved files do not change."""
 
 import copy
 from collections.abc import Iterable
@@ -16,6 +16,8 @@ from glotta.model import Model, whole_shape
 
 
 class FusedLoraLinear(lora.Linear):
+    """peft's LoRA linear layer, with the base and the adapter computed by one fused kernel."""
+
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self.disable_adapters or self.merged:
             return super().forward(x, *args, **kwargs)
@@ -41,7 +43,7 @@ class _FusedNorm(nn.Module):
 
 
 def fusable_layers(model: Model) -> list[lora.Linear]:
-    """Plain LoRA without dropout, on plain frozen layers."""
+    """The layers that the fused LoRA kernel supports: plain LoRA without dropout, on a frozen `nn.Linear`."""
     return [
         layer
         for layer in model.modules()
@@ -63,6 +65,7 @@ def fusable_norms(model: Model) -> list[nn.Module]:
 
 
 def set_fused(model: Model, fused: bool) -> None:
+    """Turn the fused LoRA kernel on or off."""
     for layer in fusable_layers(model):
         layer.__class__ = FusedLoraLinear if fused else lora.Linear
 
@@ -72,12 +75,13 @@ def set_fused_norms(model: Model, fused: bool) -> None:
 
 
 def set_backend(model: Model, backend: str) -> None:
+    """Choose the matmul backend of the model's linear layers. Narrow layers always keep the default."""
     layers = [m for m in model.modules() if backend == "onednn" and _own_class(m) in (nn.Linear, Conv1D)]
     overlay(_OneDnn, model, (layer for layer in layers if min(whole_shape(layer.weight)) >= NARROWEST))
 
 
 def overlay(mixin: type[nn.Module], model: Model, modules: Iterable[nn.Module]) -> None:
-    """Leaves `modules`, and no others of the model, with the forward pass of `mixin`."""
+    """Give `modules` the forward pass of `mixin`, and take it off every other module of the model."""
     for module in model.modules():
         if isinstance(module, mixin):
             module.__class__ = _own_class(module)
@@ -107,7 +111,10 @@ def _kind_of(norm: nn.Module) -> tuple[type, torch.Size]:
 
 
 def _is_rms_norm(module: nn.Module) -> bool:
-    """Tried with weights of its own, since a new model's ones would hide how they are applied."""
+    """Whether the module computes an RMS norm.
+
+    It is tried with random weights, since a new model's all-ones weights would hide how they are applied.
+    """
     own_class, shape = _kind_of(module)
     generator, twin = torch.Generator().manual_seed(0), copy.copy(module)
     x, weight = torch.randn(1, 3, shape[-1], generator=generator), torch.randn(shape, generator=generator)

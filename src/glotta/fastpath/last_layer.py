@@ -1,4 +1,4 @@
-"""Nothing reads the last feed-forward's output but the head, and so it is needed only where there is a target."""
+"""Runs the last feed-forward block only at positions with a target, since only the head reads its output."""
 
 from torch import Tensor, nn
 
@@ -7,6 +7,8 @@ from glotta.model import Model, layers_of
 
 
 class AtTargets(nn.Module):
+    """Mixin that runs a feed-forward block at the positions in `rows`, and gives zeros elsewhere."""
+
     rows: Tensor  # set before each pass, and kept for a checkpoint that repeats it
 
     def forward(self, x_1TD: Tensor) -> Tensor:
@@ -17,11 +19,11 @@ class AtTargets(nn.Module):
 
 
 def last_feed_forward(model: Model) -> nn.Module | None:
-    """By the name that nearly every decoder gives it. The probe finds out whether it is what it seems."""
+    """The last layer's `mlp`, as nearly every decoder names it. The probe verifies that it can be trimmed."""
     return next((getattr(layer, "mlp", None) for layer in layers_of(model)[-1:]), None)
 
 
 def set_at_targets(model: Model, trimmed: bool) -> list[AtTargets]:
-    """Returns the module that now needs its `rows`, if any."""
+    """Turn trimming of the last feed-forward on or off. Returns the module that now needs `rows` set, if any."""
     overlay(AtTargets, model, [module] if trimmed and (module := last_feed_forward(model)) is not None else [])
     return [module for module in model.modules() if isinstance(module, AtTargets)]

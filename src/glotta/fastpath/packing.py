@@ -36,7 +36,7 @@ _BLOCKED_IN_FP32 = range(384, 2049)
 
 
 def kernels_for(device: torch.device, dtype: torch.dtype, longest: int) -> tuple[Kernel, ...]:
-    """Those that are faster here than "sdpa", the fastest first."""
+    """The attention kernels that beat "sdpa" on this device, dtype and length, the fastest first."""
     if is_cuda_like(device):
         return ("flash", "efficient") if dtype.itemsize == 2 and has_flash_attention(device) else ("efficient",)
     if dtype == torch.bfloat16:
@@ -48,7 +48,10 @@ def kernels_for(device: torch.device, dtype: torch.dtype, longest: int) -> tuple
 
 @dataclass(frozen=True)
 class _Reach:
-    """Takes the place of a dense mask: the model's own rule, to be evaluated only for sequences that outgrow it."""
+    """The model's attention mask as a rule, not a dense tensor.
+
+    It is evaluated only for sequences that are longer than `window`.
+    """
 
     rule: Callable[..., Tensor]
     window: int | None
@@ -70,7 +73,7 @@ class _Reach:
 
 @dataclass(eq=False)
 class Packing:
-    """How sequences lie in a row. It reaches attention through the model's own forward pass, as `packing`.
+    """The layout of the sequences in a packed row, passed to attention through the model's `packing` argument.
 
     What a kernel needs of it on the device is made once, for all layers.
     """
@@ -146,8 +149,8 @@ class _Attention:
 
     @property
     def _slides(self) -> bool:
-        """Whether the mask is that window, and not, say, fixed chunks. A mask that looks both ways counts one less."""
-        return self.sliding_window is not None and self.reach.window == self.sliding_window - (not self.causal)
+        """Whether the mask is that sliding window, and not, say, fixed chunks. A bidirectional mask counts one less."""
+        return self.sliding_window is not None and self.reach.window == self.sliding_window - (0 if self.causal else 1)
 
     def _flash(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         longest = max(self.packing.lengths), max(self.packing.key_lengths)
@@ -206,6 +209,10 @@ def _attend(
     sliding_window: int | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
+    """The attention function that is registered with transformers.
+
+    Raises NotImplementedError for unsupported models.
+    """
     if unknown := [name for name, option in options.items() if isinstance(option, Tensor) and name not in _HARMLESS]:
         raise NotImplementedError(f"its attention takes {unknown[0]}")
     if not isinstance(attention_mask, _Reach):

@@ -25,16 +25,16 @@ from glotta.fastpath.token_rows import layers_with_rows
 from glotta.model import without_outliers
 from glotta.tokenizer import Encoder
 
-_LENGTHS = (13, 5, 22)
+_LENGTHS = (13, 5, 22)  # of the probe's segments
 _SHARED = (7, 4)  # the others begin with this many tokens of the last, as a system prompt and then a question would
-_UNLABELLED = 5
-_VOCABULARY = 4096
-_APART_AMONG_EXPERTS = 1e-4  # as a share of the spread of the losses
+_UNLABELLED = 5  # the longest segment has no targets from position 1 up to this one
+_VOCABULARY = 4096  # the probe's tokens have ids below this
+_APART_AMONG_EXPERTS = 1e-4  # how far one example may move another's losses, as a share of their spread
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """The shortcuts that suit the job and the machine. Whether each suits the model is for the probe to find."""
+    """The fast paths to try, which suit the job and the machine. The probe checks each against the model."""
 
     matmul: str = "default"
     kernels: tuple[Kernel, ...] = ()  # the first that passes is taken
@@ -77,7 +77,7 @@ def choose_path(
 
 
 def _shortcuts(scorer: Scorer, wishes: Wishes) -> dict[str, dict[str, Any]]:
-    """By name, the change that each makes to a path, of those that do not depend on the layout."""
+    """The wanted fast paths that do not depend on the layout: each one's name, and the fields that it sets."""
     model = scorer.model
     offered: list[tuple[str, dict[str, Any], object]] = [
         ("the chunked output head", {"head": "chunked"}, True),
@@ -92,6 +92,8 @@ def _shortcuts(scorer: Scorer, wishes: Wishes) -> dict[str, dict[str, Any]]:
 
 
 def _fastest(probe: "_Probe", path: ComputePath, shortcuts: dict[str, dict[str, Any]], wishes: Wishes) -> ComputePath:
+    """`path` with every fast path that passes. All are tried together first, and one by one if that fails."""
+
     def attempt(name: str, **change: Any) -> bool:
         nonlocal path
         if (fault := probe.fault_of(replace(path, **change))) is None:
@@ -124,6 +126,8 @@ def _fastest(probe: "_Probe", path: ComputePath, shortcuts: dict[str, dict[str, 
 
 
 class _Probe:
+    """Checks compute paths against the reference, on a few short random segments."""
+
     def __init__(
         self, scorer: Scorer, trial: Trial, ids: Sequence[int], max_length: int, from_main: FromMain | None
     ) -> None:
@@ -138,6 +142,7 @@ class _Probe:
         self.reference = Reference(scorer, trial, self._segments, from_main)
 
     def fault_of(self, path: ComputePath) -> str | None:
+        """Why `path` cannot be used, or None if it passes."""
         try:
             return self._fault_of_structure(path) or self.reference.difference(path)
         except torch.OutOfMemoryError:
@@ -146,7 +151,7 @@ class _Probe:
             return first_line(error)
 
     def _fault_of_structure(self, path: ComputePath) -> str | None:
-        """What a comparison with the reference would not show, or only faintly."""
+        """Find a fault, such as a leak between examples, that comparing with the reference would hardly show."""
         if not self.scorer.take(path):
             return "the model has no attention hook"
         if path.head == "chunked" and isinstance(self.scorer.model.get_output_embeddings(), BaseTunerLayer):
@@ -183,7 +188,7 @@ class _Probe:
         return None
 
     def _unmoved(self, found: Tensor, expected: Tensor) -> bool:
-        """To the bit, since a leak that is faint in random weights grows in training.
+        """Whether two sets of losses are equal: bit for bit, since a leak that is faint at first grows in training.
 
         Editing one example leaves every shape, and so all rounding, as it was, unless it changes what experts get.
         """
@@ -194,7 +199,7 @@ class _Probe:
 
 @contextmanager
 def _with_dropout(scorer: Scorer) -> Iterator[None]:
-    """Whatever mode the caller of the scorer asks for."""
+    """Force the model into training mode within the block, whatever mode the scorer's caller asks for."""
 
     def wake(*_: object) -> None:
         scorer.model.train()
@@ -208,7 +213,10 @@ def _with_dropout(scorer: Scorer) -> Iterator[None]:
 
 @contextmanager
 def _adapters_visible(model: nn.Module) -> Iterator[None]:
-    """A new adapter is zero, so a path that left it out would pass. For the probe it is briefly not."""
+    """Fill all-zero LoRA B matrices with noise within the block.
+
+    A new adapter is zero, so a path that left it out would otherwise pass.
+    """
     adapters = (weight.data for name, weight in model.named_parameters() if "lora_B" in name)
     zeros = [own for own in (w.to_local() if isinstance(w, DTensor) else w for w in adapters) if not own.any()]
     generator = torch.Generator().manual_seed(0)

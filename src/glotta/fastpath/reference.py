@@ -1,4 +1,4 @@
-"""The plain model's loss and gradients in fp32, which a probe holds each fast path to.
+"""The plain model's loss and gradients in fp32, which the probe compares each fast path with.
 
 A path is first run in fp32 too, where any fault stands out, and then in the job's own precision. In either, it may
 stray from the reference about as far as rounding makes the plain model stray.
@@ -39,17 +39,21 @@ class _Outcome(NamedTuple):
     gradients: list[Tensor]
 
 
-_EXACT = _Errors(1e-3, 1e-2)
-_ROUNDED = _Errors(0.15, 0.3)
-_TIMES_THE_PLAIN_ERROR = 3
-_DRAWS = 3
+_EXACT = _Errors(1e-3, 1e-2)  # the errors allowed in fp32
+_ROUNDED = _Errors(0.15, 0.3)  # and at the job's own precision
+_TIMES_THE_PLAIN_ERROR = 3  # a path may also be off by this multiple of the plain model's own rounding error
+_DRAWS = 3  # tries with different rounding, before a path fails
 _NEGLIGIBLE_GRADIENT = 0.01  # of the largest. A key's bias has none but for rounding.
 _SAMPLED_FROM_A_GRADIENT = 1 << 16
-_TOKEN_CLASSES = 64
+_TOKEN_CLASSES = 64  # rows in the table that perturbs the embeddings
 
 
 class Reference:
-    """Where gradients are enabled, they are compared too: the embedding's output's and, unless sharded, weights'."""
+    """The plain model's results on some segments, for comparing other paths with.
+
+    If gradients are enabled, they are compared too: that of the embedding's output and, unless they are sharded, those
+    of the weights.
+    """
 
     def __init__(self, scorer: Scorer, trial: Trial, segments: Sequence[Segment], from_main: FromMain | None) -> None:
         self._scorer, self._trial, self._segments = scorer, trial, segments
@@ -65,6 +69,7 @@ class Reference:
         self._errors_of = cache(self._agreed_errors)
 
     def difference(self, path: ComputePath) -> str | None:
+        """How `path` differs from the reference, or None if it is within tolerance."""
         rounds_inputs = any(hasattr(module, "init_8bit_state") for module in self._scorer.modules())  # as int8 does
         if self.is_fp32 and not rounds_inputs:
             found = self._difference(path, _EXACT, in_fp32=True)
@@ -74,6 +79,7 @@ class Reference:
 
     @contextmanager
     def taking(self, path: ComputePath, *, in_fp32: bool) -> Iterator[None]:
+        """Switch the scorer to `path`. With `in_fp32`, the model computes in fp32 within the block."""
         scorer = self._scorer
         with ExitStack() as stack:
             if in_fp32:  # flash attention has no fp32, and the loss is not worth compiling twice
@@ -86,12 +92,16 @@ class Reference:
 
     @torch.no_grad()
     def losses_of(self, segments: Sequence[Segment]) -> Tensor:
-        """On the path that the scorer has taken."""
+        """The loss of each target, on the scorer's current path."""
         with self._trial() as token_losses:
             return token_losses(segments)
 
     def outcome_of(self, path: ComputePath, *, in_fp32: bool = False, draw: int = 0) -> _Outcome:
-        """A `draw` other than 0 shifts the embeddings by their last bit, so that all that follows rounds otherwise."""
+        """The losses and sampled gradients on `path`.
+
+        A `draw` other than 0 perturbs the embeddings by their last bit, so that everything after them rounds
+        differently.
+        """
         scorer = self._scorer
         with self.taking(path, in_fp32=in_fp32), self._trial() as token_losses:
             size = torch.finfo(scorer.autocast or torch.float32).eps if draw else 0.0
@@ -112,12 +122,20 @@ class Reference:
 
     @cached_property
     def _yardstick(self) -> ComputePath:
-        """The model's own attention, which rounds as fused kernels do, unless it omits something such as a soft cap."""
+        """The path whose rounding error sets the tolerance.
+
+        It has the model's own attention, which rounds as fused kernels do, unless that omits something such as a soft
+        cap.
+        """
         own = replace(self._plain, attention=self._scorer.own_attention)
         return own if self._errors_of(own, self.is_fp32, 0).loss <= _EXACT.loss else self._plain
 
     def _difference(self, path: ComputePath, usual: _Errors, *, in_fp32: bool) -> str | None:
-        """Large attention scores magnify rounding, and it may send a token to another expert. A fault outlasts both."""
+        """Compare `path` with the reference over several draws, and say what differs if it fails them all.
+
+        Large attention scores magnify rounding, and rounding may send a token to another expert. Only a real fault
+        shows in every draw.
+        """
         limits = list(usual)
         for draw in range(_DRAWS):
             errors = self._errors_of(path, in_fp32, draw)
@@ -143,7 +161,7 @@ class Reference:
 
 
 def _sampled_weights(model: nn.Module) -> list[Tensor]:
-    """Those that train, less the layers between the first and the last."""
+    """The trained weights whose gradients are compared: all but those of the layers between the first and the last."""
     between = {weight for layer in layers_of(model)[1:-1] for weight in layer.parameters()}
     return [weight for weight in model.parameters() if weight.requires_grad and weight not in between]
 
@@ -155,7 +173,10 @@ def _sample_of(gradient: Tensor) -> Tensor:
 
 @contextmanager
 def _nudged_embeddings(model: nn.Module, size: float, seed: int) -> Iterator[list[Tensor]]:
-    """Multiplies them by a small table of values near 1, whose gradient is the same however the tokens lie."""
+    """Multiply the embeddings by a small table of values near 1, and yield a list that will hold the table.
+
+    The table's gradient is the same in every layout of the tokens.
+    """
     table: list[Tensor] = []
 
     def nudge(module: nn.Module, arguments: tuple[Tensor, ...], rows: Tensor) -> Tensor:

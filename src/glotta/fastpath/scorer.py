@@ -1,4 +1,4 @@
-"""From segments to the loss of their targets, on a fast path or the plain one."""
+"""Computes the loss of segments' targets, on a fast path or the plain one."""
 
 import inspect
 from collections.abc import Sequence
@@ -30,6 +30,8 @@ _RAMP = (2.0**-12, 1.0, -7.0, 60.0, -500.0, 2.0**19, 2.0**20)
 
 @dataclass(frozen=True)
 class ComputePath:
+    """One way to compute the loss: the batch layout, the attention, the output head and the optional kernels."""
+
     layout: Literal["packed", "padded", "alone"]  # end to end in one row; a row each; a forward pass each
     attention: str  # an implementation that transformers knows by this name
     head: Literal["chunked", "plain"]
@@ -66,7 +68,10 @@ class ComputePath:
 
 
 class Scorer(nn.Module):
-    """Runs the model's own forward pass. A segment's label at a position is what to predict *from* that position."""
+    """Computes token losses through the model's own forward pass, on the current `ComputePath`.
+
+    A segment's label at a position is what to predict *from* that position.
+    """
 
     def __init__(self, model: Model, device: torch.device, autocast: torch.dtype | None, pad_id: int = 0) -> None:
         super().__init__()
@@ -81,11 +86,11 @@ class Scorer(nn.Module):
         self.has_router_loss = False  # known after the first pass
 
     def balance_experts(self) -> None:
-        """Asks for the router's loss, whatever the config says. In the config, it would reach inference too."""
+        """Request the router's load-balancing loss in each pass. Set in the config, it would affect inference too."""
         self._options["output_router_logits"] = True
 
     def take(self, path: ComputePath) -> bool:
-        """Switches to `path`. Returns False if the model has no way to use its attention."""
+        """Switch to `path`. Returns False if the model cannot use the path's attention implementation."""
         base = unwrapped(self.model)
         if huggingface.attention_of(base.config) != path.attention:
             with quiet_transformers():
@@ -151,7 +156,10 @@ class Scorer(nn.Module):
     def _through_chunked_head(
         self, inputs: dict[str, Any], targets: Tensor, labels: Tensor, *, summed: bool
     ) -> tuple[Any, Tensor]:
-        """Takes the head's input for the kernel and leaves the head itself no rows, so no architecture is special."""
+        """Run the model and the chunked loss kernel, and return the model's output and the losses.
+
+        A hook captures the head's input and leaves the head itself no rows, so no architecture needs special code.
+        """
         head, hidden = self.model.get_output_embeddings(), []
 
         def divert(module: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
@@ -172,7 +180,7 @@ class Scorer(nn.Module):
 
 
 def _fit_transform(response: Tensor) -> LogitTransform:
-    """What the model does after its head, read from what it made of the ramp."""
+    """Infer the scale and soft cap that the model applies to its logits, from its response to `_RAMP`."""
     ramp, response = torch.tensor(_RAMP), response.detach().float().cpu().flatten()
     if response.shape == ramp.shape:
         is_capped = bool(response[-1] < 1.5 * response[-2])

@@ -1,4 +1,4 @@
-"""The rows of tokens that train beside an adapter, used where they are needed.
+"""Applies the token rows that train beside an adapter without copying the embedding table.
 
 peft writes them into a copy of the whole table at each call, and takes the gradient of all of it.
 """
@@ -17,6 +17,8 @@ from glotta.model import Model
 
 
 class _RowsApart(nn.Module):
+    """Mixin for peft's trainable-tokens layer: runs the frozen table, then overwrites the trained tokens' results."""
+
     base_layer: Any
     ids: Tensor
     slots: Tensor  # for each token, which of the rows is its own, or -1
@@ -57,7 +59,7 @@ def set_rows_apart(model: Model, apart: bool) -> None:
 
 
 def weights_of(head: nn.Module) -> tuple[Tensor, TrainedRows | None]:
-    """The head's matrix, and the rows that take the place of some of its own."""
+    """The head's weight matrix, and the trained rows that replace some of its rows, if any."""
     layer = getattr(head, "token_adapter", None)
     if isinstance(layer, _RowsApart):
         return layer.base_layer.weight, TrainedRows(layer.ids, layer.rows)
