@@ -1,4 +1,4 @@
-"""Settings of the memory allocators. Where the environment has its own, those stand."""
+"""Tuning of the CUDA and glibc memory allocators. Settings in the environment take precedence."""
 
 import ctypes
 import os
@@ -10,13 +10,17 @@ import torch
 
 from glotta.internals import pytorch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# mallopt's parameter numbers, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
 _LARGEST_FROM_HEAP = 32 << 20  # glibc's own limit. Larger blocks would also leave holes that nothing fills.
-_USUAL_TRIM, _NEVER = 2 * _LARGEST_FROM_HEAP, -1
+_USUAL_TRIM = 2 * _LARGEST_FROM_HEAP  # the trim threshold that glibc pairs with that limit
+_NEVER = -1  # the trim threshold that turns trimming off
 
 
 def use_expandable_segments(device: torch.device) -> None:
-    """Micro-batches differ in size, and would leave CUDA's memory in fragments that none of them fits."""
+    """Turn on CUDA's expandable segments, since micro-batches of varying size would fragment its memory."""
     settings = "".join(os.environ.get(name, "") for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"))
     if device.type == "cuda" and platform.system() == "Linux" and not settings:
         pytorch.set_allocator_settings("expandable_segments:True")
@@ -24,7 +28,10 @@ def use_expandable_segments(device: torch.device) -> None:
 
 @contextmanager
 def keeping_freed_memory(device: torch.device) -> Iterator[None]:
-    """glibc gives large blocks back as they are freed, so each step on a CPU would fault in its activations anew."""
+    """Keep glibc from returning freed memory to the system within the block, when training on a CPU.
+
+    It returns large blocks as they are freed, so each step would page-fault its activations in again.
+    """
     is_tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
     if device.type != "cpu" or platform.libc_ver()[0] != "glibc" or is_tuned:
         yield
@@ -40,6 +47,6 @@ def keeping_freed_memory(device: torch.device) -> Iterator[None]:
 
 
 def give_back_freed_memory() -> None:
-    """glibc would hold on to the weights of layer after layer, as holes between small blocks."""
+    """Return freed heap memory to the system. glibc would keep each freed layer as a hole between small blocks."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

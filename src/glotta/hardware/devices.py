@@ -1,4 +1,4 @@
-"""What this machine has to compute with."""
+"""Choosing a device and a precision, and finding this machine's memory and cores."""
 
 import gc
 import math
@@ -16,7 +16,7 @@ from glotta.internals import pytorch
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-_FEW_CORES = 4
+_FEW_CORES = 4  # up to this many, hyperthreads count as cores
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -41,7 +41,7 @@ def choose_device(name: str = "auto", *, key: str = "--device") -> torch.device:
 
 
 def _why_absent(kind: str) -> tuple[str, str]:
-    """The cause, and its remedy."""
+    """Why there is no device of this kind, and the remedy."""
     if kind == "mps":
         return "this machine has no Apple GPU", "Use a Mac with Apple silicon"
     if not torch.backends.cuda.is_built():
@@ -50,7 +50,10 @@ def _why_absent(kind: str) -> tuple[str, str]:
 
 
 def best_precision(device: torch.device) -> str:
-    """bf16 where the hardware multiplies in it. Emulated, it is several times slower than fp32."""
+    """The default precision: bf16 if the hardware has it natively, else fp16 on CUDA and fp32 elsewhere.
+
+    Emulated bf16 is several times slower than fp32.
+    """
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if device.type == "cpu" and pytorch.cpu_has_bf16():
@@ -59,14 +62,20 @@ def best_precision(device: torch.device) -> str:
 
 
 def require_precision(precision: str, device: torch.device) -> None:
-    """Cards before Ampere, such as the T4 and the V100, have no bf16, and most attention kernels refuse it there."""
+    """Refuse bf16 on a GPU that lacks it.
+
+    On cards before Ampere, such as the T4 and the V100, most attention kernels reject it.
+    """
     if precision == "bf16" and device.type == "cuda" and best_precision(device) != "bf16":
         raise UserError(f"train.precision is bf16, which the {describe(device)} lacks.", "Set it to fp16 or auto.")
 
 
 @contextmanager
 def allowing_tf32(allowed: bool) -> Iterator[None]:
-    """TF32 rounds what it multiplies to 10 bits, so it is a precision to ask for, and fp32 stays exact."""
+    """Enable TF32 matmuls within the block, if `allowed`.
+
+    TF32 rounds its inputs to 10 bits, so it must be asked for, and fp32 stays exact.
+    """
     matmul = torch.backends.cuda.matmul
     before = matmul.fp32_precision
     if allowed:
@@ -89,6 +98,7 @@ def describe(device: torch.device) -> str:
 
 
 def memory_of(device: torch.device) -> int:
+    """The device's total memory in bytes. For the CPU, a container's limit counts."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     if device.type == "mps":
@@ -98,19 +108,22 @@ def memory_of(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an error class for it."""
+    """Whether `error` means out of memory. Only CUDA has an error class for it, so messages are matched too."""
     is_worded = isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
     return is_worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def release_memory() -> None:
-    """Gives back what a GPU holds for tensors that are gone, so that other processes can have it."""
+    """Collect garbage and empty the CUDA cache, so that other processes can have the memory."""
     gc.collect()
     torch.cuda.empty_cache()
 
 
 def usable_cores() -> int:
-    """PyTorch's own count ignores a container's quota, and on a small cloud machine leaves half the CPUs idle."""
+    """How many CPU threads to compute with.
+
+    PyTorch's own count ignores a container's quota, and on a small cloud machine leaves half the CPUs idle.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if quota := _control_group("cpu.max"):
         cores = min(cores, math.ceil(quota[0] / quota[1]))
@@ -118,11 +131,13 @@ def usable_cores() -> int:
 
 
 def use_every_core(processes: int = 1) -> None:
+    """Give PyTorch this process's share of the cores, unless OMP_NUM_THREADS is set."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, usable_cores() // processes))
 
 
 def _control_group(limit: str) -> list[int] | None:
+    """The numbers in a cgroup limit file, or None if there is no such limit."""
     try:
         return [int(word) for word in Path("/sys/fs/cgroup", limit).read_text().split()]
     except (OSError, ValueError):  # not Linux, or "max"

@@ -1,4 +1,4 @@
-"""How fast this device multiplies matrices, by trial."""
+"""Measures how fast a device multiplies matrices."""
 
 import time
 from collections.abc import Iterable
@@ -16,18 +16,21 @@ _SECONDS = 0.15
 
 
 def can_choose_backend(device: torch.device, dtype: torch.dtype) -> bool:
-    """In half precision, PyTorch calls oneDNN by itself."""
+    """Whether oneDNN is a choice of matmul backend: for fp32 on a CPU.
+
+    In half precision, PyTorch calls it by itself.
+    """
     return device.type == "cpu" and dtype == torch.float32 and pytorch.has_onednn_linear()
 
 
 @cache
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second, in the fastest product of a quick trial."""
+    """The device's peak FLOP/s, from the fastest matmul of a quick benchmark."""
     return max(rates(device, dtype, _SHAPES.get(device.type, _SHAPES["other"])).values())
 
 
 def rates(device: torch.device, dtype: torch.dtype, shape: Shape, seconds: float = _SECONDS) -> dict[str, float]:
-    """The best rate of each back end. They take turns, so that a busy moment falls on all of them."""
+    """The best FLOP/s of each matmul backend. They take turns, so that a busy moment affects them all."""
     names: Iterable[str] = BACKENDS if can_choose_backend(device, dtype) else ["default"]
     tokens, inputs, outputs = shape
     # A GPU clocks higher on constant matrices than on real ones.

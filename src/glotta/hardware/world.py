@@ -1,4 +1,4 @@
-"""The processes of a run, and the few things that they say to each other outside the model."""
+"""The processes of a run, and the collectives that they use outside the model."""
 
 import atexit
 import os
@@ -21,6 +21,8 @@ _PATIENCE = timedelta(days=30)  # one process may tokenize for as long as that t
 
 @dataclass(frozen=True)
 class World:
+    """This process's device and rank among the processes of a run. The default is a single process."""
+
     device: torch.device = field(default_factory=choose_device)
     rank: int = 0
     size: int = 1
@@ -43,10 +45,11 @@ class World:
 
     @property
     def memory(self) -> int:
-        """What this process may use."""
+        """The bytes of device memory that this process may use."""
         return memory_of(self.device) // (self.local_size if self.device.type == "cpu" else 1)
 
     def total(self, *values: float) -> list[float]:
+        """Each value summed over all processes."""
         if self.size == 1:
             return list(values)
         summed = torch.tensor(values, dtype=torch.float64)
@@ -87,12 +90,13 @@ class World:
 
 
 def is_launched() -> bool:
+    """Whether torchrun, or a launcher like it, started this process."""
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
 @cache
 def join(device: torch.device) -> World:
-    """The world that torchrun has described in the environment. It lasts as long as the process."""
+    """Join the process group that torchrun describes in the environment. It lasts as long as the process."""
     if device.type == "cuda":
         device = torch.device("cuda", local_rank := int(os.environ.get("LOCAL_RANK", 0)))
         if local_rank >= torch.cuda.device_count():
@@ -107,12 +111,12 @@ def join(device: torch.device) -> World:
 
 
 def _shared_by(processes: int, device: torch.device) -> torch.device:
-    """An Apple GPU has no collectives, so several processes use the CPU."""
+    """The device for that many processes: the CPU in place of an Apple GPU, which has no collectives."""
     return torch.device("cpu") if device.type == "mps" and processes > 1 else device
 
 
 def start_process_group(device: torch.device, store: dist.Store | None = None, rank: int = 0, size: int = 1) -> None:
-    """FSDP and DeepSpeed need one even for a single process."""
+    """Start the default process group if there is none. FSDP and DeepSpeed need one even for a single process."""
     if not dist.is_initialized():
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store or dist.HashStore(), rank=rank, world_size=size)
