@@ -18,7 +18,7 @@ from glotta.tokenizer import Tools
 
 @dataclass(frozen=True)
 class Framing:
-    """What surrounds each prompt."""
+    """The system prompt and the start of the answer, which are added to each prompt."""
 
     system: str | None
     answer_start: str
@@ -60,7 +60,7 @@ def answer_prompts(
 
 
 def write_answers(path: Path, records: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each answer is on disk as soon as it is known, so that a job that is stopped loses none."""
+    """Write the records to a new JSON Lines file, and return them. Each is flushed, so a stopped job loses none."""
     written: list[dict[str, Any]] = []
     with _created(path) as file:
         try:
@@ -77,7 +77,7 @@ def write_answers(path: Path, records: Iterator[dict[str, Any]]) -> list[dict[st
 
 
 def json_line(record: dict[str, Any]) -> str:
-    """A table's dates become text, and half a surrogate pair stays an escape."""
+    """A record as one line of JSON. A table's dates become text, and a lone surrogate stays an escape."""
     return json.dumps(record, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
 
 
@@ -91,7 +91,7 @@ def _encoded(generator: Generator, prompt: Prompt, framing: Framing) -> list[int
 
 @contextmanager
 def _created(path: Path) -> Iterator[TextIO]:
-    """A file that did not exist, and that is gone again if nothing is written to it."""
+    """Create and open a new file, which is removed again if nothing is written to it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("x", encoding="utf-8", newline="\n")

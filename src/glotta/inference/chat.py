@@ -1,4 +1,4 @@
-"""A conversation that goes on, within the model's context."""
+"""Interactive chat, with the history trimmed to fit the model's context."""
 
 import re
 import sys

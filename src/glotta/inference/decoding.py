@@ -1,4 +1,4 @@
-"""From prompts to new tokens, one prompt or many at a time."""
+"""Generates new tokens from prompts, singly or in batches."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ Watcher = Callable[[list[int]], bool]  # sees an answer's tokens after each new 
 
 _BATCHES_SORTED_TOGETHER = 8
 # As shares of the spread of the logits. Padding that is attended to moves them by tens of percent.
-_EXACT, _ROUNDED = 1e-3, 0.1
+_EXACT = 1e-3  # the tolerance in fp32
+_ROUNDED = 0.1  # and under autocast
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Decoder:
     def continue_all(
         self, prompts: Sequence[list[int]], sampling: Sampling, batch_size: int = 1, watcher: Watcher | None = None
     ) -> Iterator[Continuation]:
-        """In the order of the prompts. Nearby ones of like length share a batch, which saves padding."""
+        """Yield each prompt's continuation, in order.
+
+        Nearby prompts of similar length share a batch, to save padding.
+        """
         if min(batch_size, len(prompts)) > 1 and not self._ignores_padding:
             batch_size = 1
         stretch, draws = batch_size * _BATCHES_SORTED_TOGETHER if batch_size > 1 else 1, count()
@@ -53,7 +57,10 @@ class Decoder:
             yield from (done[index] for index in range(len(nearby)))
 
     def _batches(self, prompts: Sequence[list[int]], sampling: Sampling, size: int) -> list[list[int]]:
-        """A prompt near the end of the context goes alone, or it would cut the others' answers short."""
+        """Group the prompts' indices into batches by length.
+
+        A prompt near the end of the context goes alone, or it would cut the others' answers short.
+        """
         order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
         roomy = [index for index in order if self._room(len(prompts[index]), sampling) == sampling.max_new_tokens]
         together = [roomy[start : start + size] for start in range(0, len(roomy), size)]
@@ -93,7 +100,7 @@ class Decoder:
 
     @cached_property
     def _ignores_padding(self) -> bool:
-        """Some recurrent models read their padding whatever the mask says."""
+        """Whether padding leaves the logits unchanged. Some recurrent models read it whatever the mask says."""
         short, long = list(range(40, 43)), list(range(50, 62))
         with without_outliers(self._network):
             alone, padded = (

@@ -1,4 +1,4 @@
-"""A causal model with the device and the form in which it is to run."""
+"""A causal model for inference, with its device, dtype and quantization."""
 
 import os
 from collections.abc import Iterator
@@ -37,12 +37,12 @@ class LanguageModel(StoredModel):
 
     @property
     def autocast(self) -> torch.dtype | None:
-        """The type to compute in, where some weights are wider: as in training, an adapter's and a norm's are fp32."""
+        """The autocast dtype, or None in fp32. As in training, the weights of adapters and norms stay fp32."""
         return None if self.dtype == torch.float32 else self.dtype
 
     @cached_property
     def shimmed_chat(self) -> ChatFormat | None:
-        """Its template with the shims that training would add, so that no system turn or tool is silently dropped."""
+        """The chat template with the shims that training would add, so that no system turn or tool is silently lost."""
         if self.chat is None:
             return None
         template = self.chat.template
@@ -50,7 +50,7 @@ class LanguageModel(StoredModel):
 
     @contextmanager
     def in_use(self, batch_size: int = 1) -> Iterator[None]:
-        """Spans the loading and all passes, to explain a lack of memory and to keep cuDNN's attention off."""
+        """Wrap loading and all passes: explains out-of-memory errors, and keeps cuDNN's attention off."""
         with (
             explaining_lack_of_memory(self.device, self.quantization, batch_size=batch_size),
             without_cudnn_attention(),

@@ -1,4 +1,4 @@
-"""Whether a model fits the device that is to run it, and in which form."""
+"""Checks that a model fits the device for inference, and chooses its quantization."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,11 @@ _SHARE_FOR_WEIGHTS = 0.75  # the rest is for the attention cache, the logits and
 
 
 def choose_quantization(model: StoredModel, asked: str | None, device: torch.device, dtype: torch.dtype) -> str | None:
-    """What was `asked` for. Or else none, unless the model fits only as its run had it. Refuses what cannot fit."""
+    """The quantization to run the model in, or None.
+
+    Unless one is `asked` for, it is that of the model's training run, and only if the model would not fit without.
+    Raises if the weights cannot fit.
+    """
     name, kind = model.files.name, None if asked == "none" else asked
     if is_stored_quantized(model.config):
         if asked:

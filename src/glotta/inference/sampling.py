@@ -9,6 +9,8 @@ from glotta.errors import UserError
 
 @dataclass(frozen=True)
 class Sampling:
+    """The settings of generation. The defaults are greedy."""
+
     max_new_tokens: int = 256
     temperature: float = 0.0  # 0 takes the likeliest token
     top_p: float = 1.0
@@ -32,11 +34,11 @@ class Sampling:
             raise UserError(f"{name} has no effect at a temperature of 0.", "Set a temperature too.")
 
     def reseeded(self, number: int) -> "Sampling":
-        """For one of several draws, which must not all take the same random numbers."""
+        """A copy with the seed offset by `number`, so that several draws get different random numbers."""
         return replace(self, seed=self.seed + number)
 
     def options(self) -> dict[str, Any]:
-        """As transformers' `generate` takes them."""
+        """The settings as keyword arguments for transformers' `generate`."""
         random = {"temperature": float(self.temperature), "top_p": self.top_p, "top_k": self.top_k}
         always = {"do_sample": self.temperature > 0, "repetition_penalty": float(self.repetition_penalty)}
         return always | random if self.temperature else always

@@ -1,4 +1,4 @@
-"""Text as it is generated, in whole characters."""
+"""Streams text as it is generated, in whole characters."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character 
 
 
 class TextStream:
-    """Watches an answer grow. One token may hold a part of a character, which waits for the rest."""
+    """A decoder's watcher that writes an answer's new text. A character that spans tokens waits until it is whole."""
 
     def __init__(self, decode: Callable[[list[int]], str], write: Callable[[str], None]) -> None:
         self._decode, self._write = decode, write
