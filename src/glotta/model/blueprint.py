@@ -14,7 +14,7 @@ from glotta.recipe import SIZES, Model, Size
 from glotta.storage import fingerprint, read_json
 from glotta.tokenizer import quiet_transformers
 
-_VOCABULARY_MULTIPLE = 64
+_VOCABULARY_MULTIPLE = 64  # vocab_size is rounded up to this
 _FFN_FIELDS = ("intermediate_size", "ffn_dim", "n_inner", "hidden_dim", "ffn_hidden_size")
 # Config classes accept these and file them under another name.
 _INDIRECT_FIELDS = ("rope_theta", "rope_scaling", "partial_rotary_factor", "torch_dtype", "tie_word_embeddings")
@@ -29,7 +29,10 @@ class Blueprint:
 
     @classmethod
     def of(cls, model: Model) -> "Blueprint":
-        """From a recipe's model section. `size` overrides a config.json, and fields in the recipe override `size`."""
+        """Build from a recipe's model section.
+
+        `size` overrides a config.json, and the recipe's fields override `size`.
+        """
         stored = _read_config(Path(model.config)) if isinstance(model.config, str) else {}
         given = dict(model.config) if isinstance(model.config, dict) else {}
         named = stored.pop("model_type", None) or given.pop("model_type", None)

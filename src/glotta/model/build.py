@@ -45,7 +45,7 @@ def build_model(spec: ModelSpec, tokenizer: RunTokenizer, placement: Placement) 
 
 
 def build_skeleton(spec: ModelSpec, tokenizer: RunTokenizer) -> Model:
-    """The same model on the meta device and unquantized. It shows sizes, and mistakes, before any weights load."""
+    """Build the same model, unquantized, on the meta device. It shows sizes and errors before any weights load."""
     if spec.lora:
         import_bitsandbytes()  # it makes tensors, which must not be on the meta device
     with torch.device("meta"), quiet_transformers(), muted(True):
@@ -77,7 +77,7 @@ def _from_scratch(spec: ModelSpec, placement: Placement) -> Model:
 
 
 def _load_base(stored: StoredModel, spec: ModelSpec, tokenizer: RunTokenizer, device: torch.device) -> PreTrainedModel:
-    """The base with rows for the job's tokenizer. Its adapter is merged in, unless that is to train on."""
+    """Load the base with rows for the job's tokenizer. Its adapter is merged in, unless LoRA continues it."""
     is_quantized = is_stored_quantized(spec.config)
     if is_quantized and spec.quantize:
         log.info("%s is stored quantized, and stays as it is whatever model.quantize says.", stored.files.name)
@@ -178,5 +178,6 @@ def _remove_dropout(model: nn.Module) -> None:
 
 
 def _spelled(ids: Collection[int], tokenizer: RunTokenizer) -> str:
+    """The first few of these tokens as text, for a message."""
     first = [tokenizer.tokenizer.decode(id_).strip() for id_ in sorted(ids)[:_TOKENS_LISTED]]
     return " ".join(first) + (f" and {len(ids) - len(first):,} more" if len(ids) > len(first) else "")

@@ -1,4 +1,4 @@
-"""A model as its repeated layers and the rest, which is how it is initialized, moved and sharded."""
+"""Splits a model into its repeated layers and the rest, the parts in which it is initialized, moved and sharded."""
 
 import torch
 from torch import nn
@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 from glotta.data import random_words
 from glotta.internals import huggingface
 
-_STREAM = 4
+_STREAM = 4  # keeps the seeds of initialization apart from other uses of the run's seed
 
 
 class NotInitializable(Exception):
@@ -16,7 +16,7 @@ class NotInitializable(Exception):
 
 
 def layers_of(module: nn.Module) -> list[nn.Module]:
-    """The entries of the outermost module lists."""
+    """A model's repeated layers: the entries of its outermost module lists."""
     found: list[nn.Module] = []
     is_list = isinstance(module, nn.ModuleList) and not isinstance(module, ParametrizationList)
     for child in module.children():

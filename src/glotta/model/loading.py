@@ -28,7 +28,7 @@ Model: TypeAlias = PreTrainedModel | PeftModel
 
 
 def load_model(stored: StoredModel, *, vocabulary: int, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
-    """The model without its adapter. `vocabulary` is the size of the tokenizer, for which the embeddings may grow."""
+    """Load the model without its adapter. `vocabulary` is the tokenizer's size, to which the embeddings may grow."""
     model, missing = read_weights(stored, dtype, {"": device})
     if missing:
         name, some = stored.files.full_model.name, ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
@@ -81,7 +81,10 @@ def fit_vocabulary(base: PreTrainedModel, stored: StoredModel, size: int) -> Non
 
 
 def stored_type(stored: StoredModel) -> torch.dtype:
-    """The type in which the base's weights load without loss. In their files' own type, they are only memory maps."""
+    """The dtype in which the base's weights load without loss.
+
+    In their files' own dtype, they are only memory-mapped.
+    """
     found: set[str] = set()
     for path in stored.files.full_model.weights(allow_pickle=stored.trust.pickle):
         try:
@@ -94,7 +97,7 @@ def stored_type(stored: StoredModel) -> torch.dtype:
 
 
 def load_adapter(base: PreTrainedModel, stored: StoredModel, lora: Lora | None = None) -> PeftModel:
-    """Puts the stored adapter on its base. With `lora`, it is ready to train on, at that dropout.
+    """Load the stored adapter onto its base. With `lora`, it is trainable, with that dropout.
 
     A base on the meta device gets the adapter's shapes alone.
     """
@@ -155,6 +158,7 @@ def convert(model: Model, modules: list[nn.Module], frozen_type: torch.dtype, de
 
 
 def unwrapped(model: Model) -> PreTrainedModel:
+    """The transformers model, without its peft wrapper if it has one."""
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 

@@ -1,4 +1,4 @@
-"""LoRA, as a peft adapter: a new one, or the settings of a stored one that trains on."""
+"""LoRA through peft: adding a new adapter, and the settings for continuing a stored one."""
 
 import warnings
 from collections.abc import Collection
@@ -66,7 +66,7 @@ def rows_that_train(model: PeftModel) -> set[int] | None:
 
 
 def continued_lora(adapter: ModelFiles, lora: Lora) -> Lora:
-    """The settings under which a stored adapter trains on. `lora` may leave out or repeat its shape, not change it."""
+    """The LoRA settings for continuing a stored adapter. `lora` may omit or repeat its shape, but not change it."""
     stored = read_json(adapter.folder / "adapter_config.json")
     if stored.get("peft_type") != "LORA":
         raise UserError(f"{adapter.name} is a {stored.get('peft_type')} adapter, not LoRA.", "Remove lora to merge it.")

@@ -1,4 +1,4 @@
-"""Frozen weights in 4 or 8 bits, through bitsandbytes. A layer at a time, so that a sharded model is never whole."""
+"""Quantizes frozen weights to 4 or 8 bits with bitsandbytes, layer by layer so that a sharded model is never whole."""
 
 import logging
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _OUTLIER_THRESHOLD = 6.0  # inputs beyond it are multiplied unquantized (Dettmer
 
 @cache
 def import_bitsandbytes() -> None:
-    """Imports it, if it is installed, without the hub. Call this before peft makes an adapter, which imports it too.
+    """Import bitsandbytes, if installed, with the hub offline. Call this before peft makes an adapter and imports it.
 
     On a CPU with AVX512-BF16 the import fetches a kernel, for the very path that `keep_trainable` turns off.
     """
@@ -43,6 +43,7 @@ def quantizable(layer: nn.Module) -> dict[str, Any]:
 
 
 def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: torch.device) -> None:
+    """Replace the layer's frozen linear maps with NF4 or int8 ones on `device`."""
     import_bitsandbytes()
     from bitsandbytes.nn import Int8Params, Linear4bit, Linear8bitLt, Params4bit
 
@@ -65,9 +66,10 @@ def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: tor
 
 
 def keep_trainable(model: nn.Module) -> None:
-    """On a CPU with AVX512-BF16, one forward pass in evaluation mode would repack NF4 weights for inference.
+    """Stop bitsandbytes from repacking NF4 weights for inference.
 
-    Gradients through them are wrong from then on, while the loss looks normal.
+    On a CPU with AVX512-BF16, one forward pass in evaluation mode would repack them. Gradients through them are wrong
+    from then on, while the loss looks normal.
     """
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
@@ -76,7 +78,10 @@ def keep_trainable(model: nn.Module) -> None:
 
 @contextmanager
 def without_outliers(model: nn.Module) -> Iterator[None]:
-    """int8 finds its outliers over a whole micro-batch, which a probe would take for a leak between examples."""
+    """Turn off int8's outlier handling within the block.
+
+    It finds outliers over a whole micro-batch, which a probe would take for a leak between examples.
+    """
     states: list[Any] = [module.state for module in model.modules() if hasattr(module, "init_8bit_state")]
     thresholds = [state.threshold for state in states]
     for state in states:

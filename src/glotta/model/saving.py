@@ -1,4 +1,4 @@
-"""The trained model as a folder that transformers or peft opens without glotta."""
+"""Saves the trained model as a folder that transformers or peft opens without glotta."""
 
 import copy
 from pathlib import Path
@@ -17,7 +17,7 @@ from glotta.vocabulary import with_rows_in_place
 
 
 def tensors_to_save(model: Model) -> dict[str, Tensor]:
-    """The model's own tensors, under all their names. They may be shards."""
+    """The adapter's tensors, or without one the whole model's, under all their names. They may be shards."""
     if isinstance(model, PeftModel):
         weights = model.named_parameters(remove_duplicate=False)
         return {name: weight for name, weight in weights if model.active_adapter in name.split(".")}

@@ -22,7 +22,7 @@ class VocabularyChange:
 
     @property
     def changed_ids(self) -> frozenset[int]:
-        """The rows that an adapter has to hold, since the base has other ones in their place, or none."""
+        """The ids whose rows an adapter must store, since the base's rows for them differ or are missing."""
         return self.new_ids.union(self.respelling.pieces if self.respelling else ())
 
     @property
@@ -33,7 +33,7 @@ class VocabularyChange:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All that `build_model` needs to know. Planning makes it."""
+    """Everything that `build_model` needs to know about the model. Planning creates it."""
 
     source: StoredModel | Blueprint
     config: PreTrainedConfig  # fitted to the job's tokenizer and length

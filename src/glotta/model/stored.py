@@ -61,11 +61,11 @@ class StoredModel:
         return self.chat.render([{"role": "user", "content": text}], prompt=True) if self.chat else text
 
     def weight_files(self) -> list[Path]:
-        """The base's first. They are downloaded if need be."""
+        """The weight files, the base's first. They are downloaded if need be."""
         return self.files.weights(allow_pickle=self.trust.pickle)
 
     def fingerprint(self) -> str:
-        """Of the configuration and the weights."""
+        """A hash of the configuration and the weights."""
         return self.files.fingerprint(allow_pickle=self.trust.pickle)
 
     def without_adapter(self) -> "StoredModel":
