@@ -7,7 +7,7 @@ from bitsandbytes.optim import AdamW8bit
 
 class EightBitAdamW(AdamW8bit):
     def get_config(self, gindex: int, pindex: int, group: dict[str, Any]) -> dict[str, Any]:
-        """Embeddings keep 32 bits: in a block with frequent tokens, the moments of a rare one would round to zero."""
+        # Embeddings keep 32-bit state: in a block with frequent tokens, a rare one's moments would round to zero.
         return super().get_config(gindex, pindex, group) | ({"optim_bits": 32} if group["is_embedding"] else {})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 INITIAL_SCALE = 2.0**14
-_GROWTH_INTERVAL = 1000
+_GROWTH_INTERVAL = 1000  # steps without an overflow after which the scale doubles
 
 
 @dataclass
@@ -12,7 +12,7 @@ class LossScale:
     good_steps: float = 0
 
     def lower(self) -> bool:
-        """Returns False if the scale is already so low that it cannot be the cause of an overflow."""
+        """Halve the scale. Returns False if it is now too low to be the cause of an overflow."""
         self.scale, self.good_steps = self.scale / 2, 0
         return self.scale >= 2.0**-4
 

@@ -18,20 +18,24 @@ from torch.optim.adamw import adamw
 from glotta.hardware import World
 from glotta.kernels import orthogonalized
 
-_FIRST_MOMENTUM, _MOMENTUM, _MOMENTUM_WARMUP_STEPS = 0.7, 0.95, 300
-_ADAMW_RMS = 0.2
+_FIRST_MOMENTUM = 0.7
+_MOMENTUM = 0.95  # after the warm-up
+_MOMENTUM_WARMUP_STEPS = 300
+_ADAMW_RMS = 0.2  # the typical RMS of an AdamW update, which Muon's is scaled to
 _STACKED_WEIGHTS = 1 << 24  # small matrices are quicker together, and large ones must fit.
 
 _Stack = list[dict[str, Any]]  # parameter groups whose matrices have one shape
 
 
 def momentum_at(step: float) -> float:
-    """Low at first, while gradients go stale within a few steps."""
+    """The momentum at a step. It warms up from a low value, since early gradients go stale within a few steps."""
     return _FIRST_MOMENTUM + (_MOMENTUM - _FIRST_MOMENTUM) * min(1, step / _MOMENTUM_WARMUP_STEPS)
 
 
 class Muon(torch.optim.Optimizer):
-    """A group with a `matrix` shape holds one weight, in whatever form the strategy keeps it. The rest get AdamW.
+    """Muon for the parameter groups that have a `matrix` shape, and AdamW for the others.
+
+    Such a group holds one weight, whole or sharded, as the strategy keeps it.
 
     `torch.optim.Muon` takes only whole two-dimensional weights, and computes in bf16 even where that is emulated.
     """
@@ -71,6 +75,7 @@ class Muon(torch.optim.Optimizer):
         adamw(weights, [weight.grad for weight in weights], first, second, [], steps, fused=True, **settings)
 
     def _stacks(self) -> Iterator[_Stack]:
+        """Batch the matrix groups that have gradients by shape, for orthogonalizing together."""
         alike = defaultdict(list)
         for group in self.param_groups:
             if group["matrix"] is not None and any(weight.grad is not None for weight in group["params"]):
@@ -80,11 +85,17 @@ class Muon(torch.optim.Optimizer):
             yield from (groups[first : first + count] for first in range(0, len(groups), count))
 
     def _steps_taken(self, group: dict[str, Any]) -> float:
-        """From the state, which a checkpoint holds. The device has just been waited for, for the gradient's norm."""
+        """The group's step count, read from its state because a checkpoint holds that.
+
+        Reading it does not stall: the gradient's norm has just synchronized the device.
+        """
         return float(self._state_of(group["params"][0], "exp_avg")["step"])
 
     def _direction(self, group: dict[str, Any], momentum: float) -> Tensor:
-        """Nesterov's momentum, whole, as a stack of matrices: of several for a layer's experts."""
+        """Update the momentum, and return the unsharded Nesterov direction as a stack of matrices.
+
+        A layer's experts give several.
+        """
         (weight,), shape = group["params"], group["matrix"]
         state = self._state_of(weight, "exp_avg")
         state["step"] += 1
@@ -96,7 +107,11 @@ class Muon(torch.optim.Optimizer):
         return part.reshape(-1, *shape[-2:])
 
     def _updates(self, stacks: list[_Stack], momentum: float) -> Iterator[tuple[_Stack, Tensor]]:
-        """Each process orthogonalizes one stack. It holds that and one other, however many processes there are."""
+        """Yield each stack with its orthogonalized updates.
+
+        Each process computes one stack and broadcasts it. It holds that and one other, however many processes there
+        are.
+        """
         world = self._world
         for rank, groups in enumerate(stacks):
             directions = [self._direction(group, momentum) for group in groups]
@@ -115,6 +130,7 @@ class Muon(torch.optim.Optimizer):
             yield groups, updates
 
     def _part_of(self, whole: Tensor, like: Tensor) -> Tensor:
+        """This process's shard of `whole`, laid out as `like` is."""
         if isinstance(like, DTensor):
             return distribute_tensor(whole.to(like.dtype), like.device_mesh, like.placements, src_data_rank=None)
         if like.shape == whole.shape:

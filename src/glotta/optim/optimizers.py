@@ -79,7 +79,7 @@ def _groups(spec: OptimizerSpec, model: nn.Module) -> list[dict[str, Any]]:
 
 
 def _matrices(model: nn.Module) -> set[int]:
-    """The weights inside the layers, less those of convolutions, which are no matrices."""
+    """The ids of the weights inside the layers, except those of convolutions, which are not matrices."""
     modules = (module for layer in layers_of(model) for module in layer.modules())
     linear = (
         module
