@@ -1,4 +1,4 @@
-"""The strategy that a spec names. Each is imported only when it is used."""
+"""Creates the strategy that a spec names. Each is imported only when it is used."""
 
 from glotta.hardware import World
 from glotta.parallel.strategy import Strategy, StrategySpec

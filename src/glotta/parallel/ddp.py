@@ -1,4 +1,4 @@
-"""Every process holds the whole model, and gradients are summed once a step."""
+"""Data parallelism: every process holds the whole model, and gradients are summed once a step."""
 
 from contextlib import nullcontext
 from typing import cast

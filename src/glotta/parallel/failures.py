@@ -1,4 +1,4 @@
-"""When one process fails, the others fail in their next exchange. All then report the first failure, not their own."""
+"""Makes all processes report the first failure. When one fails, the others fail in their next collective."""
 
 import atexit
 import itertools
@@ -21,7 +21,7 @@ _jobs = itertools.count()  # every process runs the same ones
 
 
 class Stopped(GlottaError):
-    """A signal ended the run. The status is the shell's convention for that."""
+    """A signal ended the run. The exit status is 128 plus its number, as in a shell."""
 
     def __init__(self, message: str, signal_number: int = 2) -> None:
         super().__init__(message)
@@ -29,13 +29,13 @@ class Stopped(GlottaError):
 
 
 class Restartable(GlottaError):
-    """The run's folder now holds what should prevent this failure, so the processes are to be started again."""
+    """A failure after which the processes should restart: the run's folder now holds a setting that prevents it."""
 
     exit_status = 75  # EX_TEMPFAIL
 
 
 class LostContact(GlottaError):
-    """Another process has died without a word."""
+    """Another process has died without reporting a failure."""
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def _ending_with_the_others(store: dist.Store) -> Iterator[None]:
 
 
 def failure_from(pickled: str) -> GlottaError:
-    """A failure as a process has left it, in the store or in the launcher's file."""
+    """Unpickle a failure that a process has left in the store or in the launcher's file."""
     return pickle.loads(bytes.fromhex(pickled))
 
 

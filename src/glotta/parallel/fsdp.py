@@ -29,7 +29,7 @@ _SMALL_SHARE = 0.01  # of a layer's weights
 
 
 class Fsdp(Strategy):
-    """`shards` neighbouring processes share one copy of the model. If there are more, they hold replicas of it."""
+    """Training under FSDP2. Each group of `shards` neighbouring processes shares one replica of the model."""
 
     shards_weights = True
 
@@ -119,7 +119,7 @@ class Fsdp(Strategy):
 
 
 def _small_fp32_weights(layer: nn.Module) -> list[nn.Parameter]:
-    """The weights of norms, routers and decay rates, which models want unrounded. Not linear maps or experts."""
+    """A layer's weights that must stay fp32: those of norms, routers and decay rates, not linear maps or experts."""
     limit = _SMALL_SHARE * sum(weight.numel() for weight in layer.parameters())
     linear = {w for module in layer.modules() if isinstance(module, nn.Linear | Conv1D) for w in module.parameters()}
     others = (weight for weight in layer.parameters() if weight.dtype == torch.float32 and weight not in linear)

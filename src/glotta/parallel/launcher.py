@@ -22,7 +22,7 @@ _SECONDS_TO_STOP = 3600  # for the step and the checkpoint after a signal; torch
 
 
 def launch(module: str, work: object, processes: int) -> None:
-    """Runs `python -m MODULE` in each process, where `launched_work` returns `work`. Fails as the first to fail did."""
+    """Run `python -m MODULE` in each process, where `launched_work` returns `work`. Raises the first failure."""
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
@@ -60,7 +60,7 @@ def launch(module: str, work: object, processes: int) -> None:
 
 
 def launched_work() -> Any:
-    """In a process that `launch` has started, what that was given to do."""
+    """The `work` that `launch` passed to this process."""
     return pickle.loads(Path(sys.argv[1]).read_bytes())
 
 

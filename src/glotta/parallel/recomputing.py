@@ -1,6 +1,7 @@
-"""Modules that would save a copy of a gathered weight for the backward pass, and so keep it whole on every device.
+"""Checkpoints the modules that would save a copy of a gathered weight for the backward pass.
 
-They are checkpointed: they save their input, and run again when the weight is gathered again.
+Such a copy keeps the weight whole on every device. A checkpointed module saves only its input, and runs again when
+the weight is gathered again.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,12 +14,13 @@ from torch.utils.checkpoint import checkpoint
 
 
 def recompute(layer: nn.Module, saves_copy: Callable[[nn.Module], bool]) -> None:
+    """Apply activation checkpointing to the outermost modules of `layer` for which `saves_copy` is true."""
     for module in _outermost(layer, saves_copy):
         module.forward = partial(_checkpointed, module)
 
 
 def merges_adapter(module: nn.Module) -> bool:
-    """LoRA on experts adds its update to their weights, and multiplies by the sum."""
+    """Whether the module is LoRA on experts, which adds its update to their weights and multiplies by the sum."""
     return isinstance(module, ParamWrapper)
 
 

@@ -1,4 +1,4 @@
-"""Training state as named tensors in safetensors files, in a form that does not depend on who wrote it.
+"""Training state as named tensors in safetensors files, in a form that does not depend on the strategy.
 
 A tensor is stored whole under its name, or as runs of rows under `name@first_row`, in any of a checkpoint's files.
 """
@@ -22,6 +22,8 @@ _FILE_BYTES = 1 << 28  # bounds what a save holds in memory at once
 
 @dataclass(frozen=True)
 class Piece:
+    """A named tensor of the training state, or a run of its rows."""
+
     name: str
     tensor: Tensor
     first_row: int | None = None  # None for a whole tensor
@@ -49,6 +51,8 @@ def _in_files(pieces: Iterable[Piece]) -> Iterator[dict[str, Tensor]]:
 
 
 class StateReader:
+    """Reads tensors from a checkpoint's files, and joins those that were stored in pieces."""
+
     def __init__(self, files: list[Path]) -> None:
         self._folder = files[0].parent
         self._pieces: dict[str, list[tuple[int, Any, str]]] = defaultdict(list)
@@ -102,7 +106,7 @@ def restore_optimizer(
     saved: StateReader,
     read: Callable[[str, nn.Parameter], Tensor],
 ) -> None:
-    """Hyperparameters are not saved: they come from the recipe, which a resume cannot change."""
+    """Load the optimizer's saved state. Hyperparameters come from the recipe, which a resume cannot change."""
     names = {weight: name for name, weight in trained.items()}
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     state = {

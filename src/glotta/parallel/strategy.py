@@ -1,4 +1,4 @@
-"""How gradients are computed, combined and applied. This class does it on one device, and the others refine it."""
+"""The base strategy: how gradients are computed and applied on one device. Subclasses combine them over several."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ MakeOptimizer = Callable[[nn.Module], Optimizer]
 
 @dataclass(frozen=True)
 class StrategySpec:
-    """How a model is spread over the devices, and what it keeps of a forward pass."""
+    """How a model is spread over the devices, its compute dtype, and whether activations are checkpointed."""
 
     name: str  # ddp, fsdp or deepspeed
     dtype: torch.dtype  # that the layers compute in
@@ -34,7 +34,7 @@ class StrategySpec:
 
     @property
     def stage(self) -> int:
-        """As ZeRO counts: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights too."""
+        """The ZeRO stage: 0 shards nothing, 1 the optimizer's state, 2 the gradients too, and 3 the weights too."""
         return self.deepspeed.stage if self.deepspeed else 3 if self.name == "fsdp" else 0
 
 
@@ -73,10 +73,10 @@ class Strategy:
         self._module: nn.Module = loss
 
     def finish_setup(self) -> None:
-        """Wraps the model in whatever must not see the probe's passes."""
+        """Add the wrappers, such as DDP, that must not see the probe's passes."""
 
     def close(self) -> None:
-        """Lets go of whatever would keep the model in memory after this object has gone."""
+        """Release whatever would keep the model in memory after this object is gone."""
 
     @property
     def trained(self) -> dict[str, nn.Parameter]:
@@ -90,7 +90,7 @@ class Strategy:
         return sums.detach()
 
     def score(self, units: MicroBatch, *, each_token: bool = False) -> Tensor:
-        """What the loss module returns, without dropout and without gradients."""
+        """Run the loss module without dropout and without gradients."""
         with self._evaluating():
             return self.loss(units, each_token=each_token)
 
@@ -102,7 +102,7 @@ class Strategy:
 
     @contextmanager
     def trial(self) -> Iterator[TokenLosses]:
-        """For a probe: a forward pass without dropout, whose gradients may be taken inside the block but not kept."""
+        """Yield a loss function for the probe, without dropout. Gradients may be taken in the block, but not kept."""
         has_gradients = torch.is_grad_enabled()
         with self._evaluating(), torch.set_grad_enabled(has_gradients):
             yield lambda segments: self.loss([(segment,) for segment in segments], each_token=True)
@@ -137,7 +137,7 @@ class Strategy:
             weight.copy_(self._read(saved, f"weights/{name}", weight))
 
     def whole(self, weight: Tensor) -> Tensor:
-        """One weight in full. Every process must ask for the same ones, in the same order."""
+        """Gather one weight in full. Every process must ask for the same ones, in the same order."""
         return weight.detach()
 
     def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:

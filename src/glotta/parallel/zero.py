@@ -86,7 +86,7 @@ class Zero(Strategy):
 
     @property
     def why_no_trial_gradients(self) -> str | None:
-        """Stage 3 would take a probe's backward pass through experts for a step's, and queue their gradients."""
+        # Stage 3 would take a probe's backward pass through experts for a step's, and queue their gradients.
         return "Under stage 3" if self.shards_weights else super().why_no_trial_gradients
 
     def close(self) -> None:
@@ -101,7 +101,7 @@ class Zero(Strategy):
         return self._norm_found / rescaling.loss_scale
 
     def state(self) -> Iterator[Piece]:
-        """Each tensor is gathered in turn, and the processes take turns to write them."""
+        """This process's part of the training state. Each tensor is gathered, and the processes take turns to yield."""
         utils = self._deepspeed.utils
         steps = [state["step"] for state in self.optimizer.state.values() if "step" in state]
         for index, (name, weight) in enumerate(self.trained.items()):
@@ -149,7 +149,10 @@ class Zero(Strategy):
         self._deepspeed.zero.Init(module=module, config_dict_or_path=self._config(), dtype=torch.float32)
 
     def _without_cached_casts(self) -> torch.autocast:
-        """The scorer's autocast inherits this. Its cache would hold a cast of every weight until the pass ends."""
+        """A context that turns off autocast's weight cache under stage 3.
+
+        The scorer's autocast inherits this. The cache would hold a cast of every weight until the pass ends.
+        """
         return torch.autocast(self._world.device.type, enabled=False, cache_enabled=not self.shards_weights)
 
     def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:
@@ -161,11 +164,18 @@ class Zero(Strategy):
         ]
 
     def _setter(self, what: str) -> Any:
-        """In stage 3, the setters of whole tensors fail on one that does not divide evenly among the processes."""
+        """DeepSpeed's `safe_set_*` function for `what`.
+
+        Stage 3 takes the local one, since the full one fails on a tensor that does not divide evenly among the
+        processes.
+        """
         return getattr(self._deepspeed.utils, f"safe_set_{'local' if self.shards_weights else 'full'}_{what}")
 
     def _rescale(self, optimizer: Optimizer, *_: Any) -> None:
-        """Runs inside the engine's step, for each partition, once the norm over all processes is known."""
+        """Unscale and clip the gradients, or drop them after an overflow.
+
+        This hook runs inside the engine's step, for each partition, once the norm over all processes is known.
+        """
         norm = float(self._engine.optimizer._global_grad_norm)  # noqa: SLF001 (the public one is set after the step)
         self._norm_found = norm if norm >= 0 else math.inf  # it writes an overflow as -1
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
@@ -193,7 +203,10 @@ class Zero(Strategy):
 
 
 def _saves_copy(module: nn.Module) -> bool:
-    """Even a view keeps a gathered weight alive here. DeepSpeed sees to `nn.Linear`, and not to experts or GPT-2."""
+    """Whether the module would keep a gathered weight alive until the backward pass under stage 3.
+
+    Even a view keeps it alive. DeepSpeed handles `nn.Linear`, but not experts or GPT-2's `Conv1D`.
+    """
     own = list(module.parameters(recurse=False))
     has_matrices = len(own) == len(list(module.parameters())) and any(weight.ndim > 1 for weight in own)
     return merges_adapter(module) or (has_matrices and not isinstance(module, nn.Linear))
