@@ -9,6 +9,8 @@ from glotta.recipe import Train
 
 @dataclass(frozen=True)
 class Calendar:
+    """A run's number of steps, and when it validates."""
+
     steps: int
     steps_per_epoch: float
     eval_every: int  # 0 for never
@@ -16,7 +18,7 @@ class Calendar:
 
     @classmethod
     def of(cls, train: Train, order: Order) -> "Calendar":
-        """From `steps`, `tokens` or `epochs`, whichever is given. With none, the run is one epoch."""
+        """Derive the length from `steps`, `tokens` or `epochs`, whichever is given. With none, it is one epoch."""
         exact = train.tokens / order.tokens_per_step if train.tokens else (train.epochs or 1) * order.steps_per_epoch
         steps = train.steps or max(1, math.ceil(round(exact, 6)))
         return cls(steps, order.steps_per_epoch, train.eval_every, not (train.steps or train.tokens))
@@ -30,7 +32,7 @@ class Calendar:
 
     @property
     def validations(self) -> float:
-        """About how many there are, with that of step 0. Two that fall on one step count twice."""
+        """About how many validations the run has, with that of step 0. Two that fall on one step count twice."""
         regular = (self.steps - 1) // self.eval_every if self.eval_every else 0
         at_epochs = (self.steps - 1) // self.steps_per_epoch if self.validates_each_epoch else 0
         return 1 + min(self.steps, regular + at_epochs + 1)

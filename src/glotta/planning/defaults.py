@@ -32,7 +32,7 @@ class Choices:
         self._values[key] = self._made[key] = value
 
     def choose(self, key: str, default: Any) -> Any:
-        """The key's value, after giving it `default` if it has none. A function is called for its result."""
+        """The key's value, after setting it to `default` if it is "auto" or None. A callable `default` is called."""
         if self[key] in ("auto", None):
             self[key] = default() if callable(default) else default
         return self[key]

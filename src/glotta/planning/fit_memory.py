@@ -76,16 +76,7 @@ def fit_memory(
     smallest = longest if budget == "auto" else max(budget, longest)
 
     def footprint(shards: int) -> Footprint:
-        """As the choices stand. One that is still open counts as off."""
-        deepspeed = choices["train.deepspeed"]
-        strategy = StrategySpec(
-            choices["train.strategy"],
-            DTYPES[choices["train.precision"]],
-            choices["train.activation_checkpointing"] is True,
-            shards,
-            DeepSpeed(**deepspeed) if deepspeed else None,
-        )
-        return Footprint(costs, weights, optimizer, strategy, world.device, world.size)
+        return Footprint(costs, weights, optimizer, _strategy_so_far(choices, shards), world.device, world.size)
 
     def fits(tokens: int, shards: int = world.size) -> bool:
         needed, usable = footprint(shards).needed, _USABLE_SHARE * world.memory
@@ -104,8 +95,23 @@ def fit_memory(
     return chosen, choices.choose("train.micro_batch_tokens", lambda: next(fitting, _MICRO_BATCH_STEP))
 
 
+def _strategy_so_far(choices: Choices, shards: int) -> StrategySpec:
+    """The strategy under the choices made so far. One that is still open counts as off."""
+    deepspeed = choices["train.deepspeed"]
+    return StrategySpec(
+        choices["train.strategy"],
+        DTYPES[choices["train.precision"]],
+        choices["train.activation_checkpointing"] is True,
+        shards,
+        DeepSpeed(**deepspeed) if deepspeed else None,
+    )
+
+
 def _worst_loads(tokens: int, longest: int, prefixes: list[int], batch_size: int) -> list[Load]:
-    """Full micro-batches in which every token is a target: with the most keys that are kept, and the most of all."""
+    """The costliest micro-batches of `tokens` tokens, in which every token is a target.
+
+    One has the most keys that are kept for the backward pass, and the other the most keys of all.
+    """
     longest = min(tokens, longest)
     shared = min((batch_size - 1) * max(prefixes), (tokens - min(tokens, max(prefixes))) / SHARED_TOKEN_COST)
     keys = {tokens + min(shared, (KEPT_KEYS - 1) * tokens), tokens + shared}

@@ -28,7 +28,7 @@ class Inputs:
     max_length: int
 
     def fingerprints(self) -> dict[str, str]:
-        """The contents that a resume must find unchanged. A base's weights are fetched for theirs."""
+        """Hashes of the contents that a resume must find unchanged. A base's weights are fetched to hash them."""
         return {
             "model.base" if self.model.base else "model.config": self.model.source.fingerprint(),
             "the tokenizer": self.tokenizer.encoder.vocabulary_fingerprint,

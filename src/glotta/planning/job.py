@@ -30,10 +30,12 @@ class Job:
 
 
 class Plan(NamedTuple):
+    """A job with the inputs that this process has opened for it."""
+
     job: Job
     inputs: Inputs
 
     def identity(self) -> Identity:
-        """What a resume is compared with. It fetches the base's weights, for their fingerprint."""
+        """The identity that a resume is compared with. It fetches the base's weights, for their fingerprint."""
         job, started = self.job, self.job.started.isoformat(timespec="seconds")
         return Identity(job.recipe, job.chosen, self.inputs.fingerprints(), job.calendar.steps, started, job.hardware)

@@ -1,4 +1,4 @@
-"""From a recipe to a plan, in one pass: each stage takes what the stages before it have settled."""
+"""Turns a recipe into a plan in one pass. Each stage uses what the stages before it have decided."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""What a plan will train on, told without training."""
+"""The preview that `glotta check` shows: a plan's data, memory and time, without training."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -33,6 +33,8 @@ class SourceShare:
 
 @dataclass(frozen=True)
 class Sample:
+    """One training example as ids and as text, with its targets marked."""
+
     source: str
     input_ids: list[int]  # of a pair: the chosen side's, then the rejected side's
     labels: list[int]  # unshifted; -100 where no loss is taken
@@ -138,6 +140,7 @@ def _joined(segments: Sequence[Segment]) -> tuple[list[int], list[int]]:
 
 
 def _spans(ids: list[int], labels: list[int], tokenizer: PreTrainedTokenizerBase) -> Spans:
+    """Decode `ids` into stretches of text, each with whether it is a target."""
     spans, shown, count = [], "", 0
     for is_target, run in groupby(label != NO_LOSS for label in labels):
         # Decoded from the start each time: alone, a stretch may lose its first space or split a character.

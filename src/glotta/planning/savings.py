@@ -42,6 +42,7 @@ def ways_to_save_memory(plan: Plan, world: World) -> str:
 
 
 def _on_resume(strategy: StrategySpec, world: World) -> list[str]:
+    """The ways to save memory that the same run can resume with."""
     half = "fp16" if best_precision(world.device) == "fp16" else "bf16"
     ways = {
         "train.activation_checkpointing=true": not strategy.activation_checkpointing,
@@ -53,6 +54,7 @@ def _on_resume(strategy: StrategySpec, world: World) -> list[str]:
 
 
 def _in_a_new_run(model: ModelSpec) -> list[str]:
+    """The ways to save memory that need a new run."""
     ways = {
         "a lower data.max_length": True,
         "lora": model.base is not None and not model.lora,

@@ -18,9 +18,9 @@ _NARROWEST_MODEL = 256  # in a narrower one, the time goes to calls and not to p
 _TRIAL_TOKENS = 512
 _TRIAL_WIDTH = 1024
 _CLEAR_WIN = 1.15  # well above a trial's noise, so that a machine makes the same choice each time
-_COMPILING_SECONDS = 60
+_COMPILING_SECONDS = 60  # about what compiling costs
 _SAVED_BY_COMPILING = {"cpu": 0.03, "other": 0.1}  # of a step's time. Only the first is measured.
-_SHORT_ON_ANY_DEVICE = 1e13  # operations
+_SHORT_ON_ANY_DEVICE = 1e13  # FLOPs below which a run never repays compiling
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class SpeedOptions:
 def choose_speed_options(
     choices: Choices, inputs: Inputs, footprint: Footprint, calendar: Calendar, budget: int, world: World
 ) -> SpeedOptions:
-    """`budget` is the tokens in a micro-batch."""
+    """Choose the matmul backend and whether to compile the layers. `budget` is the tokens in a micro-batch."""
     costs, strategy, device = footprint.costs, footprint.strategy, world.device
     use_every_core(world.local_size)
     has_backends = can_choose_backend(device, strategy.dtype)

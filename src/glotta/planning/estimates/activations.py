@@ -1,4 +1,4 @@
-"""The memory that a micro-batch takes on its way through the model, from the model's shape. Figures are bytes."""
+"""Estimates the activation memory of a micro-batch from the model's shape. Figures are bytes."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Activations:
     costs: ModelCosts
 
     def kept(self, load: Load) -> float:
-        """What is held for the backward pass when the forward pass ends."""
+        """The bytes held for the backward pass when the forward pass ends."""
         layers = self._layers(load)
         slack = _CPU_HEAP_SLACK * sum(layers) if self.is_cpu else 0
         if self.strategy.activation_checkpointing:
@@ -33,7 +33,7 @@ class Activations:
         return sum(layers) + slack
 
     def working(self, load: Load) -> float:
-        """The most that is held briefly on top of `kept`: in the head, or in one layer."""
+        """The peak temporary bytes on top of `kept`: in the head, or in one layer."""
         layer, head = max(self._layers(load), default=0), self._head(load)
         recomputed = layer if self.strategy.activation_checkpointing else 0
         if not is_cuda_like(self.device):  # what the one frees seldom fits the other
@@ -47,7 +47,7 @@ class Activations:
 
     @property
     def head_gradient(self) -> int:
-        """The head's or the embedding's new gradient, which exists whole beside the one that it is added to."""
+        """The bytes of the head's or embedding's new gradient, which exists whole beside the accumulated one."""
         return 4 * self.costs.head.size if self.costs.head.trains else 0
 
     @property
@@ -71,7 +71,7 @@ class Activations:
         return chunk + self.head_gradient + copy + states
 
     def _layers(self, load: Load) -> list[float]:
-        """What each layer keeps, for those that the backward pass goes through."""
+        """The bytes that each layer keeps, for the layers that the backward pass goes through."""
         is_recomputed = is_cuda_like(self.device) and (not self._has_flash or load.keys > KEPT_KEYS * load.tokens)
         shared = 0 if is_recomputed else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
         return [
@@ -83,7 +83,10 @@ class Activations:
         return self._itemsize == 2 and has_flash_attention(self.device) and not self.costs.caps_attention
 
     def _attention(self, load: Load) -> float:
-        """One layer's attention on a GPU: keys gathered for each sequence, and a gradient for each query head."""
+        """The temporary bytes of one layer's attention on a GPU.
+
+        They are the keys gathered for each sequence, and a gradient for each query head.
+        """
         costs, size = self.costs, self._itemsize
         is_grouped = costs.key_width < costs.attention_width
         gathered = 2 * size * load.keys * (2 * costs.key_width + (costs.attention_width if is_grouped else 0))
@@ -94,7 +97,10 @@ class Activations:
 
     @cached_property
     def _gradients_per_token(self) -> int:
-        """The gradients of the feed-forward's widest values. peft's own LoRA has its input and its result in fp32."""
+        """The bytes per token of the feed-forward's widest gradients.
+
+        peft's own LoRA has its input and its result in fp32.
+        """
         matrices = [matrix for layer in self.costs.backward_layers for matrix in layer.matrices]
         is_unfused = self.costs.is_quantized or any(matrix.drops_input for matrix in matrices)
         return max((matrix.uses * matrix.inputs for matrix in matrices), default=0) * (
@@ -106,13 +112,13 @@ class Activations:
         return [self._kept_by(layer) for layer in self.costs.backward_layers]
 
     def _kept_by(self, layer: Layer) -> int:
-        """What a layer keeps of one token for the backward pass."""
+        """The bytes per token that a layer keeps for the backward pass."""
         hidden, size, matrices = self.costs.hidden, self._itemsize, layer.matrices
         inner = max((matrix.uses * matrix.inputs for matrix in matrices), default=0)
         # Every product is kept by attention, an activation function or a gate, but the two that join the stream.
         values = sum(matrix.uses * (matrix.outputs + matrix.rank) for matrix in matrices) - 2 * hidden
         is_gated = sum(matrix.uses * matrix.outputs for matrix in matrices if matrix.outputs >= inner) >= 2 * inner
-        values += self.costs.attention_width + inner * (layer.activation_copies + is_gated)
+        values += self.costs.attention_width + inner * (layer.activation_copies + (1 if is_gated else 0))
         # A matrix that learns keeps its input. Neighbours share theirs, unless each has cast or dropped its own.
         learners = [matrix for matrix in matrices if matrix.trains or matrix.rank]
         trains = any(matrix.trains for matrix in matrices)
@@ -129,7 +135,7 @@ class Activations:
 
     @property
     def _kept_per_pair(self) -> int:
-        """The attention scores kept for each pair of positions: none in a fused kernel, which a CPU may lack."""
+        """The bytes of attention scores kept per pair of positions: none in a fused kernel, which a CPU may lack."""
         costs, drops = self.costs, self.costs.drops_attention
         is_plain = costs.has_plain_attention or (not is_cuda_like(self.device) and (drops or costs.caps_attention))
         return 4 * costs.heads * (3 if drops else 2) if is_plain else 0

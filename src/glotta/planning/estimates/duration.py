@@ -9,8 +9,8 @@ from glotta.planning.calendar import Calendar
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
 from glotta.planning.estimates.workload import Load, Workload
 
-_UTILIZATION = {"cpu": 0.65, "other": 0.45}
-_TIMED_SIDE = {"cpu": 512, "other": 4096}  # at most
+_UTILIZATION = {"cpu": 0.65, "other": 0.45}  # the share of the timed matmul rate that training reaches
+_TIMED_SIDE = {"cpu": 512, "other": 4096}  # the largest side of the timed matrices
 
 
 def run_operations(
@@ -28,11 +28,12 @@ def run_operations(
 
 
 def step_operations(costs: ModelCosts, load: Load) -> float:
+    """The FLOPs of one forward and backward pass over `load`."""
     return _forward(costs, load) + _backward(costs, load)
 
 
 def operations_per_second(device: torch.device, dtype: torch.dtype, hidden: int) -> float:
-    """The rate that training can expect, from timing a few products as wide as the model."""
+    """The FLOP/s that training can expect, from timing a few matmuls as wide as the model."""
     kind = "cpu" if device.type == "cpu" else "other"
     side = min(hidden, _TIMED_SIDE[kind])
     return _UTILIZATION[kind] * max(rates(device, dtype, (_TIMED_SIDE[kind], side, side)).values())
@@ -43,18 +44,19 @@ def _forward(costs: ModelCosts, load: Load) -> float:
 
 
 def _backward(costs: ModelCosts, load: Load) -> float:
-    """The backward pass: a forward pass's worth for the inputs' gradients, and another for weights that learn."""
+    """The backward pass's FLOPs: a forward pass's worth for input gradients, and another for weights that train."""
     layers, head = costs.backward_layers, costs.head
     learning = sum(
-        matrix.uses * (matrix.size * matrix.trains + matrix.rank * (matrix.inputs + matrix.outputs))
+        matrix.uses * ((matrix.size if matrix.trains else 0) + matrix.rank * (matrix.inputs + matrix.outputs))
         for layer in layers
         for matrix in layer.matrices
     )
     of_weights = 2 * load.tokens * learning + len(layers) * _attention(costs, load)
-    return _through(layers, costs, load) + of_weights + 2 * load.targets * head.size * (1 + head.trains)
+    return _through(layers, costs, load) + of_weights + 2 * load.targets * head.size * (2 if head.trains else 1)
 
 
 def _through(layers: list[Layer], costs: ModelCosts, load: Load) -> float:
+    """The FLOPs of a forward pass through `layers`."""
     weights = sum(
         matrix.uses * (matrix.size + matrix.rank * (matrix.inputs + matrix.outputs))
         for layer in layers
@@ -64,5 +66,8 @@ def _through(layers: list[Layer], costs: ModelCosts, load: Load) -> float:
 
 
 def _attention(costs: ModelCosts, load: Load) -> float:
-    """Attention's two products. A causal mask spares up to half of them, but they run about that much slower."""
+    """The FLOPs of one layer's two attention matmuls.
+
+    A causal mask saves up to half of them, but they run about that much slower.
+    """
     return 4 * load.pairs * costs.attention_width

@@ -18,6 +18,8 @@ _ACTIVATION_MODULES = ("transformers.activations", "torch.nn.modules.activation"
 
 @dataclass(frozen=True)
 class Matrix:
+    """The shape of one weight matrix, and how it is trained."""
+
     inputs: int
     outputs: int
     trains: bool
@@ -32,6 +34,8 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Layer:
+    """The parts of one repeated layer that cost memory or time."""
+
     matrices: list[Matrix]
     activation_copies: int  # how many tensors the activation function keeps, beside its input
     dropouts: int
@@ -45,7 +49,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class ModelCosts:
-    """What the estimates need to know of a model."""
+    """The facts about a model's shape that the memory and time estimates use."""
 
     layers: list[Layer]
     backward_layers: list[Layer]  # the backward pass ends at the first weight that learns
@@ -125,7 +129,7 @@ def _layer(layer: nn.Module, experts_per_token: int, norm_widths: dict[int, int]
 
 
 def _parts(module: nn.Module) -> Iterator[nn.Module]:
-    """Every module, with an adapted one as a whole."""
+    """Yield the module and its descendants, without descending into one that has an adapter."""
     yield module
     for child in () if isinstance(module, BaseTunerLayer) else module.children():
         yield from _parts(child)

@@ -42,7 +42,7 @@ class Footprint:
     processes: int
 
     def needed(self, load: Load, *, accumulates: bool = True, has_stepped: bool = True) -> float:
-        """The most that one process holds while it trains on such micro-batches, and while it saves the result."""
+        """One process's peak bytes while it trains on micro-batches of size `load`, and while it saves the result."""
         weights, gradients, optimizer = self._state
         kept, working = self._activations.kept(load), self._activations.working(load)
         # Unless an earlier micro-batch has left them, gradients come as the activations go.
@@ -75,7 +75,7 @@ class Footprint:
 
     @cached_property
     def _state(self) -> tuple[float, float, float]:
-        """One process's part of the weights, the gradients and the optimizer's state."""
+        """One process's bytes of weights, of gradients and of optimizer state."""
         strategy, weights = self.strategy, self.weights
         narrow = weights.trained - weights.trained_embeddings if self.optimizer.is_8bit else 0
         with_one_moment = weights.trained_matrices if self.optimizer.name == "muon" else 0
@@ -86,7 +86,7 @@ class Footprint:
 
     @cached_property
     def _weight_copies(self) -> int:
-        """Weights in the form that is multiplied: cast by autocast, dequantized, or gathered from their shards."""
+        """The bytes of temporary copies of weights: cast by autocast, dequantized, or gathered from their shards."""
         largest = max((matrix.size for matrix in self.costs.matrices), default=0)
         dequantized = (8 if self.is_cpu else self._itemsize) * largest if self.costs.is_quantized else 0
         cast = self._itemsize * self.weights.trained if self._itemsize < 4 else 0
@@ -94,7 +94,7 @@ class Footprint:
 
     @property
     def _gathered(self) -> int:
-        """The weights that are gathered at once: both tables, a layer, the next one's buffer, and a gradient."""
+        """The bytes that are gathered at once: embedding and head, a layer, the next one's buffer, and a gradient."""
         head, layer, size = self.costs.head, self.weights.largest_layer, self._itemsize
         if self.strategy.deepspeed:
             return 4 * (2 * layer + 2 * head.size)
@@ -106,10 +106,12 @@ class Footprint:
 
     @property
     def _tables(self) -> int:
+        """The bytes of the embedding and the head."""
         return self.costs.head.size * self.costs.stream_itemsize * (1 if self.costs.is_tied else 2)
 
 
 def weigh(skeleton: Model, spec: ModelSpec) -> Weights:
+    """Count the weights of a model on the meta device, and their bytes."""
     layers, kind = layers_of(skeleton), spec.quantize
     packed = {id(linear.weight) for layer in layers for linear in quantizable(layer).values()} if kind else set()
     weights = list(skeleton.parameters())

@@ -1,4 +1,4 @@
-"""The micro-batches that a run will really meet, from a sample of its steps."""
+"""The sizes of a run's micro-batches, estimated from a sample of its steps."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ def sample_workload(inputs: Inputs, costs: ModelCosts, steps: int, budget: int, 
 
 
 def load_of(units: Iterable[Unit], *, shared: bool) -> Load:
-    """With `shared`, a prefix that several segments have in common counts once."""
+    """The size of these units together. With `shared`, a prefix that several segments have in common counts once."""
     segments = [segment for unit in units for segment in unit]
     if shared:
         segments.sort(key=sort_key)
