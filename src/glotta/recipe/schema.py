@@ -33,7 +33,7 @@ def _as_list(value: Any) -> Any:
 
 
 def is_amount(text: str) -> bool:
-    """Whether text that could be a path is rather meant to say how much."""
+    """Whether text that could be a path looks like an amount instead, such as "5%" or "none"."""
     return bool(re.fullmatch(r"auto|none|no|off|-?[0-9]*[.,]?[0-9]+(e-?[0-9]+)? ?%?", text, re.IGNORECASE))
 
 

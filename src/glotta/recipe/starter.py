@@ -1,4 +1,4 @@
-"""A first recipe for some data: few keys, each chosen from what the data and the base are like."""
+"""Writes a starter recipe for some data, with a few keys that are chosen to suit the data and the base."""
 
 import math
 import re
@@ -45,6 +45,8 @@ class Survey:
 
 @dataclass(frozen=True)
 class Base:
+    """The facts about the base model that a starter recipe depends on."""
+
     name: str
     is_default: bool
     context: int | None = None
@@ -57,6 +59,7 @@ def default_base(kind: Kind) -> str:
 
 
 def starter_recipe(survey: Survey, base: Base) -> str:
+    """The recipe for the surveyed data, as commented YAML."""
     is_text = survey.kind == "document"
     max_length = _window(survey, base) if is_text else _limit(survey, base)
     examples = math.ceil(survey.tokens / max_length.value) if is_text else survey.records
@@ -94,6 +97,7 @@ def _lora(survey: Survey, base: Base) -> Iterator[Setting]:
 
 
 def _window(survey: Survey, base: Base) -> Setting:
+    """A max_length for documents: a power of two that holds nine in ten of them, within the limits."""
     length = _within(_power_of_two_above(survey.percentile(90)), _LONGEST_WINDOW, base)
     return Setting("data.max_length", length, "documents are joined and cut into windows this long, so none is lost")
 
@@ -131,6 +135,7 @@ def _within(length: int, most: int, base: Base) -> int:
 
 
 def _power_of_two_above(number: int) -> int:
+    """The smallest power of two that is at least `number`."""
     return 1 << (max(number, 1) - 1).bit_length()
 
 
