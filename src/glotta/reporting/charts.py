@@ -11,8 +11,9 @@ from glotta.reporting.curves import Curve, curve, curve_of, speed_of
 from glotta.reporting.run import Run
 
 _COLOURS = ("#2563c9", "#e0701a", "#14917a", "#b5409b", "#7357d6", "#c43d3d", "#8a7a12", "#4b6275")
-_BLUE, _ORANGE = _COLOURS[:2]
-_MOST_MARKERS = 25
+_BLUE = _COLOURS[0]
+_ORANGE = _COLOURS[1]
+_MOST_MARKERS = 25  # a line with more points is drawn without markers
 _OF_EVERY_STEP = {"step", "loss", "lr", "grad_norm", "tokens", "seconds", "flops", "source_tokens", "skipped"}
 
 
@@ -48,6 +49,8 @@ def loss_charts(runs: Sequence[Run]) -> list[Chart]:
 
 
 def health_charts(runs: Sequence[Run]) -> list[Chart]:
+    """Charts of the learning rate, the gradient norm, the objective's metrics and the speed."""
+
     def chart(title: str, curve_for: Callable[[Run], Curve], **axis: str) -> list[Chart]:
         lines = [Line(run.name, colour_of(index), curve_for(run)) for index, run in enumerate(runs)]
         return _line_chart(title, lines, has_legend=False, rangemode="tozero", **axis)
