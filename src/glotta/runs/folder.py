@@ -41,6 +41,7 @@ class RunFolder(JobFolder):
         return self.exists() and atomic.read_json(self._record)["finished"] and self.model.is_dir()
 
     def record(self, identity: Identity, *, finished: bool) -> None:
+        """Write run.json and the resolved recipe.yaml."""
         atomic.write_json(self._record, {"format": FORMAT, "finished": finished, "run": identity.to_json()})
         atomic.write_text(self.path / "recipe.yaml", recipe_yaml(identity.recipe.with_values({"output": "."})))
 
@@ -77,7 +78,7 @@ class RunFolder(JobFolder):
         folder.rename(damaged)
 
     def adopt_best_of(self, other: "RunFolder", step: int) -> None:
-        """Copies the checkpoint that had validated best by `step`, since it may stay the best."""
+        """Copy in the checkpoint of `other` that had validated best by `step`, since it may stay the best."""
         best = other.best_step(until=step)
         if best and not self.checkpoint_at(best).exists():
             with atomic.new_folder(self.checkpoint_at(best)) as draft:

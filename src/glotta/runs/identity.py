@@ -1,4 +1,4 @@
-"""What makes a run the run that it is, and which changes a resume may bring."""
+"""A run's identity, and which changes to its recipe and inputs a resume allows."""
 
 import json
 from dataclasses import dataclass, replace
@@ -34,6 +34,8 @@ _DURATIONS = tuple(f"train.{key}" for key in DURATIONS)
 
 @dataclass(frozen=True)
 class Identity:
+    """The resolved recipe and the input fingerprints of a run, which a resume is compared with."""
+
     recipe: Recipe  # with every "auto" resolved
     chosen: tuple[str, ...]  # the keys that were "auto"
     fingerprints: dict[str, str]
@@ -52,7 +54,10 @@ class Identity:
         return replace(identity, recipe=Recipe.model_validate(stored["recipe"]), chosen=tuple(stored["chosen"]))
 
     def choices_for(self, recipe: Recipe, hardware: str) -> dict[str, Any]:
-        """What this run chose earlier, for the keys that `recipe` leaves to choice."""
+        """This run's earlier choices for the keys that `recipe` leaves "auto".
+
+        On other hardware, those that depend on the hardware are left out.
+        """
         before, open_keys = self.recipe.flat(), open_choices(recipe)
         stale = _SUIT_THE_HARDWARE if hardware != self.hardware else ()
         return {key: before[key] for key in self.chosen if key in open_keys and key not in stale}
@@ -78,6 +83,7 @@ class Identity:
 
 
 def open_choices(recipe: Recipe) -> list[str]:
+    """The recipe's dotted keys whose value is "auto"."""
     return [key for key, value in recipe.flat().items() if value == "auto"]
 
 

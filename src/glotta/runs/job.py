@@ -14,6 +14,8 @@ from glotta.storage import LOCK_FILE, locked_folder
 
 @dataclass(frozen=True)
 class JobFolder:
+    """The output folder of a run or an adaptation, recognized by its record file."""
+
     path: Path
     record_name: ClassVar[str]  # of the file that makes the folder the job's own
     kind: ClassVar[str]
@@ -41,7 +43,7 @@ class JobFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Claims the folder for this process. If no run gets to start in it, a folder made here goes again."""
+        """Lock the folder for this process. If it was created here and no job starts in it, it is removed again."""
         is_new = not self.path.exists()
         with locked_folder(self.path):
             try:
@@ -51,7 +53,7 @@ class JobFolder:
                     shutil.rmtree(self.path, ignore_errors=True)
 
     def move_aside(self) -> Path:
-        """Empties the folder into a new one beside it. The lock stays, since it is held."""
+        """Move the contents to a new NAME.old-N beside the folder, and return that. The held lock file stays."""
         real = self.path.resolve()  # a link must go on pointing at the run
         names = (real.with_name(f"{real.name}.old-{number}") for number in itertools.count(1))
         aside = next(name for name in names if not name.exists())

@@ -76,6 +76,7 @@ class ModelFiles:
 
 
 def locate_model(model: str | os.PathLike[str]) -> ModelFiles:
+    """Find the files of a MODEL argument, and for an adapter those of its base. No weights are downloaded."""
     name, folder = locate_folder(model)
     if (folder / "adapter_config.json").exists():
         return ModelFiles(name, folder, _base_of(name, folder))
