@@ -54,6 +54,7 @@ class RunTokenizer:
         return _markup_ids(self.chat, self.encoder) if self.chat else set()
 
     def shims_for(self, features: Collection[str]) -> list[Shim]:
+        """The template shims that data with these features needs."""
         return [s for s in self.shims if s.feature in features or (s.feature == "system" and self.system_prompt)]
 
     def template_for(self, features: Collection[str]) -> str | None:
@@ -142,6 +143,8 @@ def _named_by_config(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfi
 
 
 def shims_needed_by(tokenizer: PreTrainedTokenizerBase, template: str) -> list[Shim]:
+    """The shims that `template` needs, found by rendering trial conversations with it."""
+
     def render(candidate: str, messages: list[Message], tools: Tools) -> str:
         try:
             return ChatFormat(tokenizer, candidate).render(messages, tools, prompt=messages[-1]["role"] != "assistant")
