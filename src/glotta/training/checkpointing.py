@@ -1,4 +1,4 @@
-"""When and how checkpoints are written. A new one is on disk, whole, before any older one goes."""
+"""When and how checkpoints are written. A new one is complete on disk before any older one is removed."""
 
 import shutil
 import time
@@ -11,7 +11,7 @@ from glotta.runs import Identity, Position, RunFolder, describe_file, write_mani
 from glotta.storage import atomic
 from glotta.training.step import Diverged
 
-_USUAL_STEPS = 100
+_USUAL_STEPS = 100  # between checkpoints, unless checkpoint.every is set
 _SHARE_FOR_SAVING = 0.03  # of the time
 _NEGLIGIBLE_SECONDS = 2  # of saving in all, however short the run is
 
@@ -42,7 +42,7 @@ class Checkpointer:
         return (by_clock or ends_epoch or step % _USUAL_STEPS == 0) and self._can_afford()
 
     def _can_afford(self) -> bool:
-        """Whether one more, as slow as the last, keeps saving within its share of the time."""
+        """Whether one more checkpoint, as slow as the last, keeps saving within its share of the time."""
         spent = sum(self._durations) + sum(self._durations[-1:])
         if spent <= max(_NEGLIGIBLE_SECONDS, _SHARE_FOR_SAVING * (time.monotonic() - self._started)):
             return True
@@ -56,7 +56,10 @@ class Checkpointer:
         return False
 
     def save(self, position: Position, identity: Identity) -> None:
-        """Every process writes its part into a draft. The main one adds the manifest and publishes it."""
+        """Write a checkpoint.
+
+        Each process writes its part of a draft; the main one adds the manifest and publishes it.
+        """
         started = time.monotonic()
         world, folder = self._world, self.run.checkpoint_at(position.step)
         draft = world.from_main(lambda: atomic.start_draft(folder))

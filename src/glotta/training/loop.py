@@ -1,4 +1,4 @@
-"""The training loop. Whatever depends on the objective, the device or the strategy lives behind the names it calls."""
+"""The training loop. It has no code that depends on the objective, the device or the strategy."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -24,7 +24,7 @@ class MicroBatcher:
     budget: int  # the tokens in one
 
     def cut(self, units: list[Unit], *, are_own: bool = False) -> list[MicroBatch]:
-        """This process's part of `units`, which are the same on every process unless they `are_own`.
+        """Cut `units` into this process's micro-batches. All processes pass the same units, unless they `are_own`.
 
         Every process gets equally many micro-batches, so some may be empty.
         """
@@ -53,7 +53,7 @@ class MemoryGuard:
         strategy.loss.register_forward_pre_hook(self._note)
 
     def run(self, work: Callable[[], T]) -> T:
-        """The result of `work`, which runs micro-batches and changes nothing but gradients."""
+        """Call `work`, which runs micro-batches and changes nothing but gradients, and handle a lack of memory."""
         can_redo, before = type(self._strategy) is Strategy, self.identity
         while True:
             self._running = None

@@ -1,4 +1,4 @@
-"""A run, from its recipe to its saved model. Every process goes through this. The main one plans and leads."""
+"""Runs training from a recipe to a saved model. Every process runs this code, and the main one does the planning."""
 
 import time
 from contextlib import ExitStack, closing
@@ -91,6 +91,7 @@ def train_run(request: RunRequest, devices: int | None = None) -> RunFolder:
 
 
 def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
+    """Plan, set up and train the run once, in this process."""
     plan: Plan | None = None
 
     def decide() -> _Decision | None:
@@ -127,7 +128,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
 
 
 def _follow(decision: _Decision, world: World) -> Plan:
-    """The main process's job, with inputs that this process has opened and found to be the same."""
+    """Build another process's plan from the main one's job, and check that both see the same input files."""
     plan = Plan(decision.job, open_inputs(decision.job))
     if differences := decision.identity.differences(plan.identity()):
         problem = f"Process {world.rank} sees other files than process 0: {differences[0]}."
@@ -136,7 +137,7 @@ def _follow(decision: _Decision, world: World) -> Plan:
 
 
 def _open_run(plan: Plan, stepper: Stepper, decision: _Decision, lines: Transcript) -> MemoryGuard:
-    """Prepares the objective on the starting weights, and then makes the folder show the run as it stands."""
+    """Prepare the objective on the starting weights, then reset the run folder to the step that training starts at."""
     world, run, checkpoint = stepper.world, decision.start.run, decision.checkpoint
     guard = MemoryGuard(stepper.batcher, stepper.strategy, decision.identity)
     if checkpoint:

@@ -46,7 +46,10 @@ def validate(stepper: Stepper, sources: Sequence[Examples], encoder: Encoder) ->
 
 
 def prepare_objective(stepper: Stepper, inputs: Inputs, steps: int) -> None:
-    """Shows the objective every example that the run will meet. The model must still have its starting weights."""
+    """Run the objective's preparation on every example that the run will use.
+
+    The model must still have its starting weights.
+    """
     if not stepper.objective.preparation:
         return
     (count, examples), done = _examples_met(inputs, steps), 0
@@ -64,7 +67,7 @@ def save_preparation(objective: Objective, folder: Path) -> None:
 
 
 def load_preparation(objective: Objective, folder: Path, world: World) -> None:
-    """Gives the objective what an earlier attempt has found, on every process."""
+    """Load the preparation that an earlier attempt saved into the objective, on every process."""
 
     def read() -> dict[str, np.ndarray] | None:
         try:
@@ -94,7 +97,10 @@ def _token_losses(stepper: Stepper, segments: Sequence[Segment]) -> list[Tensor]
 
 
 def _examples_met(inputs: Inputs, steps: int) -> tuple[int, Iterator[Example]]:
-    """How many examples the run meets, and those. A run of less than an epoch does not reach them all."""
+    """The number of examples that the run uses, and an iterator over them.
+
+    A run of less than an epoch does not reach them all.
+    """
     order, corpus = inputs.order, inputs.corpus
     batches, sources = (
         (steps, corpus.validation) if steps < order.steps_per_epoch else (0, corpus.validation + corpus.train)

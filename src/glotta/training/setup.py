@@ -101,7 +101,10 @@ def wishes_for(plan: Plan, device: torch.device, *, can_fuse_lora: bool) -> Wish
 
 
 def _probe(plan: Plan, world: World, scorer: Scorer, strategy: Strategy) -> None:
-    """Leaves the scorer on its fastest path. A pass over sharded weights is a collective, so all must make the same."""
+    """Put the scorer on its fastest verified path.
+
+    A pass over sharded weights is a collective, so all processes must make the same passes.
+    """
     wishes, is_sharded = wishes_for(plan, world.device, can_fuse_lora=strategy.can_fuse_lora), strategy.shards_weights
     if is_sharded and wishes.compiled_head and (faults := [*filter(None, world.gather(_compiler_fault(world.device)))]):
         log.info("Not using the compiled loss: %s.", faults[0])

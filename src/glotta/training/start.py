@@ -40,6 +40,7 @@ class Start:
         return replace(identity, name=secrets.token_hex(8), origin=_name_of(self.origin) if self.origin else None)
 
     def require_same_run(self, identity: Identity) -> None:
+        """Raise if `identity` differs from the run that is continued in a way that a resume does not allow."""
         if self.earlier and (differences := self.earlier.differences(identity)):
             is_ours = self.run.exists() and not self.restart
             place = self.run.path if is_ours or not self.origin else self.origin.folder
@@ -51,6 +52,7 @@ class Start:
         return not self.restart and self.run.is_finished() and getattr(self.earlier, "steps", None) == identity.steps
 
     def checkpoint(self) -> SavedCheckpoint | None:
+        """The checkpoint to continue from, or None to start at step 0."""
         own = None if self.restart else self.run.latest_checkpoint()
         if own is None and not self.restart and self.run.is_finished():
             raise NeedsRestart(
@@ -63,7 +65,7 @@ class Start:
         return max(filter(None, (own, self.origin)), key=lambda found: found.position.step, default=None)
 
     def open_folder(self, identity: Identity, checkpoint: SavedCheckpoint | None) -> None:
-        """Makes the folder show the run as it stood at `checkpoint`."""
+        """Record the run in its folder, and roll the metrics and checkpoints back to `checkpoint`."""
         if self.restart and self.run.exists():
             log.info("Moved the old run to %s.", self.run.move_aside())
         step = checkpoint.position.step if checkpoint else 0

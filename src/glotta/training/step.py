@@ -42,7 +42,7 @@ class Stepper:
     loss_scale: LossScale | None  # fp16 only
 
     def accumulate_gradients(self, batch: list[Example], step: int, slots: list[int] | None = None) -> Totals:
-        """Leaves the gradient of the whole batch's mean loss on the weights, and returns that loss with its metrics.
+        """Accumulate the gradient of the whole batch's mean loss, and return that loss with its metrics.
 
         With `slots`, `batch` holds only the examples at those places, and the other processes have the rest.
         """

@@ -1,4 +1,4 @@
-"""What a run tells the world as it goes: metrics.jsonl, the trackers and the progress bar."""
+"""Reports a run's progress to metrics.jsonl, the trackers and the progress bar."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager

@@ -12,10 +12,10 @@ from glotta.planning import Inputs, Plan, sample_of
 from glotta.reporting import Answer, Answers, DataSummary, Exchange, ShownExample, SourceSummary
 from glotta.training.progress.sample_answers import LONGEST_PROMPT, SamplePrompt, answer, choose_prompts
 
-_MEASURED_RECORDS = 1_000_000
+_MEASURED_RECORDS = 1_000_000  # at most, for the histogram of lengths
 _EXAMPLES = 4
-_TOKENS_OF_A_WINDOW = 160
-_CHARACTERS_OF_A_SPAN = 800
+_TOKENS_OF_A_WINDOW = 160  # shown of a text example
+_CHARACTERS_OF_A_SPAN = 800  # shown at most
 
 
 class ReportInputs:
@@ -31,7 +31,10 @@ class ReportInputs:
         self._answers = Answers()
 
     def note_start(self, earlier_run: Path | None) -> None:
-        """On a resume the untrained model is gone, so its answers come from `earlier_run`, the checkpoint's."""
+        """Write the data summary and the model's answers before training.
+
+        On a resume the untrained model is gone, so its answers come from `earlier_run`, the checkpoint's run folder.
+        """
         try:
             _summarize_data(self._inputs, self._job.calendar.steps).write(self._folder)
         except Exception as error:
@@ -50,6 +53,7 @@ class ReportInputs:
             log.warning("The report will lack the answers before training: %s", first_line(error))
 
     def note_end(self) -> None:
+        """Write the model's answers after training."""
         if not self._prompts:
             return
         try:
@@ -60,7 +64,7 @@ class ReportInputs:
             log.warning("The report will lack the answers after training: %s", first_line(error))
 
     def _choose_questions(self) -> Answers:
-        """The prompts, with no answers yet. If there are none, it says why."""
+        """Choose the prompts, and return them without answers. If there are none, `why_none` gives the reason."""
         inputs, strategy = self._inputs, self._job.strategy
         if inputs.model.task == "masked":
             return Answers(why_none="a masked model does not write text")
@@ -88,7 +92,7 @@ class ReportInputs:
 
 
 def _summarize_data(inputs: Inputs, steps: int) -> DataSummary:
-    """The quick part of what `check` shows, in bounded time."""
+    """Summarize the data for the report: the part of what `check` shows that takes bounded time."""
     sources, counts = inputs.corpus.train, inputs.corpus.counts
     most = _MEASURED_RECORDS // len(sources)
     first = [(source, index) for index in range(_EXAMPLES) for source in sources if index < len(source)]

@@ -16,11 +16,11 @@ from glotta.tokenizer import RunTokenizer, quiet_transformers
 
 LONGEST_PROMPT = 256
 _PROMPTS = 3
-_CANDIDATES = 48
-_SHORT_ENOUGH = 96
-_OPENING_OF_A_TEXT = 24
+_CANDIDATES = 48  # examples that are searched for prompts
+_SHORT_ENOUGH = 96  # tokens; prompts up to this length are preferred
+_OPENING_OF_A_TEXT = 24  # tokens of a document that make its prompt
 _NEW_TOKENS = 32
-_MARK = "GlottaQuestionMark"
+_MARK = "GlottaQuestionMark"  # stands for the question, to find the template's markup around it
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class SamplePrompt:
 
 
 def choose_prompts(sources: Sequence[Examples], tokenizer: RunTokenizer, *, learns_prompts: bool) -> list[SamplePrompt]:
-    """The first short prompts, from each source in turn. `learns_prompts` says that they have labels too."""
+    """The first short prompts, from each source in turn. `learns_prompts` says that prompts have labels too."""
     specimen = tokenizer.chat.render([{"role": "user", "content": _MARK}], prompt=True) if tokenizer.chat else ""
     before, _, after = specimen.partition(_MARK)
     places = [(source, index) for index in range(_CANDIDATES) for source in sources if index < len(source)]
@@ -58,7 +58,7 @@ def choose_prompts(sources: Sequence[Examples], tokenizer: RunTokenizer, *, lear
 
 
 def answer(prompts: list[SamplePrompt], scorer: Scorer, tokenizer: RunTokenizer) -> list[Answer]:
-    """The model's greedy answers. Asking leaves it exactly as it was."""
+    """The model's greedy answers to the prompts. The model is left exactly as it was."""
     # A model that failed the probe for padding would fail it here too.
     batches = [[prompt] for prompt in prompts] if scorer.path.layout == "alone" else [prompts]
     with _generating(scorer):

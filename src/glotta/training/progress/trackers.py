@@ -17,7 +17,7 @@ class Tracker(Protocol):
 
 
 def check_trackers(settings: Log) -> None:
-    """Fails for a missing key now, and not after the data is tokenized."""
+    """Check the trackers' settings, so that a missing API key is reported before the data is tokenized."""
     if "wandb" in settings.to:
         wandb_environment(settings)
     elif settings.project or settings.env_file:
@@ -25,7 +25,7 @@ def check_trackers(settings: Log) -> None:
 
 
 def open_trackers(identity: Identity, folder: Path, first_step: int) -> Iterator[Tracker]:
-    """The trackers that the recipe names. What an interrupted attempt logged from `first_step` on is void."""
+    """Open the trackers that the recipe names. What an interrupted attempt logged from `first_step` on is void."""
     if "tensorboard" in identity.recipe.log.to:
         yield TensorBoard(folder / "tensorboard", first_step)
     if "wandb" in identity.recipe.log.to:
@@ -33,6 +33,7 @@ def open_trackers(identity: Identity, folder: Path, first_step: int) -> Iterator
 
 
 def scalars_of(metrics: Metrics) -> dict[str, float]:
+    """The metrics as flat scalars, with nested ones named "key/name"."""
     flat: Metrics = {}
     for key, value in metrics.items():
         flat |= {f"{key}/{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}

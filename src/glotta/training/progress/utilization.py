@@ -31,4 +31,5 @@ class Utilization:
         self.total = Work(self.total.operations + self.last.operations, self.total.seconds + seconds)
 
     def of(self, work: Work) -> float:
+        """The share of the peak rate that `work` reached."""
         return work.operations / work.seconds / self.peak
