@@ -5,7 +5,14 @@ import pytest
 import torch
 import yaml
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, BertConfig, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+    BertConfig,
+    PreTrainedModel,
+)
 
 import glotta
 from tests.support import tiny
@@ -135,3 +142,10 @@ def test_a_mistake_gives_status_2_with_its_cause(base_model, tmp_path, monkeypat
     status, _, said = cli("export", *arguments.split())
     assert (status, set(tmp_path.rglob("*"))) == (2, before)
     assert cause in said
+
+
+@pytest.mark.parametrize("format", ["hf", "gguf"])
+def test_what_is_no_language_model_is_refused_as_that(tmp_path, format):
+    AutoConfig.for_model("vit").save_pretrained(tmp_path / "vit")
+    with pytest.raises(glotta.UserError, match="vit is no causal or masked language model"):
+        glotta.export(tmp_path / "vit", format=format, output=tmp_path / "out")

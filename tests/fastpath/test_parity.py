@@ -8,7 +8,7 @@ from transformers import AutoTokenizer, get_cosine_schedule_with_warmup
 import glotta
 from glotta.data.example import Segment
 from tests.support import tiny
-from tests.support.jobs import assert_same_gradients, ready
+from tests.support.jobs import assert_same_gradients, first_step_loss, ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
 
 LAYOUTS = {
@@ -46,9 +46,7 @@ def test_loss_and_gradients_equal_each_example_alone(recipe_for, base_model, arc
 
     for budget in (1, 100, 10_000):
         ours.batcher.budget = budget
-        assert ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss == pytest.approx(
-            expected.item(), rel=1e-5
-        )
+        assert first_step_loss(ours, plan.inputs.order.batch_at(1)) == pytest.approx(expected.item(), rel=1e-5)
         assert_same_gradients(ours, plain)
         ours.strategy.optimizer.zero_grad()
 
@@ -56,7 +54,7 @@ def test_loss_and_gradients_equal_each_example_alone(recipe_for, base_model, arc
 def test_examples_of_5_and_200_targets_give_the_gradient_of_one_large_batch(recipe_for, base_model):
     records = [tiny.chat("the cat", " ".join(["dog"] * words)) for words in (4, 199)]
     plan, ours = ready(recipe_for(records), "train.micro_batch_tokens=16")
-    ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
+    first_step_loss(ours, plan.inputs.order.batch_at(1))
 
     plain, tokenizer = plain_model(base_model()), AutoTokenizer.from_pretrained(base_model())
     examples = [chatml_example(tokenizer, record["messages"]) for record in records]

@@ -14,7 +14,7 @@ from glotta.fastpath import fusing, packing
 from glotta.fastpath.casting import computing_in_fp32
 from glotta.fastpath.probe import choose_path
 from tests.support import tiny
-from tests.support.jobs import ready
+from tests.support.jobs import first_step_loss, ready
 
 BF16 = {"precision": "bf16"}
 
@@ -117,9 +117,9 @@ def test_trained_experts_multiply_in_the_jobs_precision(recipe_for, base_model):
     recipe = recipe_for(base=base_model("mixtral"))
     (plan, half), (_, full) = ready(recipe, "train.precision=bf16"), ready(recipe)
     with GroupedProducts() as products:
-        loss = half.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss
+        loss = first_step_loss(half, plan.inputs.order.batch_at(1))
     assert products.types == {torch.bfloat16}
-    assert loss == pytest.approx(full.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss, rel=0.01)
+    assert loss == pytest.approx(first_step_loss(full, plan.inputs.order.batch_at(1)), rel=0.01)
     found, expected = (each.trained["model.layers.0.mlp.experts.down_proj"].grad for each in (half, full))
     assert (found - expected).norm() < 0.2 * expected.norm()
 

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 import glotta
 from tests.support import tiny
-from tests.support.jobs import assert_same_gradients, ready
+from tests.support.jobs import assert_same_gradients, first_step_loss, ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
 from tests.support.tensors import needs_onednn
 from tests.support.tiny import instructed, pairs
@@ -20,7 +20,7 @@ def assert_equals_plain(plan, ours, base, records):
     plain, tokenizer = plain_model(base), AutoTokenizer.from_pretrained(base)
     expected = mean_loss(plain, [chatml_example(tokenizer, record["messages"]) for record in records])
     expected.backward()
-    assert ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss == pytest.approx(expected.item(), rel=1e-5)
+    assert first_step_loss(ours, plan.inputs.order.batch_at(1)) == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 
@@ -108,7 +108,7 @@ def test_layers_below_all_that_trains_keep_nothing_for_the_backward_pass(recipe_
     tracked = []
     for layer in ours.scorer.model.model.layers:
         layer.register_forward_hook(lambda _, __, output: tracked.append(output.grad_fn is not None))
-    ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
+    first_step_loss(ours, plan.inputs.order.batch_at(1))
     assert tracked == [False, True]
 
 
@@ -132,7 +132,7 @@ def test_the_host_reads_nothing_until_the_last_micro_batch_is_done(recipe_for, l
     plan, ours = ready(recipe_for(instructed(), lora=lora, train={"batch_size": 6, "micro_batch_tokens": 128}))
     seen = rows_seen(ours)
     with HostReads() as reads:
-        ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
+        first_step_loss(ours, plan.inputs.order.batch_at(1))
     assert len(seen) > 1
     assert reads.found == ["aten._local_scalar_dense.default"]  # the loss
 

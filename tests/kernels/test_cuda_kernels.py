@@ -15,7 +15,7 @@ from glotta.kernels.attention_blocked import blocked_attention
 from glotta.kernels.attention_grid import Grid
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
 from tests.support import tiny
-from tests.support.jobs import ready
+from tests.support.jobs import first_step_loss, ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
 from tests.support.tensors import assert_same_values_and_gradients, random_tensors
 from tests.support.tiny import instructed
@@ -59,7 +59,7 @@ def test_a_step_has_the_plain_models_loss_and_gradients(
     plain, tokenizer = plain_model(base), AutoTokenizer.from_pretrained(base)
     expected = mean_loss(plain, [chatml_example(tokenizer, record["messages"]) for record in records])
     expected.backward()
-    loss = ours.accumulate_gradients(plan.inputs.order.batch_at(1), 1).loss
+    loss = first_step_loss(ours, plan.inputs.order.batch_at(1))
     assert loss == pytest.approx(expected.item(), rel=tolerance / 10)
     for name, weight in plain.named_parameters():
         assert (ours.strategy.trained[name].grad - weight.grad).norm() < tolerance * weight.grad.norm(), name

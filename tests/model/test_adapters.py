@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 import glotta
 from tests.support import tiny
-from tests.support.jobs import ready
+from tests.support.jobs import first_step_loss, ready
 from tests.support.plain import loss_in_peft
 
 WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.05}  # enough for blocks of 64 and of 4096
@@ -41,7 +41,7 @@ def test_a_quantized_base_gives_the_gradients_of_its_dequantized_twin_also_after
     batch = plan.inputs.order.batch_at(1)
     quantized.strategy.score(quantized.objective.units(batch[0], ()))
     for stepper in (quantized, twin):
-        stepper.accumulate_gradients(batch, 1)
+        first_step_loss(stepper, batch)
     found, expected = (
         torch.cat([w.grad.flatten() for w in each.strategy.trained.values()]) for each in (quantized, twin)
     )

@@ -5,7 +5,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, pipeline
 
 import glotta
 from tests.support import tiny
-from tests.support.jobs import assert_same_gradients, ready
+from tests.support.jobs import assert_same_gradients, first_step_loss, ready
 
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "initializer_range": 0.2}
@@ -33,7 +33,7 @@ def test_loss_and_gradients_equal_those_of_transformers_on_the_same_masks(masked
     parts = [part for slot, one in enumerate(batch) for (part,) in ours.objective.units(one, (42, 1, slot))]
     losses = [plain(torch.tensor(p.tokens)[None], labels=torch.tensor(p.labels)[None]).loss * p.targets for p in parts]
     (expected := sum(losses) / sum(part.targets for part in parts)).backward()
-    assert ours.accumulate_gradients(batch, 1).loss == pytest.approx(expected.item(), rel=1e-5)
+    assert first_step_loss(ours, batch) == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 

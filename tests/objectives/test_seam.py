@@ -89,3 +89,18 @@ def test_it_refuses_records_of_another_kind(recipe, tmp_path):
     tiny.write_jsonl(tmp_path / "data.jsonl", tiny.documents(4))
     with pytest.raises(glotta.UserError, match="above-the-start takes conversations"):
         glotta.check(recipe)
+
+
+def test_it_reaches_other_processes_and_its_run_opens_without_it(recipe, tmp_path):
+    expected, run = glotta.train(recipe, [f"output={tmp_path / 'alone'}"]), glotta.train(recipe, devices=2)
+    for key in ("loss", "share_above"):
+        assert tiny.curve(run, key) == pytest.approx(tiny.curve(expected, key), rel=1e-3)
+    del OBJECTIVES[AboveTheStart.name], OBJECTIVE_TITLES[AboveTheStart.name]
+    assert "above-the-start" in glotta.report(run).read_text("utf-8")
+    with pytest.raises(glotta.UserError, match=r'train.objective is "above-the-start"'):
+        glotta.load_recipe(recipe)
+
+
+def test_an_option_that_no_recipe_can_set_is_refused():
+    with pytest.raises(glotta.UserError, match=r"no key train\.temperature"):
+        register(type("Warm", (AboveTheStart,), {"name": "warm", "options": {"temperature": 2.0}}))

@@ -21,6 +21,7 @@ from glotta.planning.estimates.workload import sample_workload
 from glotta.planning.plan import make_plan
 from glotta.training.setup import set_up
 from tests.support import tiny
+from tests.support.jobs import first_step_loss
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the allocator's slack is glibc's")
@@ -45,7 +46,7 @@ def test_counted_operations_are_those_that_pytorch_counts_in_a_step(recipe_for, 
     workload, stepper = sample_workload(inputs, costs, 1, job.micro_batch_tokens, 1), set_up(plan, world)
     stepper.scorer.take(ComputePath("alone", "eager", "chunked"))
     with FlopCounterMode(display=False) as counter:
-        stepper.accumulate_gradients(plan.inputs.order.batch_at(1), 1)
+        first_step_loss(stepper, plan.inputs.order.batch_at(1))
     counted = run_operations(workload, job.calendar, costs, job.strategy, inputs.objective)
     assert counted == pytest.approx(counter.get_total_flops(), rel=0.1)
 

@@ -25,6 +25,11 @@ def ready(recipe, *overrides):
     return plan, set_up(plan, World())
 
 
+def first_step_loss(stepper, batch):
+    """Also leaves the batch's gradient on the weights."""
+    return stepper.accumulate_gradients(stepper.objective.batch_units(batch, stepper.seed, 1), 1).loss
+
+
 def assert_same_gradients(ours, plain):
     expected = {name: weight.grad for name, weight in plain.named_parameters() if weight.requires_grad}
     assert ours.strategy.trained.keys() == expected.keys()

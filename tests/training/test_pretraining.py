@@ -13,7 +13,7 @@ from glotta.hardware.world import World
 from glotta.optim.schedules import Schedule
 from glotta.recipe.sizes import SIZES
 from tests.support import tiny
-from tests.support.jobs import assert_same_gradients, ready
+from tests.support.jobs import assert_same_gradients, first_step_loss, ready
 from tests.support.plain import mean_loss, plain_model
 from tests.support.tiny import SMALL
 
@@ -33,7 +33,7 @@ def test_a_window_gives_the_loss_and_gradients_of_each_document_alone(recipe_for
     parts = [segment.tokens.tolist() for example in batch for segment in example.segments]
     expected = mean_loss(plain, [(ids, ids) for ids in parts if len(ids) > 1])
     expected.backward()
-    assert ours.accumulate_gradients(batch, 1).loss == pytest.approx(expected.item(), rel=1e-5)
+    assert first_step_loss(ours, batch) == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 

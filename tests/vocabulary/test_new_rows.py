@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 import glotta
 from tests.support import tiny
-from tests.support.jobs import assert_same_gradients, ready
+from tests.support.jobs import assert_same_gradients, first_step_loss, ready
 from tests.support.plain import mean_loss, plain_model
 
 TEXTS = [{"text": tiny.foreign_text(20, seed)} for seed in range(8)]
@@ -69,7 +69,7 @@ def test_rows_beside_an_adapter_get_pefts_gradient(tmp_path, recipe_for, archite
     plain.load_state_dict(scorer.model.state_dict())
     segments = [example.segments[0] for example in batch]
     (expected := mean_loss(plain, [(each.tokens.tolist(), each.labels.tolist()) for each in segments])).backward()
-    assert ours.accumulate_gradients(batch, 1).loss == pytest.approx(expected.item(), rel=1e-5)
+    assert first_step_loss(ours, batch) == pytest.approx(expected.item(), rel=1e-5)
     assert_same_gradients(ours, plain)
 
 

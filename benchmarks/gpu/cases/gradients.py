@@ -135,7 +135,7 @@ def _sharpen(shape: Shape, name: str, weight: Tensor) -> None:
 
 
 def _step(stepper: Stepper, batch: list[Example], number: int = 1) -> float:
-    return stepper.accumulate_gradients(batch, number).loss
+    return stepper.accumulate_gradients(stepper.objective.batch_units(batch, 0, number), number).loss
 
 
 def _plain_outcome(

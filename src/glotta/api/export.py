@@ -48,6 +48,7 @@ def export(
         from glotta.model import StoredModel, Trust
 
         source = StoredModel(files, Trust(trust_remote_code, allow_pickle))
+        is_masked = source.task == "masked"  # which also refuses what is no language model
         if gguf:
             from glotta.exporting.gguf.export import export_gguf
 
@@ -56,7 +57,7 @@ def export(
             from glotta.exporting import export_hf
 
             error = export_hf(source, draft)
-        card = model_card(folder.name, files, files.run, is_masked=source.task == "masked", gguf=gguf)
+        card = model_card(folder.name, files, files.run, is_masked=is_masked, gguf=gguf)
         (draft / "README.md").write_text(card, encoding="utf-8")
     log.info("Wrote %s.", folder / gguf if gguf else folder)
     return ExportResult(folder, folder / gguf if gguf else None, error)

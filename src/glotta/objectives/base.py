@@ -49,7 +49,7 @@ class Objective:
     task: ClassVar[Task] = "causal"  # the kind of model that it trains
     record_kind: ClassVar[Kind | None] = None  # the only kind that it takes, or None for documents and conversations
     defaults: ClassVar[Defaults] = Defaults()
-    # Its own keys under `train`, with their defaults. Their values are passed to the constructor by name.
+    # Its own keys in the schema's `train`, and their defaults. Their values are passed to the constructor by name.
     options: ClassVar[Mapping[str, float]] = {}
     keeps_dropout: ClassVar[bool] = True  # the model's own
 

@@ -6,7 +6,6 @@ import torch
 
 from glotta.data import SHARED_TOKEN_COST, Corpus, shared_lengths, sort_key
 from glotta.errors import UserError
-from glotta.extras import require_extra
 from glotta.fastpath import KEPT_KEYS
 from glotta.hardware import DTYPES, World
 from glotta.model import is_stored_quantized, unwrapped
@@ -58,8 +57,6 @@ def check_strategy(
     for applies, obstacle, remedy in obstacles:
         if applies and name in ("fsdp", "deepspeed"):
             raise UserError(f"train.strategy={name} does not work with {obstacle}.", remedy)
-    if name == "deepspeed":
-        require_extra("deepspeed", "train.strategy=deepspeed")
     return not any(applies for applies, *_ in obstacles)
 
 

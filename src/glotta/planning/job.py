@@ -20,6 +20,7 @@ class Job:
     chosen: tuple[str, ...]  # the keys that were "auto"
     started: datetime
     hardware: str
+    precision: str
     calendar: Calendar
     optimizer: OptimizerSpec
     schedule: Schedule

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+import torch
+
 from glotta.console import log
 from glotta.extras import require_extra
 from glotta.hardware import World, best_precision, describe, require_precision
@@ -25,9 +27,8 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
         choices["train.device"] = device.type
     if not (train.steps or train.tokens):
         choices.choose("train.epochs", 1)
-    require_precision(train.precision, device)
-    choices.choose("train.precision", best_precision(device))
-    _require_extras(recipe)
+    precision = choices.choose("train.precision", best_precision(device))
+    _require_equipped(recipe, device)
 
     reader = InputReader(recipe)
     width, defaults = reader.source.config.get_text_config().hidden_size, reader.objective.defaults
@@ -43,18 +44,34 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     speed = choose_speed_options(choices, inputs, footprint, calendar, budget, world)
 
     resolved = choices.resolved_recipe()
-    chosen = _chosen_keys(recipe, resolved, earlier)
-    strategy = footprint.strategy
-    job = Job(resolved, chosen, started, hardware, calendar, optimizer, schedule, strategy, budget, speed, footprint)
+    job = Job(
+        recipe=resolved,
+        chosen=_chosen_keys(recipe, resolved, earlier),
+        started=started,
+        hardware=hardware,
+        precision=precision,
+        calendar=calendar,
+        optimizer=optimizer,
+        schedule=schedule,
+        strategy=footprint.strategy,
+        micro_batch_tokens=budget,
+        speed=speed,
+        footprint=footprint,
+    )
     return Plan(job, inputs)
 
 
-def open_inputs(job: Job) -> Inputs:
+def open_inputs(job: Job, device: torch.device) -> Inputs:
     """The inputs of a job that another process has planned. Its token stores are in the cache, if that is shared."""
+    _require_equipped(job.recipe, device)
     return InputReader(job.recipe).open(Choices(job.recipe), job.started)
 
 
-def _require_extras(recipe: Recipe) -> None:
+def _require_equipped(recipe: Recipe, device: torch.device) -> None:
+    """Refuses a recipe for which this machine lacks the precision or an optional package."""
+    require_precision(recipe.train.precision, device)
+    if recipe.train.deepspeed or recipe.train.strategy == "deepspeed":
+        require_extra("deepspeed", "train.strategy=deepspeed")
     if recipe.model.quantize:
         require_extra("quant", "model.quantize")
     if recipe.train.optimizer.endswith("8bit"):

@@ -14,12 +14,12 @@ from glotta.recipe.schema import (
     Log,
     Lora,
     Model,
-    ObjectiveTitles,
     Preamble,
     Recipe,
     Source,
     Train,
     decided,
+    objective_titles,
 )
 from glotta.recipe.sizes import SIZES, Size
 from glotta.recipe.starter import Base, Kind, Survey, default_base, starter_recipe
@@ -38,7 +38,6 @@ __all__ = [
     "Log",
     "Lora",
     "Model",
-    "ObjectiveTitles",
     "Preamble",
     "Recipe",
     "RecipeLike",
@@ -53,6 +52,7 @@ __all__ = [
     "default_base",
     "inline",
     "load_recipe",
+    "objective_titles",
     "recipe_yaml",
     "starter_recipe",
     "translate",

@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -194,6 +195,11 @@ OBJECTIVE_TITLES = {
 PREFERENCE_OBJECTIVE = "dpo"  # the one that glotta suggests for pairs
 
 
+def objective_titles(name: str) -> ObjectiveTitles:
+    """An objective's titles. One from outside glotta goes by its name."""
+    return OBJECTIVE_TITLES.get(name, ObjectiveTitles(name, name))
+
+
 class Train(Section):
     objective: Literal["causal", "masked", "dpo"] = "causal"
     epochs: PositiveAmount | None = None
@@ -225,8 +231,9 @@ class Train(Section):
 
     @field_validator("objective", mode="wrap")
     @classmethod
-    def _allow_registered(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        return value if isinstance(value, str) and value in OBJECTIVE_TITLES else validate(value)
+    def _allow_registered(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        is_known = isinstance(value, str) and (value in OBJECTIVE_TITLES or value == info.context)
+        return value if is_known else validate(value)
 
     @field_validator("steps", "tokens", mode="before")
     @classmethod
@@ -304,6 +311,11 @@ class Recipe(Section):
     def trains_rows_apart(self) -> bool:
         return bool(self.model.train_only or self.train.new_token_learning_rate)
 
+    @classmethod
+    def from_stored(cls, tree: dict[str, Any]) -> "Recipe":
+        """The recipe of a stored run, whose objective need not be registered in this process."""
+        return cls.model_validate(tree, context=tree["train"]["objective"])
+
     def flat(self) -> dict[str, Any]:
         """Each value under its dotted key."""
         flat: dict[str, Any] = {}
@@ -317,7 +329,7 @@ class Recipe(Section):
         for dotted, value in values.items():
             section, _, key = dotted.rpartition(".")
             (tree.setdefault(section, {}) if section else tree)[key] = value
-        return Recipe.model_validate(tree)
+        return Recipe.model_validate(tree, context=self.train.objective)
 
 
 def decided(value: T | Auto | None) -> T:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from glotta.console import counted
-from glotta.recipe import OBJECTIVE_TITLES, Recipe
+from glotta.recipe import Recipe, objective_titles
 from glotta.runs import AdaptationFolder, Metrics, ModelFiles, RunFolder, Summary
 
 
@@ -52,7 +52,7 @@ def _table(rows: list[list[str]]) -> str:
 def _origin(recipe: Recipe, steps: int) -> str:
     model = recipe.model
     start = f"`{_public(model.base)}`, tuned" if model.base else "Trained from scratch"
-    text = f"{start} with glotta on {OBJECTIVE_TITLES[recipe.train.objective].long} for {counted(steps, 'step')}."
+    text = f"{start} with glotta on {objective_titles(recipe.train.objective).long} for {counted(steps, 'step')}."
     if recipe.lora:
         base = f"the {model.quantize} base that it was trained on, dequantized" if model.quantize else "the base"
         text += f" A LoRA adapter of rank {recipe.lora.rank} is merged into {base}."

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from glotta.console import counted
 from glotta.errors import GlottaError, UserError
-from glotta.recipe import OBJECTIVE_TITLES
+from glotta.recipe import objective_titles
 from glotta.reporting import charts
 from glotta.reporting.run import differences, read_runs
 from glotta.runs import AdaptationFolder, RunFolder
@@ -74,7 +74,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "charts": charts,
         "counted": counted,
-        "objectives": OBJECTIVE_TITLES,
+        "objective_titles": objective_titles,
         "version": __version__,
     }
     environment.filters |= {"number": _number, "duration": _duration, "setting": _setting}

@@ -51,7 +51,7 @@ class Identity:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Identity":
         identity = cls(**stored)
-        return replace(identity, recipe=Recipe.model_validate(stored["recipe"]), chosen=tuple(stored["chosen"]))
+        return replace(identity, recipe=Recipe.from_stored(stored["recipe"]), chosen=tuple(stored["chosen"]))
 
     def choices_for(self, recipe: Recipe, hardware: str) -> dict[str, Any]:
         """This run's earlier choices for the keys that `recipe` leaves "auto".

@@ -40,10 +40,12 @@ class Loop:
         for step in steps:
             started = time.perf_counter()
             share = next(shares)
-            totals = self.guard.run(partial(stepper.accumulate_gradients, share.examples, step, share.slots))
+            units = stepper.objective.batch_units(share.examples, stepper.seed, step, share.slots)
+            are_own = share.slots is not None
+            totals = self.guard.run(partial(stepper.accumulate_gradients, units, step, are_own=are_own))
             update = stepper.update(step, totals.loss, self.schedule.rate_at(step))
             self._advance(position, share, seconds := time.perf_counter() - started)
-            self.monitor.utilization.note_step(share, step, seconds)
+            self.monitor.utilization.note_step(units, seconds, are_own=are_own)
             self.monitor.step(position, totals, update)
             if validates := calendar.validates_at(step):
                 self._validate(step)

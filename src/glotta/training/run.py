@@ -20,6 +20,7 @@ from glotta.hardware import (
     use_expandable_segments,
 )
 from glotta.kernels import without_cudnn_attention
+from glotta.objectives import OBJECTIVES
 from glotta.optim import LossScale
 from glotta.parallel import Restartable, StateReader, die_with_launcher, launch, sharing_failure
 from glotta.planning import Job, Plan, make_plan, open_inputs, require_room
@@ -78,7 +79,7 @@ def train_run(request: RunRequest, devices: int | None = None) -> RunFolder:
     while True:
         try:
             if world.size > 1:
-                launch(_WORKER, request, world.size)
+                _launch_workers(request, world.size)
             else:
                 _attempt(request, world, run)
             return run
@@ -88,6 +89,15 @@ def train_run(request: RunRequest, devices: int | None = None) -> RunFolder:
         recipe = request.recipe.with_values({"train.micro_batch_tokens": "auto"})
         request = replace(request, recipe=recipe, restart=False)
         release_memory()
+
+
+def _launch_workers(request: RunRequest, processes: int) -> None:
+    """Each gets the request and its objective's class, which it imports by name."""
+    objective = OBJECTIVES[request.recipe.train.objective]
+    if objective.__module__ == "__main__":
+        problem = f"The objective {objective.name} is defined in the main script, which other processes cannot import."
+        raise UserError(problem, "Move it into a module, or start the script with torchrun.")
+    launch(_WORKER, (request, objective), processes)
 
 
 def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
@@ -114,7 +124,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
         plan = plan or _follow(decision, world)
         with (
             explaining_failure(plan, world, run),
-            allowing_tf32(plan.job.recipe.train.precision == "tf32"),
+            allowing_tf32(plan.job.precision == "tf32"),
             without_cudnn_attention(),
         ):
             stepper = set_up(plan, world)
@@ -129,7 +139,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
 
 def _follow(decision: _Decision, world: World) -> Plan:
     """Build another process's plan from the main one's job, and check that both see the same input files."""
-    plan = Plan(decision.job, open_inputs(decision.job))
+    plan = Plan(decision.job, open_inputs(decision.job, world.device))
     if differences := decision.identity.differences(plan.identity()):
         problem = f"Process {world.rank} sees other files than process 0: {differences[0]}."
         raise UserError(problem, "Make them equal.")

@@ -58,7 +58,7 @@ def set_up(plan: Plan, world: World) -> Stepper:
 def announce(plan: Plan, stepper: Stepper) -> None:
     """Logs the model, the data, the device, the path and the plan."""
     job, inputs = plan
-    corpus, world, strategy, precision = inputs.corpus, stepper.world, stepper.strategy, job.recipe.train.precision
+    corpus, world, strategy, precision = inputs.corpus, stepper.world, stepper.strategy, job.precision
     trained = sum(whole_shape(weight).numel() for weight in strategy.trained.values())
     stored = f" The others are stored in {inputs.model.quantize}." if inputs.model.quantize else ""
     log.info("Model: %s parameters, of which %s train.%s", f"{job.footprint.weights.total:,}", f"{trained:,}", stored)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from glotta.console import log
-from glotta.data import Example, random_words
+from glotta.data import Unit, random_words
 from glotta.errors import GlottaError
 from glotta.evaluation import Totals
 from glotta.fastpath import Scorer
@@ -41,13 +41,12 @@ class Stepper:
     clip_norm: float
     loss_scale: LossScale | None  # fp16 only
 
-    def accumulate_gradients(self, batch: list[Example], step: int, slots: list[int] | None = None) -> Totals:
-        """Accumulate the gradient of the whole batch's mean loss, and return that loss with its metrics.
+    def accumulate_gradients(self, units: list[Unit], step: int, *, are_own: bool = False) -> Totals:
+        """Leaves the gradient of the whole batch's mean loss on the weights, and returns that loss with its metrics.
 
-        With `slots`, `batch` holds only the examples at those places, and the other processes have the rest.
+        `units` are the whole batch, unless they `are_own`: then the other processes have the rest.
         """
-        objective, world, are_own = self.objective, self.world, slots is not None
-        units = objective.batch_units(batch, self.seed, step, slots)
+        objective, world = self.objective, self.world
         weight = max(1, round(world.total(objective.weight(units))[0]) if are_own else objective.weight(units))
         micro_batches, sums = self.batcher.cut(units, are_own=are_own), []
         for index, micro_batch in enumerate(micro_batches):

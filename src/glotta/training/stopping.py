@@ -61,7 +61,7 @@ def explaining_failure(plan: Plan, world: World, run: RunFolder) -> Iterator[Non
 
 
 def _remedy_for_divergence(job: Job) -> str:
-    opening = "Lower" if job.recipe.train.precision == "fp32" else "Resume with train.precision=fp32, or lower"
+    opening = "Lower" if job.precision == "fp32" else "Resume with train.precision=fp32, or lower"
     # Beside a rate, "auto" would mean AdamW.
     keep_muon = ", set train.optimizer=muon" if job.optimizer.name == "muon" and "train.optimizer" in job.chosen else ""
     return f"{opening} train.learning_rate{keep_muon} and pass --restart."

@@ -86,7 +86,8 @@ def monitoring(plan: Plan, stepper: Stepper, identity: Identity, run: RunFolder,
     """A monitor for the steps after `step`, whose trackers and progress bar are closed on leaving."""
     job, inputs = plan
     steps, is_main = job.calendar.steps, stepper.world.is_main
-    utilization = Utilization(stepper, job.footprint.costs, job.strategy.dtype)
+    shares = stepper.scorer.path.shares_prefixes
+    utilization = Utilization(stepper.world, job.footprint.costs, job.strategy.dtype, shares_prefixes=shares)
     with ExitStack() as stack:
         opened = open_trackers(identity, run.path, step + 1 if step else 0) if is_main else ()
         yield Monitor(
