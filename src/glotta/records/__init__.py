@@ -1,11 +1,10 @@
 """Data files as documents, conversations and pairs: `readers` turn bytes into rows, and `formats` rows into records."""
 
 from glotta.records.discovery import source_fingerprint
-from glotta.records.formats import EXPECTED_KEYS
+from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.last_words import LastWord, plain_words, read_last_words
 from glotta.records.prompts import ANSWER_KEY, Prompt, read_prompts
-from glotta.records.raw import source_at
-from glotta.records.reading import read_records
+from glotta.records.reading import read_records, source_at
 from glotta.records.texts import Files, Texts, as_documents
 from glotta.records.types import SPEAKER_LABEL, BadRecord, Conversation, Document, Message, Pair, Record
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.fields import Fault, as_text, fields_of, quoted
-from glotta.records.raw import read_rows
-from glotta.records.readers.rows import Row
-from glotta.records.types import BadRecord, Document, Place
+from glotta.records.formats.fields import Fault, as_text, fields_of
+from glotta.records.reading import read_rows
+from glotta.records.strings import quoted
+from glotta.records.types import BadRecord, Document, Place, Row
 
 KEYS = ("sentence", "last_word")
 

@@ -7,15 +7,14 @@ from typing import Any
 from glotta.console import listed
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.characters import is_blank
-from glotta.records.conversations import refuse_media, request, with_system_turn
-from glotta.records.fields import Fault, Fields, as_list, as_object, fields_of, is_null, plain_key, quoted, unpacked
-from glotta.records.formats import KNOWN_KEYS
-from glotta.records.messages import messages_of
-from glotta.records.raw import read_rows
-from glotta.records.readers.rows import Row
-from glotta.records.tools import drop_foreign_arguments, tools_of
-from glotta.records.types import BadRecord, Document, Message, Place
+from glotta.records.formats.conversations import refuse_media, request, with_system_turn
+from glotta.records.formats.fields import Fault, Fields, as_list, as_object, fields_of, is_null, unpacked
+from glotta.records.formats.messages import messages_of
+from glotta.records.formats.registry import KNOWN_KEYS
+from glotta.records.formats.tools import drop_foreign_arguments, tools_of
+from glotta.records.reading import read_rows
+from glotta.records.strings import is_blank, plain_key, quoted
+from glotta.records.types import BadRecord, Document, Message, Place, Row
 
 ANSWER_KEY = "generated"  # no format uses it, so a record's own answer can stand beside it
 

@@ -1,6 +1,7 @@
 """A source as one stream of records."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -8,15 +9,15 @@ from pathlib import Path
 from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.columns import Columns
 from glotta.records.discovery import locate, on_disk
-from glotta.records.fields import quoted
-from glotta.records.formats import EXPECTED_KEYS
+from glotta.records.formats.columns import Columns
+from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.hub import HubFile
 from glotta.records.readers import is_plain_text, reader_for
-from glotta.records.readers.rows import DataFile, OnProgress, Row
+from glotta.records.readers.files import DataFile, OnProgress
+from glotta.records.strings import plain_key, quoted
 from glotta.records.subsample import sampled
-from glotta.records.types import BadRecord, Document, Place, Record
+from glotta.records.types import BadRecord, Document, Place, Record, Row
 
 ROWS_TO_RECOGNISE = 20
 ROWS_TO_FIND_COLUMNS = 1000  # JSON may leave an optional key out of most records
@@ -109,3 +110,21 @@ class _UnusedKeys:
             if keys := [key for key in row.value if key not in self._seen and key not in used]:
                 say_once(f"{row.place}: not used for training: {listed(map(quoted, keys), MAX_KEYS_NOTED)}.")
             self._seen.update(row.value)
+
+
+def source_at(data: str | os.PathLike[str]) -> Source:
+    if not (path := os.fspath(data)).strip():
+        raise UserError("--data is empty.", "Give a file, a folder or a glob.")
+    return Source(path=os.path.expanduser(path))  # noqa: PTH111 - Path would spoil hf://
+
+
+def read_rows(source: Source, keys: Collection[str]) -> Iterator[Row | Document | BadRecord]:
+    """`keys` are those by which a table's header is found."""
+
+    def used(names: Collection[str]) -> list[str]:
+        return [name for name in names if plain_key(name) in keys]
+
+    for file in locate(source):
+        read = reader_for(file.name)
+        assert read
+        yield from read(DataFile(on_disk(file), str(file), source.encoding, used, lambda _: None))

@@ -7,7 +7,7 @@ from itertools import islice
 
 from glotta.console import counted, say_once
 from glotta.errors import UserError
-from glotta.records.characters import is_blank
+from glotta.records.strings import is_blank
 from glotta.records.types import BadRecord, Document, Place, Record
 
 PASSAGE_CHARACTERS = 2000

@@ -59,3 +59,11 @@ class BadRecord:
 
 
 Record = Document | Conversation | Pair
+
+
+@dataclass(slots=True)
+class Row:
+    """A stored value that has not been checked yet."""
+
+    place: Place
+    value: Any

@@ -6,11 +6,11 @@ from pathlib import PurePath
 from glotta.records.readers.arrow import read_arrow, read_parquet
 from glotta.records.readers.compression import ARCHIVE_SUFFIXES
 from glotta.records.readers.csv import read_csv
+from glotta.records.readers.files import DataFile
 from glotta.records.readers.json import read_json
-from glotta.records.readers.rows import DataFile, Row
 from glotta.records.readers.text import read_text
 from glotta.records.readers.xlsx import read_xlsx
-from glotta.records.types import BadRecord, Document
+from glotta.records.types import BadRecord, Document, Row
 
 Reader = Callable[[DataFile], Iterator[Row | Document | BadRecord]]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from glotta.errors import UserError, first_line
 from glotta.records import limits
-from glotta.records.readers.rows import DataFile, Row
-from glotta.records.types import BadRecord, Place
+from glotta.records.readers.files import DataFile
+from glotta.records.types import BadRecord, Place, Row
 
 BATCH_ROWS = 256
 BATCH_BYTES = 1 << 24

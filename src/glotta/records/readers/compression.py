@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 import zstandard
 
 from glotta.errors import UserError, first_line
-from glotta.records.readers.rows import DataFile
+from glotta.records.readers.files import DataFile
 
 ARCHIVE_SUFFIXES = (".gz", ".zst", ".zstd")
 

@@ -12,7 +12,7 @@ from glotta.console import say_once
 from glotta.errors import UserError
 from glotta.records.readers.compression import open_bytes
 from glotta.records.readers.encodings import encoding_advice, unmarked_utf16, utf8_evidence
-from glotta.records.readers.rows import DataFile
+from glotta.records.readers.files import DataFile
 
 SAMPLE_BYTES = 1 << 16
 SAMPLES_TO_SEARCH = 64

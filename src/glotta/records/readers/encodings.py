@@ -4,7 +4,7 @@ import codecs
 import re
 import unicodedata
 
-from glotta.records.fields import quoted
+from glotta.records.strings import quoted
 
 # These code pages differ in a few letters, too few for charset-normalizer. The commonest comes first and wins a tie.
 _LATIN_ALPHABETS = {

@@ -8,12 +8,11 @@ from typing import Any, TextIO
 
 from glotta.errors import UserError
 from glotta.records import limits
-from glotta.records.characters import find_flaw
-from glotta.records.dialogues import is_dialogue
-from glotta.records.fields import quoted
+from glotta.records.formats.dialogues import is_dialogue
 from glotta.records.readers.decoding import open_text
-from glotta.records.readers.rows import ROWS_BETWEEN_REPORTS, DataFile, Row
-from glotta.records.types import BadRecord, Place
+from glotta.records.readers.files import ROWS_BETWEEN_REPORTS, DataFile
+from glotta.records.strings import find_flaw, quoted
+from glotta.records.types import BadRecord, Place, Row
 
 BLOCK_CHARACTERS = 1 << 20
 

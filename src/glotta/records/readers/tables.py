@@ -7,10 +7,9 @@ from statistics import mode
 
 from glotta.console import counted, say_once
 from glotta.errors import UserError
-from glotta.records.characters import is_blank
-from glotta.records.fields import plain_key, quoted
-from glotta.records.readers.rows import DataFile, Row
-from glotta.records.types import BadRecord, Place
+from glotta.records.readers.files import DataFile
+from glotta.records.strings import is_blank, plain_key, quoted
+from glotta.records.types import BadRecord, Place, Row
 
 ROWS_TO_FIND_HEADER = 50
 

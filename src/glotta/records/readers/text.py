@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from glotta.errors import UserError
-from glotta.records.characters import find_flaw, is_blank
 from glotta.records.readers.decoding import open_text
 from glotta.records.readers.encodings import encoding_advice, utf8_evidence
-from glotta.records.readers.rows import DataFile
+from glotta.records.readers.files import DataFile
+from glotta.records.strings import find_flaw, is_blank
 from glotta.records.types import BadRecord, Document, Place
 
 PIECE_CHARACTERS = 1 << 20

@@ -13,10 +13,10 @@ from typing import Any
 from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
 from glotta.records import limits
-from glotta.records.fields import quoted
-from glotta.records.readers.rows import DataFile, Row
+from glotta.records.readers.files import DataFile
 from glotta.records.readers.tables import Line, Unreadable, find_header, split_head, table_rows
-from glotta.records.types import BadRecord, Place
+from glotta.records.strings import quoted
+from glotta.records.types import BadRecord, Place, Row
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, SyntaxError)
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from glotta.records.conversations import refuse_media, request, with_system_turn
-from glotta.records.fields import Fault, Fields, as_text
-from glotta.records.messages import ROLES, as_messages, holds_messages
-from glotta.records.tools import drop_foreign_arguments, tools_of
+from glotta.records.formats.conversations import refuse_media, request, with_system_turn
+from glotta.records.formats.fields import Fault, Fields, as_text
+from glotta.records.formats.messages import ROLES, as_messages, holds_messages
+from glotta.records.formats.tools import drop_foreign_arguments, tools_of
 from glotta.records.types import Message, Pair, Place
 
 PROMPT_KEYS = ("prompt", "instruction", "question", "conversations", "messages", "input")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from glotta.records.conversations import MEDIA_KEYS, exchange, instances, turns
-from glotta.records.fields import Fields, as_text, is_null, plain_key
-from glotta.records.pairs import PROMPT_KEYS, pair
+from glotta.records.formats.conversations import MEDIA_KEYS, exchange, instances, turns
+from glotta.records.formats.fields import Fields, as_text, is_null
+from glotta.records.formats.pairs import PROMPT_KEYS, pair
+from glotta.records.strings import plain_key
 from glotta.records.types import BadRecord, Document, Place, Record
 
 EXPECTED_KEYS = '"text", or "messages", or a pair of keys such as "prompt" and "completion"'

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glotta.records.fields import Fault, Fields, as_list, as_object, as_text, check_nested, unpacked
+from glotta.records.formats.fields import Fault, Fields, as_list, as_object, as_text, check_nested, unpacked
 from glotta.records.types import Message
 
 Tool = dict[str, Any]

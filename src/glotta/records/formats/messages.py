@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from glotta.records.characters import is_blank
-from glotta.records.fields import Fault, as_list, as_text, check_nested, fields_of, plain_key, quoted, unpacked
-from glotta.records.tools import calls_of
+from glotta.records.formats.fields import Fault, as_list, as_text, check_nested, fields_of, unpacked
+from glotta.records.formats.tools import calls_of
+from glotta.records.strings import is_blank, plain_key, quoted
 from glotta.records.types import Message
 
 ROLES = {

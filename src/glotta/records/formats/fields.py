@@ -7,8 +7,8 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
-from glotta.records.characters import find_flaw, is_blank
 from glotta.records.limits import MAX_DEPTH
+from glotta.records.strings import find_flaw, is_blank, plain_key, quoted
 
 Fields = dict[str, Any]
 
@@ -21,10 +21,6 @@ class Fault(Exception):
 
 def kind_of(value: Any) -> str:
     return "null" if value is None else _KINDS.get(type(value), f"of type {type(value).__name__}")
-
-
-def plain_key(key: Any) -> str:
-    return str(key).strip().lower()
 
 
 def is_null(value: Any) -> bool:
@@ -95,9 +91,3 @@ def check_nested(value: Any, name: str, depth: int = 0) -> None:
             check_nested(item, name, depth + 1)
     elif not isinstance(value, int | float | None):
         raise Fault(f"{name} holds a value {kind_of(value)}, which JSON cannot express")
-
-
-def quoted(value: Any) -> str:
-    """A value from the data, made safe and short enough for a message."""
-    shown = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
-    return shown if len(shown) <= 60 else f"{shown[:57]}..."

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from glotta.records.fields import Fault, as_text, fields_of, plain_key
-from glotta.records.messages import ROLES
+from glotta.records.formats.fields import Fault, as_text, fields_of
+from glotta.records.formats.messages import ROLES
+from glotta.records.strings import plain_key
 from glotta.records.types import SPEAKER_LABEL, Conversation, Message, Place
 
 _TURN_KEYS = {"instruction", "prompt"}

@@ -1,6 +1,7 @@
 """Characters that must never reach a tokenizer."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 _ESCAPED_BYTES = range(0xDC80, 0xDD00)  # where the "surrogateescape" handler puts the bytes that it cannot decode
 
@@ -28,3 +29,13 @@ def find_flaw(text: str) -> Flaw | None:
 
 def is_blank(text: str) -> bool:
     return not text or text.isspace()
+
+
+def plain_key(key: Any) -> str:
+    return str(key).strip().lower()
+
+
+def quoted(value: Any) -> str:
+    """A value from the data, made safe and short enough for a message."""
+    shown = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+    return shown if len(shown) <= 60 else f"{shown[:57]}..."

@@ -7,11 +7,11 @@ from typing import Any
 from glotta.console import listed
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
-from glotta.records.dialogues import dialogue, is_dialogue
-from glotta.records.fields import Fault, as_object, fields_of, plain_key, quoted
-from glotta.records.formats import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, document, format_of
-from glotta.records.readers.rows import Row
-from glotta.records.types import BadRecord, Place, Record
+from glotta.records.formats.dialogues import dialogue, is_dialogue
+from glotta.records.formats.fields import Fault, as_object, fields_of
+from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, document, format_of
+from glotta.records.strings import plain_key, quoted
+from glotta.records.types import BadRecord, Place, Record, Row
 
 
 class Columns:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from glotta.records.characters import is_blank
-from glotta.records.fields import Fault, Fields, as_list, as_text, fields_of, unpacked
-from glotta.records.messages import as_messages, holds_messages, messages_of
-from glotta.records.tools import drop_foreign_arguments, tools_of
+from glotta.records.formats.fields import Fault, Fields, as_list, as_text, fields_of, unpacked
+from glotta.records.formats.messages import as_messages, holds_messages, messages_of
+from glotta.records.formats.tools import drop_foreign_arguments, tools_of
+from glotta.records.strings import is_blank
 from glotta.records.types import BadRecord, Conversation, Message, Place
 
 MEDIA_KEYS = ("image", "images", "audio", "audios", "video", "videos")
