@@ -1,5 +1,9 @@
+import bz2
 import gzip
+import lzma
+import random
 import tracemalloc
+from functools import partial
 
 import pytest
 import zstandard
@@ -8,7 +12,7 @@ from glotta.errors import UserError
 from glotta.records.reading import read_records
 from tests.support.records import shown
 
-PACKERS = {"gz": gzip.compress, "zst": zstandard.compress}
+PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "xz": partial(lzma.compress, preset=1), "bz2": bz2.compress}
 FILES = {"a.jsonl": '{"text": "да"}\n', "a.json": '[\n{"text": "да"}\n]', "a.txt": "да"}
 
 
@@ -28,6 +32,34 @@ def test_an_archive_cut_anywhere_is_an_error(read, suffix):
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
+def test_an_archive_cut_in_a_later_frame_is_an_error(read, suffix):
+    frame = PACKERS[suffix](b'{"text": "a"}\n' * 50)
+    for size in range(4, len(frame)):
+        with pytest.raises(UserError, match="the archive is cut short"):
+            read(f"a.jsonl.{suffix}", frame + frame[:size])
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_a_damaged_later_frame_is_an_error(read, suffix):
+    first, second = PACKERS[suffix](b"one\n"), PACKERS[suffix](random.Random(0).randbytes(30_000).hex().encode())
+    with pytest.raises(UserError, match="the archive is damaged"):
+        shown(read(f"a.txt.{suffix}", first + b"?" + second[1:]))
+
+
+def test_zstd_reads_with_the_longest_window_and_after_a_skippable_frame(read):
+    parameters = zstandard.ZstdCompressionParameters(window_log=31, write_content_size=False)
+    packer = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    packed = packer.compress(FILES["a.jsonl"].encode()) + packer.flush()
+    assert zstandard.get_frame_parameters(packed).window_size == 1 << 31
+    assert shown(read("a.jsonl.zst", b"\x50\x2a\x4d\x18\x01\0\0\0?" + packed)) == ["да"]
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_an_archive_reads_under_a_name_that_does_not_show_it(read, suffix):
+    assert shown(read("a.txt", PACKERS[suffix](b"BZh9 is text"))) == shown(read("b.txt", "BZh9 is text"))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "zst"])
 def test_rubbish_after_an_archive_is_an_error(read, suffix):
     with pytest.raises(UserError, match="the archive is damaged"):
         read(f"a.jsonl.{suffix}", PACKERS[suffix](b'{"text": "a"}\n') + b"rubbish")

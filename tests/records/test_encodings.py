@@ -40,9 +40,18 @@ def test_unicode_in_any_form_reads_the_same(read, name, text):
 @pytest.mark.parametrize(("encoding", "text"), LEGACY, ids=[encoding for encoding, _ in LEGACY])
 def test_a_legacy_encoding_is_refused_by_name_and_read_when_named(read, name, encoding, text):
     content = LAYOUTS[name](text).encode(encoding)
-    with pytest.raises(UserError, match=f"add encoding: {encoding} to the source"):
+    with pytest.raises(UserError, match="is not UTF-8 text") as caught:
         read(name, content)
+    [suggestion] = [line for line in caught.value.remedy.splitlines() if line.startswith(f"  encoding: {encoding} ")]
+    assert text[:20] in suggestion
     assert shown(read(name, content, encoding=encoding)) == [text]
+
+
+@pytest.mark.parametrize(("encoding", "text"), LEGACY, ids=[encoding for encoding, _ in LEGACY])
+@pytest.mark.parametrize("lead", [100_000, 100_001])
+def test_a_legacy_encoding_is_named_when_it_shows_late_in_a_long_file(read, encoding, text, lead):
+    with pytest.raises(UserError, match=f"encoding: {encoding} "):
+        read("a.txt", ("x" * lead + f" {text}" * 2000).encode(encoding))
 
 
 def test_a_named_encoding_does_not_garble_a_file_in_utf8(read):
@@ -51,7 +60,7 @@ def test_a_named_encoding_does_not_garble_a_file_in_utf8(read):
 
 
 def test_bytes_that_the_named_encoding_lacks_are_an_error(read):
-    with pytest.raises(UserError, match=r"a\.txt is not valid ascii text.*\n.*cp1251"):
+    with pytest.raises(UserError, match=r"a\.txt is not valid ascii text.*\n.*\n  encoding: cp1251"):
         read("a.txt", RUSSIAN.encode("cp1251"), encoding="ascii")
 
 

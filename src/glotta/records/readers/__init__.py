@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from glotta.records.readers.arrow import read_arrow, read_parquet
-from glotta.records.readers.compression import ARCHIVE_SUFFIXES
 from glotta.records.readers.csv import read_csv
-from glotta.records.readers.files import DataFile
+from glotta.records.readers.files import ARCHIVE_SUFFIXES, DataFile
 from glotta.records.readers.json import read_json
 from glotta.records.readers.text import read_text
 from glotta.records.readers.xlsx import read_xlsx
@@ -28,7 +27,7 @@ _BINARY_READERS: dict[str, Reader] = {
     ".arrow": read_arrow,
     ".xlsx": read_xlsx,
 }
-SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz or .zst), {', '.join(_BINARY_READERS)}"
+SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz, .zst, .xz or .bz2), {', '.join(_BINARY_READERS)}"
 
 
 def type_of(name: str) -> str:

@@ -8,8 +8,7 @@ from typing import Any
 
 from glotta.errors import UserError
 from glotta.records import limits
-from glotta.records.readers.decoding import open_text
-from glotta.records.readers.files import ROWS_BETWEEN_REPORTS, DataFile
+from glotta.records.readers.files import ROWS_BETWEEN_REPORTS, DataFile, open_text
 from glotta.records.readers.tables import Line, find_header, split_head, table_rows
 from glotta.records.types import BadRecord, Place, Row
 

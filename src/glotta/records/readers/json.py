@@ -9,8 +9,7 @@ from typing import Any, TextIO
 from glotta.errors import UserError
 from glotta.records import limits
 from glotta.records.formats.dialogues import is_dialogue
-from glotta.records.readers.decoding import open_text
-from glotta.records.readers.files import ROWS_BETWEEN_REPORTS, DataFile
+from glotta.records.readers.files import ROWS_BETWEEN_REPORTS, DataFile, open_text
 from glotta.records.strings import find_flaw, quoted
 from glotta.records.types import BadRecord, Place, Row
 

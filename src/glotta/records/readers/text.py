@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from glotta.errors import UserError
-from glotta.records.readers.decoding import open_text
-from glotta.records.readers.encodings import encoding_advice, utf8_evidence
-from glotta.records.readers.files import DataFile
+from glotta.records.readers.encodings import count_utf8, wrong_encoding
+from glotta.records.readers.files import DataFile, open_text
 from glotta.records.strings import find_flaw, is_blank
 from glotta.records.types import BadRecord, Document, Place
 
@@ -32,13 +31,13 @@ class _Pieces:
             while piece := text.read(PIECE_CHARACTERS):
                 if flaw := find_flaw(piece):
                     place = Place(self.file.name, line + piece.count("\n", 0, flaw.position))
-                    raise UserError(f"{place}: the text holds {flaw.what}.", f"{_remedy(piece)}")
+                    raise _refusal(f"{place}: the text holds {flaw.what}.", piece)
                 line += piece.count("\n")
                 yield piece
                 report_progress()
 
 
-def _remedy(piece: str) -> str:
+def _refusal(problem: str, piece: str) -> UserError:
     sample = piece.encode(errors="surrogateescape")
-    valid, invalid = utf8_evidence(sample + b"\n")
-    return encoding_advice(sample) if invalid > valid else "Remove it."
+    valid, invalid = count_utf8(sample + b"\n")
+    return wrong_encoding(problem, sample) if invalid > valid else UserError(problem, "Remove it.")
