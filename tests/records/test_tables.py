@@ -1,12 +1,15 @@
+import csv
 import datetime
 import gzip
 import io
 
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 
 from glotta.errors import UserError
 from glotta.records import limits
+from glotta.records.readers.xlsx import sheet_xml
+from glotta.records.reading import read_records
 from tests.support.records import shown
 
 HEADER = ["question", "answer"]
@@ -58,6 +61,79 @@ def test_in_a_single_column_a_comma_is_text(read):
 
 def test_tsv_without_quoting_keeps_its_quotation_marks(read):
     assert shown(read("a.tsv", 'question\tanswer\n"Hi" means?\t"Oi\nQ\tA\n')) == [['"Hi" means?', '"Oi'], ["Q", "A"]]
+
+
+@pytest.mark.parametrize("filler", [0, 20_000], ids=["at the start", "far down"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Q", '"open'], ["R", "B"], ["S", 'is 5"']],
+        [['"Hello', "Olá"], ['you"', "você"]],
+        [['"one', 'two"']],
+        [["Q", '"open'], ["R", "B"]],
+        [['"Hi" means?', "Oi"]],
+    ],
+)
+def test_a_stray_quote_in_a_tsv_merges_no_rows_and_is_mentioned(read, logged, rows, filler):
+    rows = [*[["Q", "A"]] * filler, *rows, ["last", "row"]]
+    records = read("a.tsv", "".join("\t".join(row) + "\n" for row in [HEADER, *rows]))
+    assert shown(records) == rows
+    assert [record.place.number for record in records] == list(range(2, len(rows) + 2))
+    assert len(logged) == 1
+    assert "quotation mark" in logged[0]
+
+
+@pytest.mark.parametrize("answer", ["one\ntwo", "a\tb", "def f():\n\treturn 1", "a\tb\nc\td"])
+def test_a_quoted_cell_in_a_tsv_keeps_its_tabs_and_lines(read, answer):
+    assert shown(read("a.tsv", f'question\tanswer\nQ\t"{answer}"\nR\tB\n')) == [["Q", answer], ["R", "B"]]
+
+
+@pytest.mark.parametrize("content", ['question\tanswer\tid\nQ\t"open\t1\nR\tB\nS\t5"\t3\n', 'text\n"a\nb"\n'])
+def test_lines_of_a_tsv_that_may_or_may_not_be_one_row_are_named(read, logged, content):
+    read("a.tsv", content)
+    assert logged[0].startswith("a.tsv, line 2: a quotation mark opens a cell that takes in the lines below")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("text\none\nquestion, answer\ntwo\n", ["one", "question, answer", "two"]),
+        ("text,label\none,a\nquestion,answer\ntwo,b\n", ["one", "question", "two"]),
+        ("prompt,output,id\nQ,A,1\nprompt,output,input\n", [["Q", "A"], ["prompt", "output"]]),
+    ],
+)
+def test_a_row_that_names_more_keys_than_the_header_is_still_a_row(read, content, expected):
+    assert shown(read("a.csv", content)) == expected
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["en", "pt"], ["cat", "gato"], ["text", "texto"], ["dog", "cão"]],
+        [["a?", "A"], ["b?", "B"], HEADER, ["z?", "Z"]],
+        [["apple"], ["pear"], ["text"], ["word"]],
+    ],
+)
+def test_rows_of_data_above_a_false_header_are_bad_records(read, rows):
+    in_csv = read("a.csv", "\n".join(map(",".join, rows)))
+    for records, unit in ((in_csv, "line"), (read("a.xlsx", saved(workbook(data=rows))), "row")):
+        assert [record.place.number for record in records] == [1, 2, 4]
+        assert all(f"is above {unit} 3, which is taken for the header" in record.cause for record in records[:2])
+
+
+@pytest.mark.parametrize(
+    "notes", ["Author,Ana\nFormat,text\n\n", "Author:,Ana\nDate:,2024\n", "# By,Ana\n# On,Monday\n", "Text\nBy Ana\n"]
+)
+def test_notes_above_the_header_are_passed_over_with_a_word(read, logged, notes):
+    assert shown(read("a.csv", notes + PLAIN)) == CHATS
+    assert logged[0].endswith("is the header; passing over the 2 rows above it.")
+
+
+def test_a_long_cell_is_read_without_changing_the_limit_for_other_readers(write):
+    limit = csv.field_size_limit()
+    records = read_records(write("a.tsv", f"text\tid\n{'x' * (limit + 1)}\t1\n" + "y\t2\n" * 100))
+    assert shown([next(records)]) == ["x" * (limit + 1)]
+    assert csv.field_size_limit() == limit < limits.MAX_RECORD_CHARACTERS
 
 
 def test_a_row_with_too_many_or_too_few_cells_is_a_bad_record_at_its_first_line(read):
@@ -116,6 +192,13 @@ def test_a_cell_merged_downwards_counts_in_each_of_its_rows(read):
     book = workbook(data=[[*HEADER, "system"], ["Q", "A", "S"], ["R", "B"], ["T", "C"]])
     book["data"].merge_cells("C2:C3")
     assert shown(read("a.xlsx", saved(book))) == [["S", "Q", "A"], ["S", "R", "B"], ["T", "C"]]
+
+
+def test_openpyxl_still_has_the_private_method_that_gives_a_sheets_xml():
+    book = workbook(data=[HEADER])
+    book["data"].merge_cells("A1:A2")
+    with sheet_xml(load_workbook(io.BytesIO(saved(book)), read_only=True)["data"]) as xml:
+        assert b'<mergeCell ref="A1:A2"' in xml.read()
 
 
 def test_every_sheet_is_read_or_named(read, logged):

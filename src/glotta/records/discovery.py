@@ -8,7 +8,8 @@ from glotta.console import counted, listed, warn_once
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
 from glotta.records.hub import HubFile, folder_files, hub_files, is_saved_to_disk
-from glotta.records.readers import SUFFIXES, reader_for, type_of
+from glotta.records.readers import SUFFIXES, reader_for
+from glotta.records.readers.files import type_of
 from glotta.storage import fingerprint, fingerprint_files
 
 MAX_FILES_NAMED = 5

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from glotta.records.readers.arrow import read_arrow, read_parquet
 from glotta.records.readers.csv import read_csv
-from glotta.records.readers.files import ARCHIVE_SUFFIXES, DataFile
+from glotta.records.readers.files import DataFile, type_of
 from glotta.records.readers.json import read_json
 from glotta.records.readers.text import read_text
 from glotta.records.readers.xlsx import read_xlsx
@@ -28,12 +28,6 @@ _BINARY_READERS: dict[str, Reader] = {
     ".xlsx": read_xlsx,
 }
 SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz, .zst, .xz or .bz2), {', '.join(_BINARY_READERS)}"
-
-
-def type_of(name: str) -> str:
-    """The suffix that says what the file holds: ".jsonl" for "a.JSONL.gz"."""
-    path = PurePath(name.lower())
-    return path.with_suffix("").suffix if path.suffix in ARCHIVE_SUFFIXES else path.suffix
 
 
 def reader_for(name: str) -> Reader | None:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, BinaryIO, TextIO
 
 from glotta.errors import UserError, first_line
@@ -32,6 +32,12 @@ class DataFile:
     encoding: str | None
     used_keys: Callable[[Collection[str]], list[str]]  # those that make a record, by which a table's header is found
     on_progress: OnProgress
+
+
+def type_of(name: str) -> str:
+    """Returns the suffix that says what a file holds: ".jsonl" for "a.JSONL.gz"."""
+    path = PurePath(name.lower())
+    return path.with_suffix("").suffix if path.suffix in ARCHIVE_SUFFIXES else path.suffix
 
 
 @contextmanager

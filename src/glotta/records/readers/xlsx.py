@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
 from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
@@ -91,7 +91,7 @@ def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
     from openpyxl.utils import range_boundaries
 
     merged: dict[int, list[tuple[int, int]]] = {}
-    with sheet._get_source() as xml:  # openpyxl lists merged cells only when it holds the whole sheet in memory
+    with sheet_xml(sheet) as xml:
         tail = b""
         while block := xml.read(1 << 20):
             for cells in _MERGED.findall(tail + block):
@@ -99,6 +99,14 @@ def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
                 merged.setdefault(first, []).append((column, last))
             tail = block[-100:]
     return merged
+
+
+def sheet_xml(sheet: Any) -> IO[bytes]:
+    """Opens the XML of a read-only sheet, by a private method of openpyxl.
+
+    openpyxl's public `merged_cells` needs the whole sheet in memory, and python-calamine gives no number formats.
+    """
+    return sheet._get_source()
 
 
 def _text(cell: Any, formula: Any) -> str:
