@@ -5,7 +5,8 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from pathlib import PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class LocalHub(ThreadingHTTPServer):
@@ -28,9 +29,19 @@ class LocalHub(ThreadingHTTPServer):
 
     def publish(self, repository, folder):
         commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
-        self.commits[commit] = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+        files = (file for file in folder.rglob("*") if file.is_file())
+        self.commits[commit] = {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
         self.newest[repository] = commit
         return commit
+
+
+def _entries(files):
+    """Each file and folder by its path, as the hub's API describes it."""
+    folders = {str(folder) for name in files for folder in PurePosixPath(name).parents[:-1]}
+    return {name: {"type": "directory", "path": name, "oid": "0" * 40} for name in folders} | {
+        name: {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
+        for name, content in files.items()
+    }
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -43,24 +54,31 @@ class _Handler(BaseHTTPRequestHandler):
         elif fault != "hang up":
             self._send(*((fault, b"", {"Retry-After": "60"}) if fault else self._answer(path)))
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
     def _answer(self, path):
-        path = path.removeprefix("/api/models").removeprefix("/datasets")
-        match = re.fullmatch(r"/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
+        path = re.sub(r"^/(api/models|api/datasets|datasets)", "", path)
+        match = re.fullmatch(r"/([^/]+/[^/]+)(?:/(revision|tree|paths-info|resolve)/([^/]+)/?(.*))?", path)
         if not match or match[1] not in self.server.newest:
             return 404, b"", {"X-Error-Code": "RepoNotFound"}
         repository, verb, revision, name = match.groups()
         commit = self.server.newest[repository] if revision in (None, "main") else revision
         files = self.server.commits[commit]
-        ids = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
-        if name and name not in files:
+        entries = _entries(files)
+        if name and (name not in entries or (name in files) != (verb == "resolve")):
             return 404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
         if verb == "resolve":
-            return 200, files[name], {"ETag": ids[name], "X-Repo-Commit": commit}
-        tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": ids[name]} for name in files]
-        info = {"id": repository, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
-        return 200, json.dumps(tree if verb == "tree" else info).encode(), {}
+            return 200, files[name], {"ETag": entries[name]["oid"], "X-Repo-Commit": commit}
+        if verb == "tree":
+            is_deep, folder = "recursive=true" in self.path.lower(), PurePosixPath(name)
+            depth = None if is_deep else 1
+            answer = [entry for path, entry in entries.items() if folder in PurePosixPath(path).parents[:depth]]
+        elif verb == "paths-info":
+            asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+            answer = [entries[path] for path in asked if path in entries]
+        else:
+            answer = {"id": repository, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        return 200, json.dumps(answer).encode(), {}
 
     def _send(self, status, body, headers):
         self.send_response(status)

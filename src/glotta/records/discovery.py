@@ -1,26 +1,29 @@
-"""Which files a source stands for."""
+"""Lists the files that a source stands for."""
 
 import glob
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import TypeVar
 
 from glotta.console import counted, listed, warn_once
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
-from glotta.records.hub import HubFile, folder_files, hub_files, is_saved_to_disk
+from glotta.records.hub import HubFile, folder_files, hub_files, is_saved_to_disk, path_within
 from glotta.records.readers import SUFFIXES, reader_for
 from glotta.records.readers.files import type_of
 from glotta.storage import fingerprint, fingerprint_files
 
+File = TypeVar("File", Path, HubFile)
+
 MAX_FILES_NAMED = 5
 
-_VERSION = 1  # raise it whenever the same files would give other records
+_VERSION = 1  # raise it whenever the same files would give other records; stored adaptations then cannot resume
 _NOTES = {"readme", "license", "licence"}  # they describe the data and are no part of it
 
 
 def source_fingerprint(source: Source) -> str:
-    """Changes whenever the source's records could, and not when its files are moved or renamed."""
-    files = locate(source)
+    """Returns a hash of the source's content and of how it is read. Moving or renaming its files leaves it alone."""
+    files = source_files(source)
     return fingerprint(
         _VERSION,
         [(file.revision, file.name) if isinstance(file, HubFile) else type_of(file.name) for file in files],
@@ -29,18 +32,10 @@ def source_fingerprint(source: Source) -> str:
     )
 
 
-def source_files(source: Source) -> list[Path]:
-    """The source's files in reading order, downloaded if need be."""
-    return [on_disk(file) for file in locate(source)]
-
-
-def on_disk(file: Path | HubFile) -> Path:
-    return file if isinstance(file, Path) else file.download()
-
-
-def locate(source: Source) -> Sequence[Path | HubFile]:
+def source_files(source: Source) -> Sequence[Path | HubFile]:
+    """Returns the source's files in reading order. Each has a reader, and none is downloaded yet."""
     try:
-        files = hub_files(source) if "://" in source.path else _local_files(source)
+        files = _remote_files(source) if "://" in source.path else _local_files(source)
     except OSError as error:
         raise UserError(f"{error.filename}: {error.strerror}.", "Check that the path can be read.") from None
     for file in files:
@@ -49,25 +44,41 @@ def locate(source: Source) -> Sequence[Path | HubFile]:
     return files
 
 
+def _remote_files(source: Source) -> list[HubFile]:
+    if not (within := path_within(source)):
+        return hub_files(source)
+    _refuse_subset_and_split(source)
+    files = hub_files(source)
+    return files if files[0].name == within else _data_files(files, source.path)
+
+
 def _local_files(source: Source) -> list[Path]:
-    """A path that exists is never read as a glob."""
-    path, has_parts = Path(source.path), source.subset or source.split
-    if path.is_dir() and (has_parts or is_saved_to_disk(path)):
+    path = Path(source.path)
+    if path.is_dir() and (source.subset or source.split or is_saved_to_disk(path)):
         files = folder_files(source)
         for file in files:
             file.stat()  # a file that is listed and gone is lost data, so let it raise
         return files
-    files = [path] if path.is_file() else _data_files(path)
-    if has_parts:
-        key = "subset" if source.subset else "split"
-        raise UserError(f"{path}: {key} is for a hub data set or its folder, not for plain files.", f"Remove {key}.")
+    if path.is_file():
+        files = [path]
+    else:
+        files = _data_files(sorted({file for match in _matches(path) for file in _files_under(match)}), str(path))
+    _refuse_subset_and_split(source)
     return files
 
 
-def _data_files(path: Path) -> list[Path]:
-    found = sorted({file for match in _matches(path) for file in _files_under(match)})
-    files = [file for file in found if reader_for(file.name) and file.stem.lower() not in _NOTES]
-    others = sorted(set(found).difference(files))
+def _refuse_subset_and_split(source: Source) -> None:
+    if key := "subset" if source.subset else "split" if source.split else None:
+        problem = f"{source.path}: {key} is for a hub data set or its folder, not for plain files."
+        raise UserError(problem, f"Remove {key}.")
+
+
+def _data_files(found: list[File], path: str) -> list[File]:
+    """Returns those of a folder's or a glob's files that hold data, and names the others in a warning."""
+    files: list[File] = []
+    others: list[File] = []
+    for file in found:
+        (files if reader_for(file.name) and PurePath(file.name).stem.lower() not in _NOTES else others).append(file)
     if not files:
         only = f", only {_named(others)}" if others else ""
         raise UserError(f"{path} holds no data files{only}.", f"Give files that end in one of {SUFFIXES}.")
@@ -77,6 +88,7 @@ def _data_files(path: Path) -> list[Path]:
 
 
 def _matches(path: Path) -> list[Path]:
+    """Returns the path itself if it exists, and otherwise its matches as a glob."""
     if path.exists():
         return [path]
     # The part that exists is taken literally: brackets in a folder's name are no pattern.
@@ -104,5 +116,5 @@ def _visible(folder: Path) -> Iterator[Path]:
     return (entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
-def _named(paths: list[Path]) -> str:
+def _named(paths: list[File]) -> str:
     return listed((path.name for path in paths), MAX_FILES_NAMED)

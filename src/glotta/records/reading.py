@@ -1,7 +1,7 @@
 """A source as one stream of records."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.discovery import locate, on_disk
+from glotta.records.discovery import source_files
 from glotta.records.formats.columns import Columns
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.hub import HubFile
@@ -28,7 +28,7 @@ Item = Row | Document | BadRecord
 
 def read_records(source: Source, on_progress: OnProgress | None = None) -> Iterator[Record | BadRecord]:
     """Every record of the source, in file order. A fault that spoils a whole file raises `UserError`."""
-    files, meter = locate(source), _Meter(on_progress)
+    files, meter = source_files(source), _Meter(on_progress)
     text_files = len(files) if all(is_plain_text(file.name) for file in files) else 0
     if text_files and source.columns:
         raise UserError(f"{source.path} is plain text, which has no columns.", "Remove columns.")
@@ -43,10 +43,7 @@ def _records(files: Sequence[Path | HubFile], source: Source, meter: "_Meter") -
     sizes = [file.stat().st_size if isinstance(file, Path) else 1 for file in files]
     total, done = max(sum(sizes), 1), 0
     for file, size in zip(files, sizes, strict=True):
-        read = reader_for(file.name)
-        assert read
-        span = meter.span(done / total, (done + size) / total)
-        items = read(DataFile(on_disk(file), str(file), source.encoding, columns.used, span))
+        items = _read_file(file, source, columns.used, meter.span(done / total, (done + size) / total))
         for item in _if_recognised(items, columns, str(file)):
             if isinstance(item, Row):
                 unused.note(item)
@@ -124,7 +121,14 @@ def read_rows(source: Source, keys: Collection[str]) -> Iterator[Row | Document 
     def used(names: Collection[str]) -> list[str]:
         return [name for name in names if plain_key(name) in keys]
 
-    for file in locate(source):
-        read = reader_for(file.name)
-        assert read
-        yield from read(DataFile(on_disk(file), str(file), source.encoding, used, lambda _: None))
+    for file in source_files(source):
+        yield from _read_file(file, source, used, lambda _: None)
+
+
+def _read_file(
+    file: Path | HubFile, source: Source, used_keys: Callable[[Collection[str]], list[str]], on_progress: OnProgress
+) -> Iterator[Item]:
+    read = reader_for(file.name)
+    assert read
+    path = file if isinstance(file, Path) else file.download()
+    return read(DataFile(path, str(file), source.encoding, used_keys, on_progress))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from glotta.console import Progress, counted, log
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.discovery import locate
+from glotta.records.discovery import source_files
 from glotta.records.reading import read_records
 from glotta.records.types import BadRecord, Conversation, Document, Record
 
@@ -29,7 +29,7 @@ class Texts:
             raise UserError(f"{name} is empty, or holds an empty path.", "Give files, folders or globs that hold text.")
         sources = [Source(path=os.path.expanduser(path)) for path in paths]  # noqa: PTH111 - Path would spoil hf://
         for source in sources:
-            locate(source)
+            source_files(source)
         return cls(sources, skip_bad_records)
 
     def documents(self, title: str) -> Iterator[Document]:
