@@ -70,6 +70,22 @@ def test_unknown_columns_are_refused_with_the_key_that_names_them(tmp_path, cli)
     assert "a.jsonl, columns: ...}" in error
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "key"),
+    [
+        ("a.txt", "Вчера мы долго гуляли".encode("cp1251"), "encoding"),
+        ("a.csv", b"Q,A", "columns"),
+        ("split/a", b"", None),
+    ],
+)
+def test_a_recipe_to_start_from_comes_only_with_a_remedy_that_needs_one(tmp_path, name, content, key):
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    with pytest.raises(glotta.UserError) as caught:
+        glotta.init(path if key else path.with_name("absent.jsonl"))  # whose remedy names the folder "split"
+    assert caught.value.remedy.endswith(f"{key}: ...}}}}") == ("A recipe to start" in str(caught.value)) == bool(key)
+
+
 def test_the_default_base_is_named_even_where_the_hub_is_out_of_reach(tmp_path, monkeypatch, capsys):
     def unreachable(*_, **__):
         raise OSError("no connection")

@@ -96,7 +96,7 @@ def test_bad_records_can_be_skipped_and_a_limit_takes_the_first_good_ones(base_m
         ("", "Give --data FILE"),
         ("--data absent.jsonl", "absent.jsonl: no such file"),
         ("--data empty.jsonl", "empty.jsonl holds no usable records"),
-        ("--data mixed.jsonl", "mixed.jsonl, line 2: a conversation among documents"),
+        ("--data mixed.jsonl", "mixed.jsonl, line 2: a conversation in a source of documents"),
         ("--data words.jsonl", "--task last-word"),
         ("--data words.jsonl --task last-word", 'words.jsonl, line 2: "last_word" is missing'),
         ("--data text.jsonl --limit 0", "--limit is 0"),

@@ -13,7 +13,7 @@ from glotta.data.lengths import Lengths, measure_lengths
 from glotta.data.repeats import Repeats, find_repeats
 from glotta.data.shuffle import random_words, scramble
 from glotta.data.store import Kind, Store
-from glotta.data.survey import Excerpt, read_excerpt
+from glotta.data.survey import Excerpt, describe_base, guess_tokens, read_excerpt, token_counter
 from glotta.data.views import Examples
 
 __all__ = [
@@ -37,8 +37,10 @@ __all__ = [
     "Share",
     "Store",
     "Unit",
+    "describe_base",
     "divide",
     "find_repeats",
+    "guess_tokens",
     "labelled",
     "lay_out",
     "load_corpus",
@@ -50,4 +52,5 @@ __all__ = [
     "shared_lengths",
     "sort_key",
     "source_kinds",
+    "token_counter",
 ]

@@ -17,36 +17,43 @@ from glotta.data.documents import DocumentEncoder, Piece
 from glotta.data.store import Kind, Store
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
-from glotta.records import BadRecord, Conversation, Document, Pair, Record, read_records, source_fingerprint
+from glotta.recipe import Kind as RecordKind
+from glotta.records import (
+    BadRecord,
+    BadRecordPolicy,
+    Conversation,
+    Document,
+    Pair,
+    Record,
+    check_kind,
+    read_records,
+    source_fingerprint,
+)
 from glotta.storage import cache_folder, explaining_full_disk, fingerprint
 from glotta.tokenizer import RunTokenizer, TemplateRefusal
 
 _VERSION = 1  # raise it whenever the same input would be stored differently
 SHARD_TOKENS = 1 << 23
-_KINDS: dict[type, Kind] = {Document: "text", Conversation: "chat", Pair: "pairs"}
-_NOUNS = {"text": "document", "chat": "conversation", "pairs": "pair"}
+_STORED_AS: dict[RecordKind, Kind] = {"document": "text", "conversation": "chat", "pair": "pairs"}
 
 
 def source_kind(source: Source, data: Data) -> Kind:
-    """Decided by the first usable record."""
-    first_bad = None
-    for record in read_records(source):
-        if not isinstance(record, BadRecord):
-            return _KINDS[type(record)]
-        refuse_unless_skipping(record, data)
-        first_bad = first_bad or record
-    if first_bad:
-        raise UserError(f"{source.path} has no usable record. The first: {first_bad}", "Fix the records.")
+    """Returns the kind of the source's first usable record, which is the kind of the whole source."""
+    policy = _policy(data)
+    for record in policy.usable(read_records(source)):
+        return _STORED_AS[record.kind]
+    if policy.count:
+        raise policy.nothing_usable(source.path)
     raise UserError(f"{source.path} is empty: it holds no records.", "Give a source with data in it.")
 
 
-def refuse_unless_skipping(record: BadRecord, data: Data) -> None:
-    if data.on_bad_record == "error":
-        raise UserError(f"{record}", "Fix the record, or set data.on_bad_record=skip.")
+def _policy(data: Data) -> BadRecordPolicy:
+    """Returns a policy that logs nothing: the store lists what is skipped, so that a cached store reports it too."""
+    return BadRecordPolicy(data.on_bad_record == "skip", "set data.on_bad_record=skip", quiet=True)
 
 
 def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) -> Store:
-    """Stored as `chat`, a pair gives its chosen answer alone."""
+    """Returns the source's token store, from the cache or newly filled. As `chat`, a pair gives its chosen answer."""
     writer: _Writer = _TextWriter.of(tokenizer) if kind == "text" else _ChatWriter.of(tokenizer, data)
     key = fingerprint(
         _VERSION,
@@ -64,7 +71,7 @@ def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) ->
     with _wait_for_lock(folder, source), explaining_full_disk(folder.parent, "Free space, or set GLOTTA_CACHE."):
         store = Store.open(folder, kind, tokenizer.encoder.dtype)
         if not store.is_complete:
-            _fill(store, source, writer, data)
+            _fill(store, source, writer, _policy(data))
     return store
 
 
@@ -78,24 +85,27 @@ def _wait_for_lock(folder: Path, source: Source) -> Any:
 
 
 class _Writer(Protocol):
+    """Tokenizes one kind of record into a store."""
+
     batch_size: int
 
     def settings(self) -> Any:
-        """Everything besides the tokenizer that decides what is stored."""
+        """Returns everything besides the tokenizer that decides what is stored."""
 
     def items(self, record: Any) -> Iterable[Any]:
-        """A record as units of bounded size."""
+        """Returns a record as items of bounded size."""
 
     def size(self, item: Any) -> int: ...
 
     def prepare(self, items: list[Any]) -> Any:
-        """The part of the work that can run in a thread, beside that on other batches."""
+        """Does the part of the work that can run in a thread, beside that on other batches."""
 
     def write(self, prepared: Any, store: Store) -> list[BadRecord]:
         """Appends the items, and returns those that proved unusable."""
 
 
-def _fill(store: Store, source: Source, writer: _Writer, data: Data) -> None:
+def _fill(store: Store, source: Source, writer: _Writer, policy: BadRecordPolicy) -> None:
+    """Tokenizes the source into the store, from where an earlier process stopped."""
     consumed, committed, fraction = store.manifest.consumed, store.length("tokens"), 0.0
     if consumed:
         log.info("Tokenizing %s continues after the %s tokens that are already stored.", source.label, f"{committed:,}")
@@ -111,9 +121,9 @@ def _fill(store: Store, source: Source, writer: _Writer, data: Data) -> None:
             if prepared:
                 bad = writer.write(prepared.result(), store) + bad
             for record in bad:
-                refuse_unless_skipping(record, data)
+                policy.handle(record)
             store.manifest.counts["skipped"] += len(bad)
-            _leave_out(store, [f"skipped {record}" for record in bad])
+            _note_left_out(store, [f"skipped {record}" for record in bad])
             consumed += len(batch)
             if store.length("tokens") - committed >= SHARD_TOKENS:
                 store.commit(consumed)
@@ -123,14 +133,11 @@ def _fill(store: Store, source: Source, writer: _Writer, data: Data) -> None:
 
 
 def _items(records: Iterable[Record | BadRecord], kind: Kind, writer: _Writer) -> Iterator[Any]:
+    """Yields the writer's items of each record, and bad records as they are."""
+    record_kind = next(key for key, stored in _STORED_AS.items() if stored == kind)
     for record in records:
-        if isinstance(record, BadRecord):
-            yield record
-        elif (found := _KINDS[type(record)]) != kind and (found, kind) != ("pairs", "chat"):
-            cause = f"a {_NOUNS[found]} in a source of {_NOUNS[kind]}s; each kind needs a source of its own"
-            yield BadRecord(record.place, cause)
-        else:
-            yield from writer.items(record)
+        checked = record if isinstance(record, BadRecord) else check_kind(record, record_kind)
+        yield from [checked] if isinstance(checked, BadRecord) else writer.items(checked)
 
 
 def _batches(items: Iterable[Any], writer: _Writer) -> Iterator[list[Any]]:
@@ -146,7 +153,7 @@ def _batches(items: Iterable[Any], writer: _Writer) -> Iterator[list[Any]]:
 
 
 def _prepared_ahead(batches: Iterable[list[Any]], writer: _Writer) -> Iterator[tuple[list[Any], Future[Any] | None]]:
-    """Keeps a second batch in the tokenizer, whose threads would otherwise idle while Python reads and writes."""
+    """Yields each batch with its preparation, one batch ahead: the tokenizer would idle while Python reads."""
     started: deque[tuple[list[Any], Future[Any] | None]] = deque()
     with ThreadPoolExecutor(2) as pool:
         for batch in batches:
@@ -157,7 +164,7 @@ def _prepared_ahead(batches: Iterable[list[Any]], writer: _Writer) -> Iterator[t
         yield from started
 
 
-def _leave_out(store: Store, lines: list[str]) -> None:
+def _note_left_out(store: Store, lines: list[str]) -> None:
     if lines:
         text = "".join(line.replace("\n", " ") + "\n" for line in lines)
         store.append(left_out=np.frombuffer(text.encode(errors="backslashreplace"), np.uint8))
@@ -218,8 +225,7 @@ class _ChatWriter:
         sequences, records, full_lengths = [], [], []
         for record in prepared:
             if isinstance(record, Pair) and store.manifest.kind == "chat":
-                context = [message | {"weight": 0} for message in record.prompt]
-                record = Conversation(record.place, context + record.chosen, record.tools)
+                record = record.as_conversation()
                 counts["chosen_only"] += 1
             try:
                 encoded = self.conversations.encode(record)
@@ -235,7 +241,7 @@ class _ChatWriter:
             else:
                 dropped.append(f"dropped {record.place}: {encoded.full_length:,} tokens, and no answer fits.")
         counts["dropped"] += len(dropped)
-        _leave_out(store, dropped)
+        _note_left_out(store, dropped)
         store.append(full_lengths=np.array(full_lengths))
         if sequences:
             store.append(

@@ -12,7 +12,7 @@ import torch
 from glotta.console import Progress, log, muted
 from glotta.data import ConversationEncoder, Segment, divide, labelled
 from glotta.errors import UserError
-from glotta.evaluation.dataset import Dataset, Skips
+from glotta.evaluation.dataset import Dataset
 from glotta.evaluation.loss import Score
 from glotta.evaluation.result import Evaluation
 from glotta.evaluation.windows import segments_of, windows_of
@@ -20,7 +20,7 @@ from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for
 from glotta.inference.language_model import LanguageModel
 from glotta.objectives import shifted
 from glotta.recipe import Data
-from glotta.records import BadRecord, Conversation, Document
+from glotta.records import BadRecord, BadRecordPolicy, Conversation, Document
 from glotta.tokenizer import Encoder, TemplateRefusal, prepare_tokenizer
 
 _MICRO_BATCH_TOKENS = 4096
@@ -51,7 +51,7 @@ class _Encoded:
 def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversation]) -> Evaluation:
     documents = [record for record in data.records if isinstance(record, Document)]
     conversations = [record for record in data.records if isinstance(record, Conversation)]
-    skips = Skips(data.skips.are_allowed)
+    skips = BadRecordPolicy(data.skips.skip)
     encoded = _encode_text(model, documents) if documents else _encode_chats(model, conversations, skips)
     notes = encoded.notes + Counter(refused=skips.count)
     for key, text in _WARNINGS.items():
@@ -90,7 +90,7 @@ def _encode_text(model: LanguageModel, documents: list[Document]) -> _Encoded:
     return result
 
 
-def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips: Skips) -> _Encoded:
+def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips: BadRecordPolicy) -> _Encoded:
     """By training's own steps, so that the loss is the one that a run would report for validation."""
     if not model.is_chat_tuned:
         template = "the template that it has not learned" if model.tokenizer.chat_template else "ChatML"
@@ -112,7 +112,7 @@ def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips
         try:
             encoded = encoder.encode(conversation)
         except TemplateRefusal as refusal:
-            skips.add(BadRecord(conversation.place, str(refusal)))
+            skips.handle(BadRecord(conversation.place, str(refusal)))
             continue
         result.notes.update(encoded.notes)
         result.notes["truncated" if encoded.sequences else "dropped"] += encoded.full_length > max_length

@@ -1,6 +1,8 @@
 """Data files as documents, conversations and pairs: `readers` turn bytes into rows, and `formats` rows into records."""
 
+from glotta.records.bad_records import BadRecordPolicy, check_kind
 from glotta.records.discovery import source_fingerprint
+from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.last_words import LastWord, plain_words, read_last_words
 from glotta.records.prompts import ANSWER_KEY, Prompt, read_prompts
@@ -13,6 +15,7 @@ __all__ = [
     "EXPECTED_KEYS",
     "SPEAKER_LABEL",
     "BadRecord",
+    "BadRecordPolicy",
     "Conversation",
     "Document",
     "Files",
@@ -21,8 +24,11 @@ __all__ = [
     "Pair",
     "Prompt",
     "Record",
+    "SourceError",
     "Texts",
+    "UnknownFormat",
     "as_documents",
+    "check_kind",
     "plain_words",
     "read_last_words",
     "read_prompts",

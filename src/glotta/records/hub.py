@@ -124,9 +124,10 @@ def _matches(root: str, pattern: str, names: list[str], source: Source) -> list[
         return [pattern]
     try:
         hub_fs = HfFileSystem(skip_instance_cache=True)
+        matches: Any = hub_fs.glob(f"{root}/{pattern}", detail=True)
         found = {
             file
-            for path, entry in hub_fs.glob(f"{root}/{pattern}", detail=True).items()
+            for path, entry in matches.items()
             for file in (hub_fs.find(path) if entry["type"] == "directory" else [path])
         }
     except Exception as error:  # the client raises its transport's errors as well as its own

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from glotta.console import listed
-from glotta.errors import UserError
 from glotta.recipe import Source
+from glotta.records.bad_records import BadRecordPolicy
 from glotta.records.formats.conversations import refuse_media, request, with_system_turn
 from glotta.records.formats.fields import Fault, Fields, as_list, as_object, fields_of, is_null, unpacked
 from glotta.records.formats.messages import messages_of
@@ -24,6 +24,8 @@ _REQUESTS = ("instruction", "prompt", "question", "text")
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """The messages to answer, and the stored record that the answer is added to."""
+
     place: Place
     record: dict[str, Any]
     messages: list[Message]
@@ -31,17 +33,22 @@ class Prompt:
 
 
 def read_prompts(source: Source) -> list[Prompt]:
-    prompts: list[Prompt] = []
+    """Returns a prompt for each record, or for each line of a text file. A bad record always ends the job."""
+    policy = BadRecordPolicy(skip=False, alternative="remove it")
+    if not (prompts := list(policy.usable(_prompts_or_bad_records(source)))):
+        raise policy.nothing_usable(source.path, "prompts")
+    return prompts
+
+
+def _prompts_or_bad_records(source: Source) -> Iterator[Prompt | BadRecord]:
     for item in read_rows(source, KNOWN_KEYS):
         try:
             if isinstance(item, BadRecord):
-                raise Fault(item.cause)
-            prompts += _lines(item) if isinstance(item, Document) else _prompts(item)
+                yield item
+            else:
+                yield from _lines(item) if isinstance(item, Document) else _prompts(item)
         except Fault as fault:
-            raise UserError(f"{item.place}: {fault}.", "Fix the record, or remove it.") from None
-    if not prompts:
-        raise UserError(f"{source.path} holds no prompts.", "Give a file with at least one.")
-    return prompts
+            yield BadRecord(item.place, str(fault))
 
 
 def _lines(document: Document) -> Iterator[Prompt]:

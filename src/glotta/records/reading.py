@@ -10,6 +10,7 @@ from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError
 from glotta.recipe import Source
 from glotta.records.discovery import source_files
+from glotta.records.errors import UnknownFormat
 from glotta.records.formats.columns import Columns
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.hub import HubFile
@@ -74,7 +75,7 @@ def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterat
     if keys:
         raise columns.refusal(Place(name) if recognised else head[0].place, keys)
     assert isinstance(head[0], Row)
-    raise UserError(f"{next(columns.records(head[0]))}", f"A record needs {EXPECTED_KEYS}.")
+    raise UnknownFormat(str(next(columns.records(head[0]))), f"A record needs {EXPECTED_KEYS}.")
 
 
 @dataclass

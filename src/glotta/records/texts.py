@@ -4,36 +4,37 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from glotta.console import Progress, counted, log
+from glotta.console import Progress
 from glotta.errors import UserError
 from glotta.recipe import Source
+from glotta.records.bad_records import BadRecordPolicy
 from glotta.records.discovery import source_files
-from glotta.records.reading import read_records
-from glotta.records.types import BadRecord, Conversation, Document, Record
+from glotta.records.reading import read_records, source_at
+from glotta.records.types import Conversation, Document, Record
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-_SKIPS_LISTED = 10
 
 
 @dataclass(frozen=True)
 class Texts:
+    """Sources that are given on the command line, to be read as running text."""
+
     sources: list[Source]
     skip_bad_records: bool
 
     @classmethod
     def of(cls, files: Files, *, skip_bad_records: bool, name: str = "FILES") -> "Texts":
-        """A mistyped path is refused now, not after the gigabytes before it."""
+        """Returns the texts at these paths. A mistyped one is refused now, not after the gigabytes before it."""
         paths = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-        if not paths or not all(paths):
+        if not paths or not all(map(str.strip, paths)):
             raise UserError(f"{name} is empty, or holds an empty path.", "Give files, folders or globs that hold text.")
-        sources = [Source(path=os.path.expanduser(path)) for path in paths]  # noqa: PTH111 - Path would spoil hf://
+        sources = [source_at(path) for path in paths]
         for source in sources:
             source_files(source)
         return cls(sources, skip_bad_records)
 
     def documents(self, title: str) -> Iterator[Document]:
-        """Every document, and each message of a conversation or a pair as one. `title` names the progress bar."""
+        """Yields every document, and each message of a conversation or a pair as one. `title` is the progress bar's."""
         return (document for record in self.records(title) for document in as_documents(record))
 
     def records(self, title: str, *, report_skips: bool = True) -> Iterator[Record]:
@@ -45,22 +46,17 @@ class Texts:
         def on_progress(fraction: float) -> None:
             progress.update(done + fraction, f"{source.label}  {fraction:.0%}")
 
-        found = skipped = 0
-        for record in read_records(source, on_progress):
-            if not isinstance(record, BadRecord):
-                found += len(as_documents(record))
-                yield record
-            elif not self.skip_bad_records:
-                raise UserError(f"{record}", "Fix it, or pass --skip-bad-records.")
-            elif (skipped := skipped + 1) <= _SKIPS_LISTED and report_skips:
-                log.info("Skipped %s", record)
-        if skipped and report_skips:
-            log.warning("%s: %s skipped.", source.path, counted(skipped, "bad record"))
-        if not found:
-            raise UserError(f"{source.path} holds no usable text.", "Give a source with text in it.")
+        skips, has_text = BadRecordPolicy(self.skip_bad_records, quiet=not report_skips), False
+        for record in skips.usable(read_records(source, on_progress)):
+            has_text = has_text or bool(as_documents(record))
+            yield record
+        skips.report(source.path)
+        if not has_text:
+            raise skips.nothing_usable(source.path, "text")
 
 
 def as_documents(record: Record) -> list[Document]:
+    """Returns a document as it is, and any other record as one document for each message."""
     if isinstance(record, Document):
         return [record]
     messages = record.messages if isinstance(record, Conversation) else record.prompt + record.chosen + record.rejected

@@ -1,8 +1,10 @@
-"""What a data file holds, whatever its format."""
+"""The records that a data file holds, whatever its format."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
+
+from glotta.recipe import Kind
 
 # As transformers' chat templates take it: `role` is system, user, assistant or tool, and `content` is a string.
 Message = dict[str, Any]
@@ -13,6 +15,8 @@ SPEAKER_LABEL = "speaker_label"
 
 @dataclass(frozen=True, slots=True)
 class Place:
+    """Where a record is, as messages name it."""
+
     file: str
     number: int | None = None  # counted from 1; None for the file as a whole
     unit: str = "line"
@@ -25,12 +29,16 @@ class Place:
 class Document:
     """Running text. A large one is read lazily, in pieces that may be cut between any two characters."""
 
+    kind: ClassVar[Kind] = "document"
     place: Place
     pieces: Iterable[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """Messages in order, with the tools that the assistant may call."""
+
+    kind: ClassVar[Kind] = "conversation"
     place: Place
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
@@ -40,16 +48,21 @@ class Conversation:
 class Pair:
     """A preference between two answers to one prompt. Each answer is exactly one assistant message."""
 
+    kind: ClassVar[Kind] = "pair"
     place: Place
     prompt: list[Message]
     chosen: list[Message]
     rejected: list[Message]
     tools: list[dict[str, Any]] | None = None
 
+    def as_conversation(self) -> Conversation:
+        """Returns the prompt and the chosen answer, of which only the answer is learned."""
+        return Conversation(self.place, [message | {"weight": 0} for message in self.prompt] + self.chosen, self.tools)
+
 
 @dataclass(frozen=True, slots=True)
 class BadRecord:
-    """A record that cannot be used. The caller decides whether that ends the job."""
+    """A record that cannot be used. A `BadRecordPolicy` decides whether that ends the job."""
 
     place: Place
     cause: str  # a clause without a full stop

@@ -1,4 +1,4 @@
-"""A file's keys as glotta's: the same but for letter case, or renamed by the source's `columns`."""
+"""Maps a file's keys to glotta's, by letter case or by the source's `columns`, and parses each row in its format."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
@@ -7,6 +7,7 @@ from typing import Any
 from glotta.console import listed
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
+from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats.dialogues import dialogue, is_dialogue
 from glotta.records.formats.fields import Fault, as_object, fields_of
 from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, document, format_of
@@ -23,7 +24,7 @@ class Columns:
         # Keys that the user has named decide the format, whatever else a record holds.
         self._formats = [format for format in FORMATS if format.keys.issuperset(self._renamed)]
         if not self._formats:
-            raise UserError(f"{source.path}: {self._why_no_format()}")
+            raise self._why_no_format(source.path)
         self._only_a_document = lru_cache(self._uses_only_text)
 
     def records(self, row: Row) -> Iterator[Record | BadRecord]:
@@ -46,32 +47,34 @@ class Columns:
         return is_dialogue(value) or (isinstance(value, dict) and self._format_of(value) is not None)
 
     def used(self, keys: Collection[str]) -> list[str]:
-        """Those of a row's or a header's keys that play a part in its record."""
+        """Returns those of a row's or a header's keys that play a part in its record."""
         if not (format := self._format_of(keys if isinstance(keys, dict) else dict.fromkeys(keys))):
             return []
         wanted = format.keys.difference(self._renamed) | self._theirs
         return [key for key in keys if plain_key(key) in wanted]
 
     def missing(self, keys: Collection[str]) -> list[str]:
-        """The columns that the source names and `keys` lacks."""
+        """Returns the columns that the source names and `keys` lacks."""
         present = {plain_key(key) for key in keys}
         return [theirs for theirs in self._renamed.values() if plain_key(theirs) not in present]
 
     def refusal(self, place: Place, keys: Collection[str]) -> UserError:
-        """Why a file with these keys cannot be read."""
+        """Returns the error that says why a file with these keys cannot be read."""
         if missing := self.missing(keys):
             backwards = self._theirs <= KNOWN_KEYS and {plain_key(key) for key in keys}.issuperset(self._renamed)
             remedy = self._turn_round() if backwards else f"Correct columns.{did_you_mean(missing[0], keys)}"
-            return UserError(f"{place}: there is no column {quoted(missing[0])}, only {_named(keys)}.", f"{remedy}")
+            problem = f"{place}: there is no column {quoted(missing[0])}, only {_named(keys)}."
+            return SourceError(problem, remedy, key="columns")
         if self._renamed:
             lacking = self._formats[0].required.difference(self._renamed, map(plain_key, keys))
             problem = f"beside the keys in columns, a record needs {_named(sorted(lacking))}; it has {_named(keys)}"
-            return UserError(f"{place}: {problem}.", "Add that to columns.")
+            return SourceError(f"{place}: {problem}.", "Add that to columns.", key="columns")
         first, *others = keys
         example = f"{{text: {first}}}" + (f" or {{prompt: {first}, completion: {others[0]}}}" if others else "")
-        return UserError(
+        return UnknownFormat(
             f"{place}: the record matches no format; its keys are {_named(keys)}.",
             f"A record needs {EXPECTED_KEYS}. Say which keys to use with the source's columns, such as {example}.",
+            key="columns",
         )
 
     def _uses_only_text(self, keys: tuple[str, ...]) -> bool:
@@ -89,13 +92,14 @@ class Columns:
         others = {key: item for key, item in value.items() if plain_key(key) not in taken}
         return others | {ours: value[key] for ours, key in found.items() if key}
 
-    def _why_no_format(self) -> str:
+    def _why_no_format(self, path: str) -> UserError:
         if not (unknown := [key for key in self._renamed if key not in KNOWN_KEYS]):
-            return f"no format has the keys {_named(self._renamed)} together.\nCorrect columns: use {EXPECTED_KEYS}."
-        problem = f"{quoted(unknown[0])} in columns is not one of glotta's keys."
+            problem = f"{path}: no format has the keys {_named(self._renamed)} together."
+            return UserError(problem, f"Correct columns: use {EXPECTED_KEYS}.")
+        problem = f"{path}: {quoted(unknown[0])} in columns is not one of glotta's keys."
         if self._theirs <= KNOWN_KEYS:
-            return f"{problem}\n{self._turn_round()}"
-        return f"{problem}\nUse one of {listed(sorted(KNOWN_KEYS))}.{did_you_mean(unknown[0], KNOWN_KEYS)}"
+            return UserError(problem, self._turn_round())
+        return UserError(problem, f"Use one of {listed(sorted(KNOWN_KEYS))}.{did_you_mean(unknown[0], KNOWN_KEYS)}")
 
     def _turn_round(self) -> str:
         turned = _as_yaml({theirs: ours for ours, theirs in self._renamed.items()})

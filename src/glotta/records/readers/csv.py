@@ -71,8 +71,8 @@ def _choose_dialect(sample: list[str], delimiters: str, file: DataFile) -> tuple
 
 def _try_delimiter(sample: list[str], delimiter: str, file: DataFile) -> tuple[tuple[int, int], Line | None]:
     """Returns how well the delimiter fits, and the header that it finds."""
-    dialect = {"delimiter": delimiter, "skipinitialspace": True, "strict": False}
-    head, _ = split_head(_rows(_parse(sample, file.name, dialect), file.name))
+    dialect = {"delimiter": delimiter, "skipinitialspace": True}
+    head, _ = split_head(_rows(_parse(sample, file.name, dialect, strict=False), file.name))
     if not head:
         return (0, 0), None
     index, score = find_header(head, file)
@@ -128,7 +128,7 @@ def _rows(parsed: Iterable[_Parsed], name: str) -> Iterator[Line]:
         yield Line(place, row.cells)
 
 
-def _parse(lines: Iterable[str], name: str, dialect: Dialect) -> Iterator[_Parsed]:
+def _parse(lines: Iterable[str], name: str, dialect: Dialect, *, strict: bool = True) -> Iterator[_Parsed]:
     number, size = 1, 0
     taken: list[str] = []
 
@@ -141,7 +141,7 @@ def _parse(lines: Iterable[str], name: str, dialect: Dialect) -> Iterator[_Parse
             taken.append(line)
             yield line
 
-    reader = csv.reader(within_limit(), **{"strict": True} | dialect)
+    reader = csv.reader(within_limit(), strict=strict, **dialect)
     while True:
         try:
             if (cells := _next_cells(reader)) is None:

@@ -65,11 +65,12 @@ def open_text(file: DataFile) -> Iterator[tuple[TextIO, Callable[[], None]]]:
 def _open_bytes(file: DataFile) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """Yields the unpacked content, and the stored file, whose position tells how far reading has come."""
     again = "Download or pack it again."
-    damage: tuple[type[Exception], ...] = ()
+    damage: tuple[type[Exception], ...] = (OSError,)
     try:
         with file.path.open("rb") as stored:
             magic = stored.peek(_MAGIC_BYTES)[:_MAGIC_BYTES]
-            content, damage = _unpacked(stored, magic)
+            content, own_errors = _unpacked(stored, magic)
+            damage += own_errors
             if content is stored and _is_stub(magic, file.path):
                 raise EOFError
             with content:
@@ -79,7 +80,7 @@ def _open_bytes(file: DataFile) -> Iterator[tuple[BinaryIO, BinaryIO]]:
                     raise OSError("its end cannot be unpacked")
     except EOFError:
         raise UserError(f"{file.name}: the archive is cut short.", again) from None
-    except (OSError, *damage) as error:
+    except damage as error:
         if isinstance(error, OSError) and error.strerror:
             raise UserError(f"{file.name}: {error.strerror}.", "Check that the file can be read.") from None
         raise UserError(f"{file.name}: the archive is damaged: {first_line(error)}.", again) from None
