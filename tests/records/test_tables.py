@@ -88,6 +88,10 @@ def test_a_quoted_cell_in_a_tsv_keeps_its_tabs_and_lines(read, answer):
     assert shown(read("a.tsv", f'question\tanswer\nQ\t"{answer}"\nR\tB\n')) == [["Q", answer], ["R", "B"]]
 
 
+def test_two_quoted_cells_in_a_row_of_a_tsv_are_no_accident(read):
+    assert shown(read("a.tsv", 'question\tanswer\n"a\tb\nc"\t"d\ne\tf"\n')) == [["a\tb\nc", "d\ne\tf"]]
+
+
 @pytest.mark.parametrize("content", ['question\tanswer\tid\nQ\t"open\t1\nR\tB\nS\t5"\t3\n', 'text\n"a\nb"\n'])
 def test_lines_of_a_tsv_that_may_or_may_not_be_one_row_are_named(read, logged, content):
     read("a.tsv", content)
@@ -127,6 +131,10 @@ def test_rows_of_data_above_a_false_header_are_bad_records(read, rows):
 def test_notes_above_the_header_are_passed_over_with_a_word(read, logged, notes):
     assert shown(read("a.csv", notes + PLAIN)) == CHATS
     assert logged[0].endswith("is the header; passing over the 2 rows above it.")
+
+
+def test_labels_above_a_single_column_are_notes(read):
+    assert shown(read("a.csv", "Author:,Ana\nDate:,2024\ntext\none\n")) == ["one"]
 
 
 def test_a_long_cell_is_read_without_changing_the_limit_for_other_readers(write):

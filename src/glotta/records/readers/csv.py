@@ -102,7 +102,7 @@ def _split_merged_rows(parsed: Iterable[_Parsed], name: str, columns: int) -> It
             warn_once(f"{Place(name, row.number)}: {what}. The same goes for any later row like it.")
 
     for row in parsed:
-        if row.cells is not None and not (len(row.lines) > 1 if columns == 1 else "\t" in "".join(row.cells)):
+        if row.cells is not None and not (len(row.lines) > 1 if columns == 1 else _has_one_merged_cell(row.cells)):
             yield row
         elif all(_is_whole_row(line, columns) for line in row.lines if not is_blank(line)):
             warn(row, "a quotation mark is read as text, since it would join or break rows that are whole without it")
@@ -112,6 +112,11 @@ def _split_merged_rows(parsed: Iterable[_Parsed], name: str, columns: int) -> It
             if row.cells and len(row.lines) > 1:
                 warn(row, "a quotation mark opens a cell that takes in the lines below, up to the mark that closes it")
             yield row
+
+
+def _has_one_merged_cell(cells: list[str]) -> bool:
+    """Whether one cell holds a tab, and no other needs quotes: several that do show a program that quotes."""
+    return "\t" in "".join(cells) and sum("\t" in cell or "\n" in cell for cell in cells) == 1
 
 
 def _is_whole_row(line: str, columns: int) -> bool:

@@ -1,5 +1,6 @@
 """Finds a table's header and names its cells. There may be titles above it, and blank rows and columns anywhere."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -29,7 +30,7 @@ class Line:
 
     @property
     def width(self) -> int:
-        """The number of cells that are filled."""
+        """Returns the number of cells that are filled."""
         return sum(not is_blank(cell) for cell in self.cells)
 
 
@@ -122,7 +123,7 @@ def _above_header(head: list[Line], index: int) -> Iterator[BadRecord]:
 def _is_note(line: Line) -> bool:
     """Whether the line starts as a comment does, or with a label such as "Author:"."""
     first = next(name for name in map(str.strip, line.cells) if name)
-    return first.startswith("#") or first.endswith(":")
+    return bool(re.match(r"#|[^:]+:($|[,;\t|])", first))  # in a table of one column, the line is not split
 
 
 def _row(line: Line, names: list[str], used: list[str]) -> Row | BadRecord:
