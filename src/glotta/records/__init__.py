@@ -1,4 +1,4 @@
-"""Data files as documents, conversations and pairs: `readers` turn bytes into rows, and `formats` rows into records."""
+"""Reads documents, conversations and pairs: `readers` turn bytes into rows, and `formats` rows into records."""
 
 from glotta.records.bad_records import BadRecordPolicy, check_kind
 from glotta.records.discovery import source_fingerprint

@@ -1,4 +1,4 @@
-"""Sentences whose last word is to be predicted, and what counts as the same word."""
+"""Reads sentences whose last word is to be predicted, and says what counts as the same word."""
 
 import re
 import unicodedata
@@ -21,6 +21,8 @@ _WORD = re.compile(r"[^ '-]+(?:['-][^ '-]+)*")
 
 @dataclass(frozen=True, slots=True)
 class LastWord:
+    """A sentence, and the word that should follow it."""
+
     place: Place
     sentence: str
     word: str  # as `plain_words` spells it
@@ -37,7 +39,7 @@ def read_last_words(source: Source) -> Iterator[LastWord | BadRecord]:
 
 
 def plain_words(text: str) -> list[str]:
-    """Without case or accents. A hyphen or an apostrophe inside a word is a part of it."""
+    """Returns the text's words without case or accents. A hyphen or an apostrophe inside a word is part of it."""
     plain = _ACCENTS.sub("", unicodedata.normalize("NFD", text.casefold())).replace("’", "'")
     return _WORD.findall("".join(c if unicodedata.category(c)[0] in "LMN" or c in "'-" else " " for c in plain))
 

@@ -1,4 +1,4 @@
-"""Records to be answered: a request or a conversation, whose own answer, if it has one, is left out."""
+"""Reads prompts to be answered: requests or conversations, without any answer that they end in."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A source as one stream of records."""
+"""Reads a source as one stream of records, or of rows as they are stored."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -28,8 +28,8 @@ Item = Row | Document | BadRecord
 
 
 def read_records(source: Source, on_progress: OnProgress | None = None) -> Iterator[Record | BadRecord]:
-    """Every record of the source, in file order. A fault that spoils a whole file raises `UserError`."""
-    files, meter = source_files(source), _Meter(on_progress)
+    """Yields every record of the source, in file order. A fault that spoils a whole file raises `UserError`."""
+    files, meter = source_files(source), _ProgressMeter(on_progress)
     text_files = len(files) if all(is_plain_text(file.name) for file in files) else 0
     if text_files and source.columns:
         raise UserError(f"{source.path} is plain text, which has no columns.", "Remove columns.")
@@ -38,7 +38,7 @@ def read_records(source: Source, on_progress: OnProgress | None = None) -> Itera
     meter.report(1.0)
 
 
-def _records(files: Sequence[Path | HubFile], source: Source, meter: "_Meter") -> Iterator[Record | BadRecord]:
+def _records(files: Sequence[Path | HubFile], source: Source, meter: "_ProgressMeter") -> Iterator[Record | BadRecord]:
     columns = Columns(source)
     unused = _UnusedKeys(columns)
     sizes = [file.stat().st_size if isinstance(file, Path) else 1 for file in files]
@@ -56,7 +56,7 @@ def _records(files: Sequence[Path | HubFile], source: Source, meter: "_Meter") -
 
 
 def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterator[Item]:
-    """A file that starts with nothing recognisable is refused whole, rather than skipped row by row."""
+    """Returns the items if the file starts with a known format. Any other file is refused whole, not row by row."""
     head: list[Item] = []
     keys: dict[str, None] = {}
     recognised = False
@@ -79,8 +79,8 @@ def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterat
 
 
 @dataclass
-class _Meter:
-    """Progress that only moves forward, even when a lazy document is read late or twice."""
+class _ProgressMeter:
+    """Reports progress that only moves forward, even when a lazy document is read late or twice."""
 
     on_progress: OnProgress | None
     reached: float = 0.0
@@ -111,13 +111,14 @@ class _UnusedKeys:
 
 
 def source_at(data: str | os.PathLike[str]) -> Source:
+    """Returns the source that a path on the command line stands for."""
     if not (path := os.fspath(data)).strip():
         raise UserError("--data is empty.", "Give a file, a folder or a glob.")
     return Source(path=os.path.expanduser(path))  # noqa: PTH111 - Path would spoil hf://
 
 
-def read_rows(source: Source, keys: Collection[str]) -> Iterator[Row | Document | BadRecord]:
-    """`keys` are those by which a table's header is found."""
+def read_rows(source: Source, keys: Collection[str]) -> Iterator[Item]:
+    """Yields rows as they are stored, for records that are not training data. A table's header is found by `keys`."""
 
     def used(names: Collection[str]) -> list[str]:
         return [name for name in names if plain_key(name) in keys]

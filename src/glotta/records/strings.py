@@ -1,4 +1,4 @@
-"""Characters that must never reach a tokenizer."""
+"""Checks on the text and keys of a record, and how a message quotes them."""
 
 import json
 from typing import Any, NamedTuple
@@ -7,12 +7,14 @@ _ESCAPED_BYTES = range(0xDC80, 0xDD00)  # where the "surrogateescape" handler pu
 
 
 class Flaw(NamedTuple):
+    """A character that must not reach a tokenizer."""
+
     position: int
     what: str
 
 
 def find_flaw(text: str) -> Flaw | None:
-    """A NUL, an undecoded byte or a lone surrogate in `text`, if there is one."""
+    """Returns a NUL, an undecoded byte or a lone surrogate in `text`, if there is one."""
     if "\0" in text:
         return Flaw(text.index("\0"), "a NUL character")
     if text.isascii():
@@ -32,10 +34,11 @@ def is_blank(text: str) -> bool:
 
 
 def plain_key(key: Any) -> str:
+    """Returns a key as it is compared: in lower case, without spaces around it."""
     return str(key).strip().lower()
 
 
 def quoted(value: Any) -> str:
-    """A value from the data, made safe and short enough for a message."""
+    """Returns a value from the data, made safe and short enough for a message."""
     shown = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
     return shown if len(shown) <= 60 else f"{shown[:57]}..."

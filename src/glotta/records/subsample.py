@@ -1,4 +1,4 @@
-"""A source's `sample`: its first records, or a fraction spread over all of it."""
+"""Applies a source's `sample`: its first records, or a fraction spread over all of it."""
 
 import random
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ Records = Iterator[Record | BadRecord]
 
 
 def sampled(records: Records, sample: int | float, name: str, text_files: int) -> Records:
-    """`text_files` counts the source's files if each is one plain document, and is 0 otherwise."""
+    """Returns the records that `sample` keeps. `text_files` counts the files if all are plain text, and else is 0."""
     if isinstance(sample, int):
         unit = "line" if text_files == 1 else "record"
         say_once(f"{name}: sampling no more than the first {counted(sample, unit)}.")
@@ -45,7 +45,7 @@ def _spread(records: Records, share: float, name: str, unit: str) -> Records:
 
 
 def _picks(share: float) -> Iterator[bool]:
-    """One pick in each stratum of 1/share records, and the same chance for every record (Chromy, 1979).
+    """Yields whether to keep each record: one in each 1/share, each with the same chance (Chromy, 1979).
 
     After n records, n * share have been picked, rounded down or, when `ahead`, up.
     """
@@ -60,7 +60,7 @@ def _picks(share: float) -> Iterator[bool]:
 
 
 def _passages(record: Record | BadRecord) -> Records:
-    """A text file as short documents, each ending at the end of a line if one is near."""
+    """Yields a text file as short documents, each ending at the end of a line if one is near."""
     if not isinstance(record, Document):
         yield record
         return

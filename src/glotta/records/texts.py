@@ -1,4 +1,4 @@
-"""The running text of some files, which a tokenizer learns from or is measured on."""
+"""Reads some files as running text, which a tokenizer learns from or is measured on."""
 
 import os
 from collections.abc import Iterable, Iterator

@@ -8,9 +8,9 @@ from glotta.console import listed
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
 from glotta.records.errors import SourceError, UnknownFormat
-from glotta.records.formats.dialogues import dialogue, is_dialogue
+from glotta.records.formats.dialogues import is_dialogue, parse_dialogue
 from glotta.records.formats.fields import Fault, as_object, fields_of
-from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, document, format_of
+from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, format_of, parse_document
 from glotta.records.strings import plain_key, quoted
 from glotta.records.types import BadRecord, Place, Record, Row
 
@@ -31,9 +31,9 @@ class Columns:
         value, place = row.value, row.place
         try:
             if type(value) is dict and self._only_a_document(tuple(value)):  # the bulk of any corpus
-                yield from document(value, place)
+                yield from parse_document(value, place)
             elif is_dialogue(value):
-                yield dialogue(value, place)
+                yield parse_dialogue(value, place)
             elif format := self._format_of(as_object(value, "the record")):
                 yield from format.parse(fields_of(self._as_ours(value), "the record", format.keys), place)
             elif value:

@@ -1,4 +1,4 @@
-"""Conversations, from a list of turns or from a request and its answer."""
+"""Parses conversations, from a list of turns or from a request and its answer."""
 
 from collections.abc import Iterator
 
@@ -11,27 +11,27 @@ from glotta.records.types import BadRecord, Conversation, Message, Place
 MEDIA_KEYS = ("image", "images", "audio", "audios", "video", "videos")
 
 
-def turns(key: str, fields: Fields, place: Place) -> Iterator[Conversation]:
+def parse_turns(key: str, fields: Fields, place: Place) -> Iterator[Conversation]:
     yield _conversation(messages_of(fields.get(key), f'"{key}"'), fields, place)
 
 
-def exchange(ask: str, reply: str, fields: Fields, place: Place) -> Iterator[Conversation]:
+def parse_exchange(ask: str, reply: str, fields: Fields, place: Place) -> Iterator[Conversation]:
     asked = request(ask, fields)
     yield _conversation(asked + as_messages(fields.get(reply), f'"{reply}"', "assistant"), fields, place)
 
 
-def instances(fields: Fields, place: Place) -> Iterator[Conversation | BadRecord]:
+def parse_instances(fields: Fields, place: Place) -> Iterator[Conversation | BadRecord]:
     if not (items := as_list(fields.get("instances"), '"instances"')):
         raise Fault('"instances" is empty')
     for number, item in enumerate(items, start=1):
         try:
-            yield from exchange("instruction", "output", fields | fields_of(unpacked(item), "it"), place)
+            yield from parse_exchange("instruction", "output", fields | fields_of(unpacked(item), "it"), place)
         except Fault as fault:
             yield BadRecord(place, f"instance {number}: {fault}")
 
 
 def request(key: str, fields: Fields) -> list[Message]:
-    """The history, and then what `key` asks, with any input and context below it."""
+    """Returns the history, and then what `key` asks, with any input and context below it."""
     below = [_optional_text(other, fields) for other in ("input", "context") if other != key]
     if holds_messages(fields.get(key)):
         if not all(map(is_blank, below)):
@@ -44,6 +44,7 @@ def request(key: str, fields: Fields) -> list[Message]:
 
 
 def with_system_turn(messages: list[Message], fields: Fields) -> list[Message]:
+    """Returns the messages with the record's system prompt, if it has one, as their first."""
     for key in ("system", "system_prompt"):
         if is_blank(prompt := _optional_text(key, fields)):
             continue

@@ -1,4 +1,4 @@
-"""Dialogues among named speakers: an array of {"instruction": speaker, "prompt": text}."""
+"""Parses dialogues among named speakers: an array of {"instruction": speaker, "prompt": text}."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def is_dialogue(value: Any) -> bool:
     return keys >= _TURN_KEYS and not keys & _ANSWER_KEYS
 
 
-def dialogue(turns: list[Any], place: Place) -> Conversation:
+def parse_dialogue(turns: list[Any], place: Place) -> Conversation:
     if len(turns) < 2:
         raise Fault("a dialogue needs at least two turns")
     messages: list[Message] = []

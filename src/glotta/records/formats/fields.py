@@ -1,4 +1,4 @@
-"""Checked access to the values of a row."""
+"""Reads the values of a row as text, lists or objects, and raises `Fault` for one of another type."""
 
 import datetime
 import json
@@ -12,15 +12,22 @@ from glotta.records.strings import find_flaw, is_blank, plain_key, quoted
 
 Fields = dict[str, Any]
 
-_KINDS = {str: "text", bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
+_TYPE_NAMES = {
+    str: "text",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    list: "a list",
+    dict: "an object",
+}
 
 
 class Fault(Exception):
     """What is wrong with one record, as a clause without a full stop."""
 
 
-def kind_of(value: Any) -> str:
-    return "null" if value is None else _KINDS.get(type(value), f"of type {type(value).__name__}")
+def type_name(value: Any) -> str:
+    return "null" if value is None else _TYPE_NAMES.get(type(value), f"of type {type(value).__name__}")
 
 
 def is_null(value: Any) -> bool:
@@ -29,12 +36,12 @@ def is_null(value: Any) -> bool:
 
 def as_object(value: Any, name: str) -> Fields:
     if not isinstance(value, dict):
-        raise Fault(f"{name} is {kind_of(value)}, not an object with keys")
+        raise Fault(f"{name} is {type_name(value)}, not an object with keys")
     return value
 
 
 def fields_of(value: Any, name: str, only: Collection[str] | None = None) -> Fields:
-    """An object's fields under lower-case keys. A null field is as if absent."""
+    """Returns an object's fields under lower-case keys. A null field is as if absent."""
     fields: Fields = {}
     for spelled, item in as_object(value, name).items():
         key = plain_key(spelled)
@@ -54,7 +61,7 @@ def as_text(value: Any, name: str, *, may_be_blank: bool = False) -> str:
 
 
 def _written_out(value: Any, name: str) -> str:
-    """A number, a truth value or a date, as a person would write it."""
+    """Returns a number, a truth value or a date, as a person would write it."""
     if is_null(value):
         raise Fault(f"{name} is missing or null")
     if isinstance(value, bool):
@@ -63,17 +70,17 @@ def _written_out(value: Any, name: str) -> str:
         return f"{Decimal(repr(value)):f}".removesuffix(".0")
     if isinstance(value, int | Decimal | datetime.date | datetime.time):
         return str(value)
-    raise Fault(f"{name} is {kind_of(value)}, not text")
+    raise Fault(f"{name} is {type_name(value)}, not text")
 
 
 def as_list(value: Any, name: str) -> list[Any]:
     if not isinstance(value := unpacked(value), list):
-        raise Fault(f"{name} is {kind_of(value)}, not a list")
+        raise Fault(f"{name} is {type_name(value)}, not a list")
     return value
 
 
 def unpacked(value: Any) -> Any:
-    """Tables keep lists and objects of uneven shape as JSON text."""
+    """Returns the list or object that JSON text spells, and any other value as it is. Tables store them as text."""
     try:
         return json.loads(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
     except (ValueError, RecursionError):
@@ -81,7 +88,7 @@ def unpacked(value: Any) -> Any:
 
 
 def check_nested(value: Any, name: str, depth: int = 0) -> None:
-    """Refuse anything within `value` that a chat template could not write out as JSON."""
+    """Refuses anything within `value` that a chat template could not write out as JSON."""
     if depth > MAX_DEPTH:
         raise Fault(f"{name} is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, str):
@@ -90,4 +97,4 @@ def check_nested(value: Any, name: str, depth: int = 0) -> None:
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
             check_nested(item, name, depth + 1)
     elif not isinstance(value, int | float | None):
-        raise Fault(f"{name} holds a value {kind_of(value)}, which JSON cannot express")
+        raise Fault(f"{name} holds a value {type_name(value)}, which JSON cannot express")

@@ -1,4 +1,4 @@
-"""Turns, in OpenAI's or ShareGPT's spelling, as the messages that chat templates take."""
+"""Parses turns, in OpenAI's or ShareGPT's spelling, into the messages that chat templates take."""
 
 import json
 from typing import Any
@@ -23,14 +23,14 @@ def messages_of(value: Any, name: str) -> list[Message]:
 
 
 def as_messages(value: Any, name: str, role: str) -> list[Message]:
-    """A field that holds messages, one message, or just the text that `role` says."""
+    """Returns the messages in a field that holds several, one, or just the text that `role` says."""
     if holds_messages(value):
         return messages_of([value] if isinstance(value, dict) else value, name)
     return [{"role": role, "content": as_text(value, name)}]
 
 
 def holds_messages(value: Any) -> bool:
-    """Text counts only if it spells a list of messages, as a table's cell may: any other JSON is someone's answer."""
+    """Whether a field holds messages. Text does only if it spells a list of them: other JSON is someone's answer."""
     if not isinstance(value, str):
         return isinstance(value, dict) or (isinstance(value, list) and bool(value))
     turns = unpacked(value) if value.startswith("[") else None
@@ -79,7 +79,7 @@ def _text(content: Any, role: str, name: str) -> Any:
 
 
 def _are_parts(content: Any) -> bool:
-    """A tool's result may be any JSON, so only the usual types of part are taken for parts."""
+    """Whether this is a list of content parts. Only the usual types count, since a tool's result may be any JSON."""
     types = (*_TEXT_PARTS, "image", "image_url", "audio", "input_audio")
     return bool(content) and all(isinstance(part, dict) and part.get("type") in types for part in content)
 

@@ -1,4 +1,4 @@
-"""Preference pairs: one prompt, and a better and a worse answer to it."""
+"""Parses preference pairs: one prompt, and a better and a worse answer to it."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _SIDES = ("chosen", "rejected")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")  # the transcripts of Anthropic's HH-RLHF
 
 
-def pair(fields: Fields, place: Place) -> Iterator[Pair]:
+def parse_pair(fields: Fields, place: Place) -> Iterator[Pair]:
     refuse_media(fields)
     key = next((key for key in PROMPT_KEYS if fields.get(key) not in (None, "")), None)
     if key or any(holds_messages(fields.get(side)) for side in _SIDES):
@@ -40,7 +40,7 @@ def pair(fields: Fields, place: Place) -> Iterator[Pair]:
 
 
 def _joined(stated: list[Message], shared: list[Message]) -> list[Message]:
-    """Many data sets state a prompt, and repeat it at the start of both answers."""
+    """Returns the prompt once, though many data sets state it and also repeat it at the start of both answers."""
     questions = [_trimmed(message) for message in stated if message["role"] == "user"]
     if not questions or questions[-1] not in map(_trimmed, shared):
         return stated + shared
@@ -52,7 +52,7 @@ def _trimmed(message: Message) -> Message:
 
 
 def _from_whole_texts(chosen: str, rejected: str) -> tuple[list[Message], list[Message]]:
-    """Two texts that each begin with the prompt."""
+    """Returns two conversations from two texts that each begin with the prompt."""
     if chosen.strip() == rejected.strip():
         raise Fault('"chosen" and "rejected" are the same answer')
     if _SPEAKER.match(chosen) and _SPEAKER.match(rejected):

@@ -1,4 +1,4 @@
-"""Tools and calls to them, in the form that transformers' chat templates take."""
+"""Parses tools and calls to them into the form that transformers' chat templates take."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ def tools_of(fields: Fields) -> list[Tool] | None:
     for item in _objects(fields.get("tools") or fields.get("functions"), '"tools"'):
         function = _function(item, "a tool")
         check_nested(function, '"tools"')
-        tools.append({"type": "function", "function": _without_filling(function)})
+        tools.append({"type": "function", "function": _without_nulls(function)})
     return tools or None
 
 
@@ -29,7 +29,7 @@ def calls_of(value: Any, name: str) -> list[dict[str, Any]]:
 
 
 def drop_foreign_arguments(messages: list[Message], tools: list[Tool] | None) -> None:
-    """Data that has been through a table gives each call the arguments of all the others, as nulls."""
+    """Removes null arguments that a call's tool does not declare: a table gives each call those of all the others."""
     declared = {tool["function"]["name"]: _parameter_names(tool["function"]) for tool in tools or []}
     for message in messages:
         for function in (call["function"] for call in message.get("tool_calls", [])):
@@ -53,19 +53,19 @@ def _objects(value: Any, name: str) -> list[Fields]:
 
 
 def _function(item: Fields, name: str) -> Fields:
-    """What is inside {"type": "function", "function": ...}, whether or not that wrapping is there."""
+    """Returns what is inside {"type": "function", "function": ...}, whether or not that wrapping is there."""
     function = unpacked(item.get("function")) or {key: value for key, value in item.items() if key != "type"}
     function = as_object(function, f'"function" in {name}')
     function = function | {"name": as_text(function.get("name"), f'"name" in {name}')}
     return function | {"parameters": unpacked(function["parameters"])} if "parameters" in function else function
 
 
-def _without_filling(schema: Any) -> Any:
-    """Null means something in a schema only as a value; anywhere else a table has put it there."""
+def _without_nulls(schema: Any) -> Any:
+    """Returns the schema without the nulls that a table has filled in. Only a default or a constant may be null."""
     if not isinstance(schema, dict):
-        return [_without_filling(item) for item in schema] if isinstance(schema, list) else schema
+        return [_without_nulls(item) for item in schema] if isinstance(schema, list) else schema
     return {
-        key: item if key in ("default", "const") else _without_filling(item)
+        key: item if key in ("default", "const") else _without_nulls(item)
         for key, item in schema.items()
         if item is not None or key in ("default", "const")
     }

@@ -1,4 +1,4 @@
-"""One reader for each type of file. A reader knows how rows are stored, and leaves their meaning to others."""
+"""Turns bytes into rows, with one reader for each type of file. What a row means is left to `formats`."""
 
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
@@ -31,6 +31,7 @@ SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz, .zst, .xz or .bz2), {
 
 
 def reader_for(name: str) -> Reader | None:
+    """Returns the reader for a file's suffix, if there is one."""
     return _TEXT_READERS.get(type_of(name)) or _BINARY_READERS.get(PurePath(name).suffix.lower())
 
 

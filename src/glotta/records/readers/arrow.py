@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, a batch of rows at a time."""
+"""Reads Parquet and Arrow files with pyarrow, a batch of rows at a time."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -61,7 +61,7 @@ def _arrow_batches(file: DataFile) -> Iterator[Any]:
 
 
 def _rows_of(batch: Any) -> Iterator[dict[str, Any] | str]:
-    """Each row as Python values, or else what is wrong with it."""
+    """Yields each row as Python values, or else what is wrong with it."""
     try:
         if batch.nbytes <= limits.MAX_RECORD_CHARACTERS:
             rows = batch.to_pylist(maps_as_pydicts="strict")
@@ -77,7 +77,7 @@ def _rows_of(batch: Any) -> Iterator[dict[str, Any] | str]:
 
 
 def _without_null_fields(value: Any) -> Any:
-    """A struct column has the fields of all its rows, so one tool would otherwise get another's arguments."""
+    """Returns the value without null fields: a struct column gives each row the fields of all the others."""
     if isinstance(value, dict):
         return {key: _without_null_fields(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

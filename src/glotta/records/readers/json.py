@@ -1,4 +1,4 @@
-"""JSON Lines and JSON. People name either one `.json` or `.jsonl`, so the content decides."""
+"""Reads JSON Lines and JSON with the standard `json`. Either may be named .json or .jsonl, so the content decides."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def read_json(file: DataFile) -> Iterator[Row | BadRecord]:
 
 
 class _Decoder(json.JSONDecoder):
-    """Notices a key that is given twice, of which Python would keep the last value without a word."""
+    """A decoder that notices a key that is given twice, of which Python would keep the last value without a word."""
 
     def __init__(self) -> None:
         super().__init__(object_pairs_hook=self._object)
@@ -41,7 +41,7 @@ class _Decoder(json.JSONDecoder):
         return super().raw_decode(s, idx)
 
     def row(self, place: Place, value: Any) -> Row | BadRecord:
-        """The value that was decoded last, as a row."""
+        """Returns the value that was decoded last as a row, or as a bad record if it repeats a key."""
         if self._repeated is None:
             return Row(place, value)
         return BadRecord(place, f"the key {quoted(self._repeated)} is given twice, with different values")
@@ -53,6 +53,7 @@ class _Decoder(json.JSONDecoder):
 
 
 def _has_a_record_on_each_line(text: TextIO) -> bool:
+    """Whether this is JSON Lines, judged by its first two lines."""
     lines = filter(str.strip, iter(lambda: text.readline(BLOCK_CHARACTERS), ""))
     first, second, *_ = *islice(lines, 2), "", ""
     if first.lstrip().startswith("["):
@@ -90,7 +91,7 @@ def _read_lines(text: TextIO, name: str) -> Iterator[Row | BadRecord]:
 
 
 def _read_values(text: TextIO, name: str) -> Iterator[Row | BadRecord]:
-    """Values that span lines: the items of each top-level array, and any other top-level value as it is."""
+    """Yields the items of each top-level array, and any other top-level value as it is."""
     decoder = _Decoder()
     scanner, count = _Scanner(text, name, decoder), 0
     while scanner.peek():
@@ -103,7 +104,11 @@ def _read_values(text: TextIO, name: str) -> Iterator[Row | BadRecord]:
 
 
 class _Scanner:
-    """Steps through JSON of any size, holding little more than one record."""
+    """Feeds JSON of any size to the standard decoder, holding little more than one record.
+
+    ijson will not do here: it gives no line numbers, refuses the NaN that pandas writes, and turns half of a
+    surrogate pair into "?" without a word.
+    """
 
     def __init__(self, text: TextIO, name: str, decoder: json.JSONDecoder) -> None:
         self._text, self._name, self._decoder = text, name, decoder
@@ -111,7 +116,7 @@ class _Scanner:
         self.line = 1
 
     def peek(self) -> str:
-        """Skip white space and give the next character, or nothing at the end of the file."""
+        """Skips white space and returns the next character, or nothing at the end of the file."""
         while not (found := _NOT_SPACE.search(self._buffer, self._position)):
             self._move_to(len(self._buffer))
             if not self._read_more():
@@ -137,7 +142,7 @@ class _Scanner:
             return value
 
     def array_items(self) -> Iterator[tuple[int, Any]]:
-        """Each item of the array that starts here, with its first line."""
+        """Yields each item of the array that starts here, with its first line."""
         self._take("[")
         while self.peek() not in ("]", ""):
             yield self.line, self.value()
@@ -167,6 +172,7 @@ class _Scanner:
 
 
 def _cause(error: Exception) -> str:
+    """Returns what the decoder's error says of a record, as a clause."""
     if isinstance(error, RecursionError):
         return "the record is nested too deeply"
     if not isinstance(error, json.JSONDecodeError):

@@ -1,4 +1,4 @@
-"""Plain text: the whole file is one document."""
+"""Reads plain text: the whole file is one document."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Excel workbooks: every visible sheet that has a header."""
+"""Reads Excel workbooks with openpyxl: every visible sheet that has a header."""
 
 import datetime
 import re
@@ -35,7 +35,7 @@ def read_xlsx(file: DataFile) -> Iterator[Row | BadRecord]:
             yield from _rows(list(zip(values.worksheets, formulas.worksheets, strict=True)), file)
     except _DAMAGE as error:
         remedy = "Save it again as an Excel workbook without a password, or as CSV."
-        raise UserError(f"{file.name}: not readable as xlsx: {first_line(error)}.", f"{remedy}") from None
+        raise UserError(f"{file.name}: not readable as xlsx: {first_line(error)}.", remedy) from None
 
 
 def _open(file: DataFile, stack: ExitStack, *, data_only: bool) -> Any:
@@ -87,7 +87,7 @@ def _lines(values: Any, formulas: Any, name: str) -> Iterator[Line]:
 
 
 def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """By first row, the column and last row of each merged cell, whose value is stored only at its top."""
+    """Returns, by first row, the column and last row of each merged cell, whose value is stored only at its top."""
     from openpyxl.utils import range_boundaries
 
     merged: dict[int, list[tuple[int, int]]] = {}
@@ -110,7 +110,7 @@ def sheet_xml(sheet: Any) -> IO[bytes]:
 
 
 def _text(cell: Any, formula: Any) -> str:
-    """The cell as a person would write it."""
+    """Returns the cell as a person would write it."""
     value = cell.value
     if value is None:
         return _NOT_CALCULATED if formula.data_type == "f" and cell.data_type == "n" else ""
