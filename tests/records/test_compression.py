@@ -2,15 +2,13 @@ import bz2
 import gzip
 import lzma
 import random
-import tracemalloc
 from functools import partial
 
 import pytest
 import zstandard
 
 from glotta.errors import UserError
-from glotta.records.reading import read_records
-from tests.support.records import shown
+from tests.support.records import characters_and_peak_memory, shown
 
 PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "xz": partial(lzma.compress, preset=1), "bz2": bz2.compress}
 FILES = {"a.jsonl": '{"text": "да"}\n', "a.json": '[\n{"text": "да"}\n]', "a.txt": "да"}
@@ -72,11 +70,6 @@ def test_a_file_that_a_browser_has_already_unpacked_still_reads(read):
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_an_archive_is_never_unpacked_whole(write, suffix):
     source = write(f"a.txt.{suffix}", PACKERS[suffix](b"word " * 200_000) * 60)
-    tracemalloc.start()
-    try:
-        characters = sum(len(piece) for record in read_records(source) for piece in record.pieces)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    characters, peak = characters_and_peak_memory(source)
     assert characters == 60_000_000
     assert peak < 12_000_000

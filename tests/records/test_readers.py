@@ -1,6 +1,5 @@
 import io
 import json
-import tracemalloc
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +11,7 @@ from glotta.records import limits
 from glotta.records.readers import json as json_reader
 from glotta.records.readers import text as text_reader
 from glotta.records.reading import read_records
-from tests.support.records import shown
+from tests.support.records import characters_and_peak_memory, shown
 
 TEXTS = ["Olá, mundo", 'a\u2028b\u2029c\x85 "],[{', "नमस्ते 😀\n"]
 ROWS = [{"text": text} for text in TEXTS]
@@ -154,12 +153,7 @@ def test_no_argument_leaks_from_one_tool_to_another_through_parquet(read):
 def test_memory_does_not_grow_with_the_file(write, name):
     rows = [json.dumps({"text": "x" * 4000})] * 5000
     source = write(name, f"[{','.join(rows)}]" if name == "a.json" else "\n".join(rows))
-    tracemalloc.start()
-    try:
-        characters = sum(len(piece) for record in read_records(source) for piece in record.pieces)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    characters, peak = characters_and_peak_memory(source)
     assert characters >= 20_000_000
     assert peak < 8_000_000
 

@@ -1,5 +1,8 @@
 """Records in a form that is short to compare."""
 
+import tracemalloc
+
+from glotta.records.reading import read_records
 from glotta.records.types import BadRecord, Document
 
 SYSTEM = {"role": "system", "content": "S"}
@@ -9,6 +12,17 @@ ASSISTANT = {"role": "assistant", "content": "A"}
 
 def shown(records):
     return [_shown(record) for record in records]
+
+
+def characters_and_peak_memory(source):
+    """Reads a source of documents to its end."""
+    tracemalloc.start()
+    try:
+        characters = sum(len(piece) for record in read_records(source) for piece in record.pieces)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return characters, peak
 
 
 def _shown(record):
