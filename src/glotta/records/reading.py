@@ -1,6 +1,7 @@
-"""A source as one stream of records."""
+"""Reads a source as one stream of records, or of rows as they are stored."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -8,15 +9,16 @@ from pathlib import Path
 from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.columns import Columns
-from glotta.records.discovery import locate, on_disk
-from glotta.records.fields import quoted
-from glotta.records.formats import EXPECTED_KEYS
+from glotta.records.discovery import source_files
+from glotta.records.errors import UnknownFormat
+from glotta.records.formats.columns import Columns
+from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.hub import HubFile
 from glotta.records.readers import is_plain_text, reader_for
-from glotta.records.readers.rows import DataFile, OnProgress, Row
+from glotta.records.readers.files import DataFile, OnProgress
+from glotta.records.strings import plain_key, quoted
 from glotta.records.subsample import sampled
-from glotta.records.types import BadRecord, Document, Place, Record
+from glotta.records.types import BadRecord, Document, Place, Record, Row
 
 ROWS_TO_RECOGNISE = 20
 ROWS_TO_FIND_COLUMNS = 1000  # JSON may leave an optional key out of most records
@@ -26,8 +28,8 @@ Item = Row | Document | BadRecord
 
 
 def read_records(source: Source, on_progress: OnProgress | None = None) -> Iterator[Record | BadRecord]:
-    """Every record of the source, in file order. A fault that spoils a whole file raises `UserError`."""
-    files, meter = locate(source), _Meter(on_progress)
+    """Yields every record of the source, in file order. A fault that spoils a whole file raises `UserError`."""
+    files, meter = source_files(source), _ProgressMeter(on_progress)
     text_files = len(files) if all(is_plain_text(file.name) for file in files) else 0
     if text_files and source.columns:
         raise UserError(f"{source.path} is plain text, which has no columns.", "Remove columns.")
@@ -36,16 +38,13 @@ def read_records(source: Source, on_progress: OnProgress | None = None) -> Itera
     meter.report(1.0)
 
 
-def _records(files: Sequence[Path | HubFile], source: Source, meter: "_Meter") -> Iterator[Record | BadRecord]:
+def _records(files: Sequence[Path | HubFile], source: Source, meter: "_ProgressMeter") -> Iterator[Record | BadRecord]:
     columns = Columns(source)
     unused = _UnusedKeys(columns)
     sizes = [file.stat().st_size if isinstance(file, Path) else 1 for file in files]
     total, done = max(sum(sizes), 1), 0
     for file, size in zip(files, sizes, strict=True):
-        read = reader_for(file.name)
-        assert read
-        span = meter.span(done / total, (done + size) / total)
-        items = read(DataFile(on_disk(file), str(file), source.encoding, columns.used, span))
+        items = _read_file(file, source, columns.used, meter.span(done / total, (done + size) / total))
         for item in _if_recognised(items, columns, str(file)):
             if isinstance(item, Row):
                 unused.note(item)
@@ -57,7 +56,7 @@ def _records(files: Sequence[Path | HubFile], source: Source, meter: "_Meter") -
 
 
 def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterator[Item]:
-    """A file that starts with nothing recognisable is refused whole, rather than skipped row by row."""
+    """Returns the items if the file starts with a known format. Any other file is refused whole, not row by row."""
     head: list[Item] = []
     keys: dict[str, None] = {}
     recognised = False
@@ -76,12 +75,12 @@ def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterat
     if keys:
         raise columns.refusal(Place(name) if recognised else head[0].place, keys)
     assert isinstance(head[0], Row)
-    raise UserError(f"{next(columns.records(head[0]))}", f"A record needs {EXPECTED_KEYS}.")
+    raise UnknownFormat(str(next(columns.records(head[0]))), f"A record needs {EXPECTED_KEYS}.")
 
 
 @dataclass
-class _Meter:
-    """Progress that only moves forward, even when a lazy document is read late or twice."""
+class _ProgressMeter:
+    """Reports progress that only moves forward, even when a lazy document is read late or twice."""
 
     on_progress: OnProgress | None
     reached: float = 0.0
@@ -109,3 +108,29 @@ class _UnusedKeys:
             if keys := [key for key in row.value if key not in self._seen and key not in used]:
                 say_once(f"{row.place}: not used for training: {listed(map(quoted, keys), MAX_KEYS_NOTED)}.")
             self._seen.update(row.value)
+
+
+def source_at(data: str | os.PathLike[str]) -> Source:
+    """Returns the source that a path on the command line stands for."""
+    if not (path := os.fspath(data)).strip():
+        raise UserError("--data is empty.", "Give a file, a folder or a glob.")
+    return Source(path=os.path.expanduser(path))  # noqa: PTH111 - Path would spoil hf://
+
+
+def read_rows(source: Source, keys: Collection[str]) -> Iterator[Item]:
+    """Yields rows as they are stored, for records that are not training data. A table's header is found by `keys`."""
+
+    def used(names: Collection[str]) -> list[str]:
+        return [name for name in names if plain_key(name) in keys]
+
+    for file in source_files(source):
+        yield from _read_file(file, source, used, lambda _: None)
+
+
+def _read_file(
+    file: Path | HubFile, source: Source, used_keys: Callable[[Collection[str]], list[str]], on_progress: OnProgress
+) -> Iterator[Item]:
+    read = reader_for(file.name)
+    assert read
+    path = file if isinstance(file, Path) else file.download()
+    return read(DataFile(path, str(file), source.encoding, used_keys, on_progress))

@@ -1,16 +1,15 @@
-"""One reader for each type of file. A reader knows how rows are stored, and leaves their meaning to others."""
+"""Turns bytes into rows, with one reader for each type of file. What a row means is left to `formats`."""
 
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from glotta.records.readers.arrow import read_arrow, read_parquet
-from glotta.records.readers.compression import ARCHIVE_SUFFIXES
 from glotta.records.readers.csv import read_csv
+from glotta.records.readers.files import DataFile, type_of
 from glotta.records.readers.json import read_json
-from glotta.records.readers.rows import DataFile, Row
 from glotta.records.readers.text import read_text
 from glotta.records.readers.xlsx import read_xlsx
-from glotta.records.types import BadRecord, Document
+from glotta.records.types import BadRecord, Document, Row
 
 Reader = Callable[[DataFile], Iterator[Row | Document | BadRecord]]
 
@@ -28,16 +27,11 @@ _BINARY_READERS: dict[str, Reader] = {
     ".arrow": read_arrow,
     ".xlsx": read_xlsx,
 }
-SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz or .zst), {', '.join(_BINARY_READERS)}"
-
-
-def type_of(name: str) -> str:
-    """The suffix that says what the file holds: ".jsonl" for "a.JSONL.gz"."""
-    path = PurePath(name.lower())
-    return path.with_suffix("").suffix if path.suffix in ARCHIVE_SUFFIXES else path.suffix
+SUFFIXES = f"{', '.join(_TEXT_READERS)} (each also as .gz, .zst, .xz or .bz2), {', '.join(_BINARY_READERS)}"
 
 
 def reader_for(name: str) -> Reader | None:
+    """Returns the reader for a file's suffix, if there is one."""
     return _TEXT_READERS.get(type_of(name)) or _BINARY_READERS.get(PurePath(name).suffix.lower())
 
 

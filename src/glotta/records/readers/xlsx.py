@@ -1,4 +1,4 @@
-"""Excel workbooks: every visible sheet that has a header."""
+"""Reads Excel workbooks with openpyxl: every visible sheet that has a header."""
 
 import datetime
 import re
@@ -8,15 +8,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
 from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
 from glotta.records import limits
-from glotta.records.fields import quoted
-from glotta.records.readers.rows import DataFile, Row
+from glotta.records.readers.files import DataFile
 from glotta.records.readers.tables import Line, Unreadable, find_header, split_head, table_rows
-from glotta.records.types import BadRecord, Place
+from glotta.records.strings import quoted
+from glotta.records.types import BadRecord, Place, Row
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, SyntaxError)
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
@@ -35,7 +35,7 @@ def read_xlsx(file: DataFile) -> Iterator[Row | BadRecord]:
             yield from _rows(list(zip(values.worksheets, formulas.worksheets, strict=True)), file)
     except _DAMAGE as error:
         remedy = "Save it again as an Excel workbook without a password, or as CSV."
-        raise UserError(f"{file.name}: not readable as xlsx: {first_line(error)}.", f"{remedy}") from None
+        raise UserError(f"{file.name}: not readable as xlsx: {first_line(error)}.", remedy) from None
 
 
 def _open(file: DataFile, stack: ExitStack, *, data_only: bool) -> Any:
@@ -87,11 +87,11 @@ def _lines(values: Any, formulas: Any, name: str) -> Iterator[Line]:
 
 
 def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """By first row, the column and last row of each merged cell, whose value is stored only at its top."""
+    """Returns, by first row, the column and last row of each merged cell, whose value is stored only at its top."""
     from openpyxl.utils import range_boundaries
 
     merged: dict[int, list[tuple[int, int]]] = {}
-    with sheet._get_source() as xml:  # openpyxl lists merged cells only when it holds the whole sheet in memory
+    with sheet_xml(sheet) as xml:
         tail = b""
         while block := xml.read(1 << 20):
             for cells in _MERGED.findall(tail + block):
@@ -101,8 +101,16 @@ def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
     return merged
 
 
+def sheet_xml(sheet: Any) -> IO[bytes]:
+    """Opens the XML of a read-only sheet, by a private method of openpyxl.
+
+    openpyxl's public `merged_cells` needs the whole sheet in memory, and python-calamine gives no number formats.
+    """
+    return sheet._get_source()
+
+
 def _text(cell: Any, formula: Any) -> str:
-    """The cell as a person would write it."""
+    """Returns the cell as a person would write it."""
     value = cell.value
     if value is None:
         return _NOT_CALCULATED if formula.data_type == "f" and cell.data_type == "n" else ""

@@ -1,9 +1,10 @@
-"""Dialogues among named speakers: an array of {"instruction": speaker, "prompt": text}."""
+"""Parses dialogues among named speakers: an array of {"instruction": speaker, "prompt": text}."""
 
 from typing import Any
 
-from glotta.records.fields import Fault, as_text, fields_of, plain_key
-from glotta.records.messages import ROLES
+from glotta.records.formats.fields import Fault, as_text, fields_of
+from glotta.records.formats.messages import ROLES
+from glotta.records.strings import plain_key
 from glotta.records.types import SPEAKER_LABEL, Conversation, Message, Place
 
 _TURN_KEYS = {"instruction", "prompt"}
@@ -18,7 +19,7 @@ def is_dialogue(value: Any) -> bool:
     return keys >= _TURN_KEYS and not keys & _ANSWER_KEYS
 
 
-def dialogue(turns: list[Any], place: Place) -> Conversation:
+def parse_dialogue(turns: list[Any], place: Place) -> Conversation:
     if len(turns) < 2:
         raise Fault("a dialogue needs at least two turns")
     messages: list[Message] = []
