@@ -106,7 +106,7 @@ def sheet_xml(sheet: Any) -> IO[bytes]:
 
     openpyxl's public `merged_cells` needs the whole sheet in memory, and python-calamine gives no number formats.
     """
-    return sheet._get_source()
+    return sheet._get_source()  # noqa: SLF001
 
 
 def _text(cell: Any, formula: Any) -> str:
