@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
 OLDEST := .venv-oldest/bin
 OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/fastpath tests/vocabulary tests/internals
 QUICK_TESTS := tests/released tests/test_layout.py tests/internals tests/recipe tests/records tests/data tests/objectives \
@@ -13,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?
 
-.PHONY: setup demo test test-quick test-oldest lint bench
+.PHONY: setup demo test test-all test-quick test-oldest lint bench
 
 setup: .venv/.everything
 
@@ -25,15 +26,18 @@ demo: .venv/.core
 	@$(BIN)/glotta generate runs/demo --prompt '$(DEMO_QUESTION)' --max-new-tokens 60
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
+	$(BIN)/$(PYTEST) -m "not slow"
+
+test-all: setup
+	$(BIN)/$(PYTEST)
 
 # For the edit loop: the tests that need no second process, no compiler and no download.
 test-quick: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet -m "not real_model" $(QUICK_TESTS)
+	$(BIN)/$(PYTEST) -m "not real_model and not slow" $(QUICK_TESTS)
 
 # Outside CI, since PyPI's build of the oldest PyTorch brings gigabytes of CUDA.
 test-oldest: .venv-oldest/.everything
-	$(OLDEST)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet $(OLDEST_TESTS)
+	$(OLDEST)/$(PYTEST) $(OLDEST_TESTS)
 	$(OLDEST)/glotta train recipes/demo.yaml output="$$(mktemp -d)"
 
 lint: setup

@@ -7,6 +7,15 @@ import pytest
 from benchmarks.gpu import catalog
 
 
+def test_a_case_of_each_kind_passes_its_rehearsal_in_a_bare_checkout(bare_python, tmp_path):
+    cases, output = ["gradients/lora-bf16", "inference/nf4", "resume/lora", "chat/glotta"], tmp_path / "results.jsonl"
+    done = bare_python("-m", "benchmarks.gpu", "--rehearse", "--output", output, "--cases", *cases)
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = map(json.loads, output.read_text().splitlines())
+    assert {result["case"] for result in results if result["ok"] and "skipped" not in result} >= set(cases)
+
+
+@pytest.mark.slow
 def test_every_case_passes_its_rehearsal_in_a_bare_checkout(bare_python, tmp_path):
     (output := tmp_path / "results.jsonl").write_text('{"case": "of an earlier run", "ok": true}\n')
     done = bare_python("-m", "benchmarks.gpu", "--rehearse", "--output", output)
@@ -51,6 +60,7 @@ def test_bad_arguments_are_refused_before_torch_is_imported(bare_python, argumen
     assert "torch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_are_collected_without_the_peers(bare_python):
     done = bare_python("-m", "pytest", "-m", "gpu", "--collect-only", "--quiet", with_src=True)
     assert done.returncode == 0, done.stdout

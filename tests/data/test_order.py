@@ -42,7 +42,7 @@ def test_each_epoch_visits_each_example_once_in_a_new_order(recipe_for, tmp_path
 @pytest.mark.parametrize("amount", ["0.25", "10"])
 def test_validation_holds_out_whole_records(recipe_for, records, amount):
     recipe = recipe_for(records)
-    whole, split = plan_of(recipe).corpus, plan_of(recipe, f"data.validation={amount}").corpus
+    whole, split = (plan_of(recipe, f"data.validation={each}").inputs.corpus for each in (0, amount))
 
     def records_in(sources):
         if "messages" in records[0]:
@@ -58,7 +58,7 @@ def test_validation_holds_out_whole_records(recipe_for, records, amount):
 
 def test_validation_holds_out_one_unbroken_span_of_a_single_document(recipe_for):
     recipe = recipe_for(tiny.documents(1, words=3000))
-    whole, split = plan_of(recipe).corpus, plan_of(recipe, "data.validation=0.1").corpus
+    whole, split = (plan_of(recipe, f"data.validation={each}").inputs.corpus for each in (0, 0.1))
     assert split.validation[0].tokens == round(0.1 * whole.train[0].tokens)
     joined = [np.concatenate(everything_in(part)).tolist() for part in (split.train + split.validation, whole.train)]
     assert joined[0] == joined[1]

@@ -97,6 +97,7 @@ def test_a_large_model_has_a_shard_for_each_layer_that_others_can_read(tmp_path,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_export_holds_less_than_half_of_the_model(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tiny.REPOSITORY))
     sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 40, "initializer_range": 0.02}

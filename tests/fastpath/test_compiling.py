@@ -18,6 +18,7 @@ def _nothing_compiled_yet():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="there is no compiler")
+@pytest.mark.slow
 def test_a_compiled_run_has_the_same_curve_and_compiles_only_in_its_first_step(recipe_for, tmp_path, monkeypatch):
     from glotta.training.progress.monitor import Monitor
 

@@ -1,10 +1,11 @@
 """The probe keeps the paths that are right, however much rounding blurs the model, and refuses those that are not."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
@@ -30,7 +31,14 @@ def biased_qwen2(folder, bias=100, hidden_size=64, **fields):
     return folder
 
 
-@pytest.mark.parametrize("device", [nullcontext, cuda_on_cpu])
+@contextmanager
+def cuda_with_plain_kernels():
+    """The CPU's fused attention would stand in for CUDA's, and how it rounds such scores depends on the processor."""
+    with cuda_on_cpu(), sdpa_kernel(SDPBackend.MATH):
+        yield
+
+
+@pytest.mark.parametrize("device", [nullcontext, cuda_with_plain_kernels])
 @pytest.mark.parametrize("lora", [None, {}], ids=["all-weights", "lora"])
 @pytest.mark.parametrize("shape", [{"hidden_size": 32}, {"hidden_size": 256, "initializer_range": 0.02}], ids=str)
 def test_large_query_and_key_biases_cost_no_fast_path(recipe_for, tmp_path, capsys, device, lora, shape):
@@ -120,7 +128,7 @@ def test_trained_experts_multiply_in_the_jobs_precision(recipe_for, base_model):
         loss = first_step_loss(half, plan.inputs.order.batch_at(1))
     assert products.types == {torch.bfloat16}
     assert loss == pytest.approx(first_step_loss(full, plan.inputs.order.batch_at(1)), rel=0.01)
-    found, expected = (each.trained["model.layers.0.mlp.experts.down_proj"].grad for each in (half, full))
+    found, expected = (each.strategy.trained["model.layers.0.mlp.experts.down_proj"].grad for each in (half, full))
     assert (found - expected).norm() < 0.2 * expected.norm()
 
 

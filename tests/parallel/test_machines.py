@@ -8,6 +8,8 @@ from tests.support import tiny
 from tests.support.processes import all_reduces_of_two_micro_batches, figure_of, observed, run_under_torchrun
 from tests.support.strategies import Runs, assert_same_curve
 
+pytestmark = pytest.mark.slow
+
 JOBS = ["full", "muon", "lora"]
 
 

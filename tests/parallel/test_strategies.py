@@ -42,17 +42,35 @@ HANDOVERS = [
 HANDOVERS = [("full", *case) for case in HANDOVERS] + [("muon", "fsdp", "zero2", 3), ("muon", "zero3", "ddp", 1)]
 
 
+# The cases that `make test` runs. The others are slow.
+USUAL = {
+    *[("full", strategy, 2) for strategy in ("ddp", "fsdp", "zero2", "zero3")],
+    *[("masked", "ddp", 2), ("dpo", "fsdp", 2), ("muon", "zero3", 2), ("own-rate", "fsdp", 2), ("new-rows", "fsdp", 2)],
+    *[("best", "fsdp", 2), ("nf4", "fsdp", 2), ("dealt-full", "ddp", 2), ("bf16", "fsdp", 2), ("deep-lora", "fsdp")],
+    *[("full", "fsdp", "ddp", 1), ("full", "ddp", "zero3", 1)],
+}
+
+
+def cases(names, values):
+    marked = (pytest.param(*case, marks=() if case in USUAL else pytest.mark.slow) for case in values)
+    return pytest.mark.parametrize(names, list(marked))
+
+
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    runs = Runs(tmp_path_factory.mktemp("strategies"))
+def runs(tmp_path_factory, request):
+    runs, is_all = Runs(tmp_path_factory.mktemp("strategies")), "not slow" not in request.config.option.markexpr
+
+    def chosen(cases):
+        return [case for case in cases if is_all or case in USUAL]
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOTTA_CACHE", str(runs.folder / "cache"))
-        for processes in (2, 1, 3):
-            jobs = [observed(bytes_left_by_a_forward_pass, runs.job(*case)) for case in OBSERVED if processes == 2]
-            jobs += [runs.job(*case) for case in SAME_CURVE + ROUNDED if case[2] == processes]
+        for processes in (2, 1, 3) if is_all else (2, 1):
+            jobs = [observed(bytes_left_by_a_forward_pass, runs.job(*c)) for c in chosen(OBSERVED) if processes == 2]
+            jobs += [runs.job(*case) for case in chosen(SAME_CURVE + ROUNDED) if case[2] == processes]
             jobs += [
                 runs.job(job, second, count, "after", first, start=runs.path(job, first, 2))
-                for job, first, second, count in HANDOVERS
+                for job, first, second, count in chosen(HANDOVERS)
                 if count == processes
             ]
             for strategy in MAIN if processes == 3 else []:
@@ -62,7 +80,7 @@ def runs(tmp_path_factory):
     return runs
 
 
-@pytest.mark.parametrize(("job", "strategy", "processes"), SAME_CURVE)
+@cases(("job", "strategy", "processes"), SAME_CURVE)
 def test_the_curve_and_the_model_are_those_of_one_plain_process(runs, job, strategy, processes):
     run, expected = runs.path(job, strategy, processes), runs.plain(job)
     assert_same_curve(run, expected)
@@ -72,27 +90,29 @@ def test_the_curve_and_the_model_are_those_of_one_plain_process(runs, job, strat
     assert torch.cat([(ours[name] - theirs[name]).flatten() for name in ours]).abs().mean() < 1e-5
 
 
-@pytest.mark.parametrize(("job", "strategy", "processes"), ROUNDED)
+@cases(("job", "strategy", "processes"), ROUNDED)
 def test_rounded_arithmetic_stays_near_one_plain_process(runs, job, strategy, processes):
     assert_same_curve(runs.path(job, strategy, processes), runs.plain(job), tolerance=0.05)
 
 
-@pytest.mark.parametrize(("job", "strategy"), OBSERVED)
+@cases(("job", "strategy"), OBSERVED)
 def test_a_forward_pass_leaves_no_copy_of_the_weights_behind(runs, job, strategy):
     weights = load_file(runs.jobs[job]["model"]["base"] / "model.safetensors")
     assert figure_of(runs.path(job, strategy)) < sum(weight.bfloat16().nbytes for weight in weights.values())
 
 
+@pytest.mark.slow
 def test_gathering_in_half_precision_rounds_nothing_that_autocast_would_not(runs):
     assert_same_curve(runs.path("full-fp16", "fsdp", 2), runs.path("full-fp16", "ddp", 2), tolerance=1e-6)
 
 
-@pytest.mark.parametrize(("job", "first", "second", "processes"), HANDOVERS)
+@cases(("job", "first", "second", "processes"), HANDOVERS)
 def test_a_run_continues_its_curve_on_other_devices_under_another_strategy(runs, job, first, second, processes):
     assert_same_curve(runs.path(job, second, processes, "after", first), runs.plain(job))
 
 
 @pytest.mark.parametrize("strategy", MAIN)
+@pytest.mark.slow
 def test_on_the_same_devices_a_resume_is_exact_to_the_bit_with_dropout(runs, strategy):
     whole, resumed = runs.path("dropout", strategy), runs.path("dropout", strategy, "resumed")
     tiny.assert_same_weights(resumed, whole)

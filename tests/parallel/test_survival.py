@@ -103,6 +103,7 @@ def test_two_launchers_joined_as_two_nodes_train_one_model(recipe_for, tmp_path)
     assert len(list(tmp_path.glob("run/checkpoints/*/*.safetensors"))) == 2
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_like_an_undisturbed_one(recipe_for, tmp_path):
     recipe = recipe_for(tiny.chats(50), lora={"dropout": 0.1}, train={"steps": 40}, checkpoint={"every": 2, "keep": 1})
     outcome = survive(recipe, tmp_path, kills=4)
@@ -127,6 +128,7 @@ def test_a_full_disk_gives_a_clear_message_and_loses_no_checkpoint(recipe_for, c
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+@pytest.mark.slow
 def test_running_out_of_memory_says_what_to_change_and_resumes_with_that(recipe_for, tmp_path):
     base = tiny.save_model(tmp_path / "base", intermediate_size=4096)
     settings = {"batch_size": 64, "steps": 1, "micro_batch_tokens": 8192, "activation_checkpointing": False}
@@ -152,6 +154,7 @@ def test_an_automatic_micro_batch_is_lowered_until_the_step_fits(recipe_for, tmp
         assert tiny.curve(tmp_path / "run", key) == pytest.approx(tiny.curve(roomy, key), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_when_one_of_two_runs_out_of_memory_both_start_again_with_less(recipe_for, tmp_path, monkeypatch, cli):
     recipe = recipe_for(tiny.chats(32), train={"batch_size": 16, "steps": 3})
     expected = tiny.curve(glotta.train(recipe, [f"output={tmp_path / 'roomy'}"]))

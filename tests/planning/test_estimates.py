@@ -25,6 +25,7 @@ from tests.support.jobs import first_step_loss
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the allocator's slack is glibc's")
+@pytest.mark.slow
 def test_estimated_memory_is_within_a_quarter_of_a_real_runs_peak(tmp_path):
     shape = {"hidden_size": 512, "intermediate_size": 1408, "num_hidden_layers": 10, "initializer_range": 0.02}
     text = tiny.write_jsonl(tmp_path / "text.jsonl", tiny.documents(50))
@@ -100,7 +101,7 @@ def test_a_base_that_is_stored_quantized_is_not_refused_for_its_unquantized_size
     assert len(tiny.curve(glotta.train(recipe_for(base=stored, lora={})))) == 3
 
 
-@pytest.mark.parametrize("lora", [False, True], ids=["all weights", "lora"])
+@pytest.mark.parametrize("lora", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["all weights", "lora"])
 def test_under_fsdp_memory_falls_with_the_devices_as_estimated(lora):
     """In a process of its own, for the fake process group."""
     jobs = [(scaling.Job(devices, devices, lora), LLAMA_2_7B | {"num_hidden_layers": 4}) for devices in (2, 16)]

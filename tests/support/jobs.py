@@ -1,5 +1,7 @@
 """A job that is planned or set up, but not run."""
 
+from dataclasses import replace
+
 import torch
 
 import glotta
@@ -26,7 +28,8 @@ def ready(recipe, *overrides):
 
 
 def first_step_loss(stepper, batch):
-    """Also leaves the batch's gradient on the weights."""
+    """Also leaves the batch's gradient on the weights, with no loss scale."""
+    stepper = replace(stepper, loss_scale=None)
     return stepper.accumulate_gradients(stepper.objective.batch_units(batch, stepper.seed, 1), 1).loss
 
 

@@ -77,6 +77,8 @@ class Runs:
         for job, precision in HALVED:
             train = self.jobs[job].get("train", {}) | {"precision": precision}
             self.jobs[f"{job}-{precision}"] = self.jobs[job] | {"train": train}
+        # Sharded gradients' norm is summed in another order, and clipping by it would round some weights otherwise.
+        self.jobs["full-fp16"]["train"]["clip_norm"] = 0
         # Their matrices have over 100,000 weights, since stage 3 leaves smaller ones whole.
         deep = {"gpt2": {"n_embd": 192, "n_layer": 10}, "mixtral": {"num_hidden_layers": 10, "intermediate_size": 800}}
         for name, fields in deep.items():
