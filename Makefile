@@ -4,10 +4,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
 OLDEST := .venv-oldest/bin
 OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/fastpath tests/vocabulary tests/internals
-QUICK_TESTS := tests/released tests/test_layout.py tests/internals tests/recipe tests/records tests/data tests/objectives \
-	tests/optim tests/hardware tests/kernels/test_kernels.py tests/fastpath/test_shortcuts.py tests/runs/test_format_1.py \
-	tests/tokenizer/test_training.py tests/cli/test_check.py tests/inference/test_chat.py tests/exporting/test_hf.py \
-	tests/evaluation/test_likelihood.py tests/reporting/test_report.py
+QUICK_TESTS := tests/released tests/test_layout.py tests/internals tests/recipe tests/records tests/data tests/hardware \
+	tests/objectives/test_dpo.py tests/kernels/test_kernels.py tests/fastpath/test_shortcuts.py tests/cli/test_check.py \
+	tests/inference/test_chat.py
 # Compiling every installed module takes minutes, so each is compiled when it is first imported, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
