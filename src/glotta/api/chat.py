@@ -23,6 +23,7 @@ def chat(
     quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
+    allow_changed_base: bool = False,
 ) -> list[Message]:
     """Answers each line of standard input on standard output, until /exit or the end. Returns the history by then."""
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
@@ -31,7 +32,8 @@ def chat(
     from glotta.inference.language_model import LanguageModel
     from glotta.model import Trust
 
-    opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
+    trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
+    opened = LanguageModel(model, trust, device=device, quantize=quantize)
     generator = Generator(opened)
     if generator.chat is None:
         raise UserError(f"{opened.name} is not tuned to chat.", "To continue a text, use `glotta generate`.")

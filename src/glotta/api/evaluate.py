@@ -11,7 +11,8 @@ from glotta.api.scope import command_scope
 from glotta.errors import UserError
 from glotta.evaluation import Evaluation, collect, read_scorable
 from glotta.extras import require_extra
-from glotta.records import read_last_words, source_at
+from glotta.recipe import Source
+from glotta.records import ColumnNames, read_last_words, source_at
 
 if TYPE_CHECKING:
     from glotta.inference.language_model import LanguageModel
@@ -21,6 +22,7 @@ Task = Literal["loss", "last-word"]
 
 
 class _Options(TypedDict, total=False):
+    columns: ColumnNames
     task: Task
     harness: str | Sequence[str]
     include_path: PathLike | None
@@ -30,6 +32,7 @@ class _Options(TypedDict, total=False):
     quantize: str | None
     trust_remote_code: bool
     allow_pickle: bool
+    allow_changed_base: bool
 
 
 @overload
@@ -45,6 +48,7 @@ def evaluate(
     model: PathLike | Sequence[PathLike],
     data: PathLike | None = None,
     *,
+    columns: ColumnNames = None,
     task: Task = "loss",
     harness: str | Sequence[str] = (),
     include_path: PathLike | None = None,
@@ -54,23 +58,27 @@ def evaluate(
     quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
+    allow_changed_base: bool = False,
 ) -> Evaluation | list[Evaluation]:
     """The scores of one model, or of each in a list: on `data`, on lm-eval's `harness` tasks, or on both.
 
     A model is a hub id, a model folder, an adapter folder or a run folder. `include_path` is a folder of task files for
-    lm-eval. `limit` takes only the first records of the data and of each task. `device` and `quantize` are as
-    in `generate`.
+    lm-eval. `limit` takes only the first records of the data and of each task. `columns`, `device` and `quantize`
+    are as in `generate_file`.
     """
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     tasks = [name.strip() for name in (harness.split(",") if isinstance(harness, str) else harness) if name.strip()]
     folder = None if include_path is None else Path(include_path).expanduser()
     _check_arguments(names, data, task, tasks, folder, limit)
-    measure = None if data is None else _measurement(data, task, limit, skip_bad_records=skip_bad_records)
+    if columns and data is None:
+        raise UserError("--columns is for --data.", "Give that, or remove it.")
+    source = None if data is None else source_at(data, columns)
+    measure = source and _measurement(source, task, limit, skip_bad_records=skip_bad_records)
     from glotta.hardware import release_memory
     from glotta.inference.language_model import LanguageModel
     from glotta.model import Trust
 
-    trust = Trust(trust_remote_code, allow_pickle)
+    trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
     models = [LanguageModel(name, trust, device=device, quantize=quantize) for name in names]
     for each in models:  # a fault in the last must not cost the time of the others
         each.weight_files()
@@ -118,13 +126,12 @@ def _check_arguments(
 
 
 def _measurement(
-    data: PathLike, task: Task, limit: int | None, *, skip_bad_records: bool
+    source: Source, task: Task, limit: int | None, *, skip_bad_records: bool
 ) -> Callable[["LanguageModel"], Evaluation]:
     """Read the data, and return a function that scores a model on it.
 
     The data comes first, so that a bad record is reported without waiting for torch.
     """
-    source = source_at(data)
     if task == "last-word":
         sentences = collect(source.path, read_last_words(source), limit, skip_bad_records=skip_bad_records)
         from glotta.evaluation.last_word import measure_last_word

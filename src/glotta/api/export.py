@@ -34,6 +34,7 @@ def export(
     type: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
+    allow_changed_base: bool = False,
 ) -> ExportResult:
     """Write `model` as a standalone model to `output`, a new or empty folder, and compare the result with it.
 
@@ -47,7 +48,7 @@ def export(
         files = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
         from glotta.model import StoredModel, Trust
 
-        source = StoredModel(files, Trust(trust_remote_code, allow_pickle))
+        source = StoredModel(files, Trust(trust_remote_code, allow_pickle, allow_changed_base))
         is_masked = source.task == "masked"  # which also refuses what is no language model
         if gguf:
             from glotta.exporting.gguf.export import export_gguf

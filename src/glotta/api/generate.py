@@ -7,7 +7,7 @@ from typing import Any
 from glotta.api.scope import command_scope
 from glotta.errors import UserError
 from glotta.inference import Sampling
-from glotta.records import read_prompts, source_at
+from glotta.records import ColumnNames, read_prompts, source_at
 
 BATCH_SIZE = 8
 
@@ -31,6 +31,7 @@ def generate(
     quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
+    allow_changed_base: bool = False,
 ) -> str:
     """The model's answer to `prompt`. With `raw`, or from a model that does not chat, its continuation.
 
@@ -47,7 +48,8 @@ def generate(
     question = {"role": "user", "content": prompt} | (
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
     )
-    opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
+    trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
+    opened = LanguageModel(model, trust, device=device, quantize=quantize)
     generator = Generator(opened, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     with opened.in_use():
@@ -59,6 +61,7 @@ def generate_file(
     model: str | os.PathLike[str],
     data: str | os.PathLike[str],
     *,
+    columns: ColumnNames = None,
     output: str | os.PathLike[str] | None = None,
     batch_size: int = BATCH_SIZE,
     system: str | None = None,
@@ -74,10 +77,12 @@ def generate_file(
     quantize: str | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
+    allow_changed_base: bool = False,
 ) -> list[dict[str, Any]]:
     """The records of `data` in order, each with the model's answer under "generated".
 
-    They are also written to `output` as JSON Lines, which must not exist yet. The other arguments are `generate`'s.
+    They are also written to `output` as JSON Lines, which must not exist yet. `columns` gives the file's name
+    for a key, as in `{"prompt": "Frage"}`. The other arguments are `generate`'s.
     """
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     if batch_size < 1:
@@ -85,13 +90,14 @@ def generate_file(
     path = None if output is None else Path(output).expanduser()
     if path and path.exists():
         raise UserError(f"{path} already exists.", "Remove it, or choose another output.")
-    prompts = read_prompts(source_at(data))
+    prompts = read_prompts(source_at(data, columns))
     from glotta.inference.answering import Framing, answer_prompts, write_answers
     from glotta.inference.generation import Generator
     from glotta.inference.language_model import LanguageModel
     from glotta.model import Trust
 
-    opened = LanguageModel(model, Trust(trust_remote_code, allow_pickle), device=device, quantize=quantize)
+    trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
+    opened = LanguageModel(model, trust, device=device, quantize=quantize)
     generator = Generator(opened, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     records = answer_prompts(generator, prompts, framing, sampling, batch_size)

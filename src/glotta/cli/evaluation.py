@@ -11,7 +11,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from glotta.api.evaluate import evaluate
-from glotta.cli.inference import AllowPickle, Device, Quantize, TrustRemoteCode
+from glotta.cli.inference import AllowChangedBase, AllowPickle, Columns, Device, Quantize, TrustRemoteCode
 from glotta.cli.printing import stdout
 from glotta.cli.tokenizer import SkipBadRecords
 from glotta.evaluation import Evaluation
@@ -35,6 +35,7 @@ class Task(StrEnum):
 def eval_command(
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids, or model, adapter or run folders.")],
     data: Annotated[str | None, Option(metavar="FILE", help="Text, conversations or sentences to score on.")] = None,
+    columns: Columns = None,
     task: Annotated[Task, Option(help="What to measure on the data.")] = Task.loss,
     harness: Annotated[str, Option(metavar="TASK[,TASK]", help="Benchmarks to run with lm-eval.")] = "",
     include_path: Annotated[Path | None, Option(metavar="DIR", help="A folder of your own lm-eval tasks.")] = None,
@@ -45,12 +46,14 @@ def eval_command(
     quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
+    allow_changed_base: AllowChangedBase = False,
 ) -> None:
     """Score a model, or several side by side."""
     with redirect_stdout(sys.stderr):
         results = evaluate(
             models,
             data,
+            columns=columns,
             task=task.value,
             harness=harness,
             include_path=include_path,
@@ -60,6 +63,7 @@ def eval_command(
             quantize=quantize,
             trust_remote_code=trust_remote_code,
             allow_pickle=allow_pickle,
+            allow_changed_base=allow_changed_base,
         )
     if as_json:
         objects = [result.to_json() for result in results]

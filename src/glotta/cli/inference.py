@@ -24,6 +24,12 @@ Quantize = Annotated[
 ]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")]
 AllowPickle = Annotated[bool, Option("--allow-pickle", help="Load pickled weights.")]
+AllowChangedBase = Annotated[
+    bool, Option("--allow-changed-base", help="Use an adapter on a base that differs from the one it was trained on.")
+]
+Columns = Annotated[
+    str | None, Option(metavar="KEY=COLUMN,...", help="The columns of --data to use, such as prompt=Frage.")
+]
 
 
 def generate_command(
@@ -31,6 +37,7 @@ def generate_command(
     prompt: Annotated[str | None, Option(help="What to ask.")] = None,
     input: Annotated[str | None, Option(help="What the prompt is about, as in an Alpaca record.")] = None,
     data: Annotated[str | None, Option(metavar="FILE", help="Prompts to answer, instead of --prompt.")] = None,
+    columns: Columns = None,
     output: Annotated[
         Path | None, Option(metavar="FILE", help="A new JSON Lines file for the answers. Default: standard output.")
     ] = None,
@@ -50,6 +57,7 @@ def generate_command(
     quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
+    allow_changed_base: AllowChangedBase = False,
 ) -> None:
     """Print a model's answer to a prompt, or answer a whole file."""
     options: dict[str, Any] = {
@@ -66,16 +74,18 @@ def generate_command(
         "quantize": quantize,
         "trust_remote_code": trust_remote_code,
         "allow_pickle": allow_pickle,
+        "allow_changed_base": allow_changed_base,
     }
     if prompt is not None and data is None:
-        if output is not None or batch_size is not None:
-            raise UserError("--output and --batch-size are for a file of prompts.", "Give --data, or remove them.")
+        if output is not None or batch_size is not None or columns is not None:
+            problem = "--columns, --output and --batch-size are for a file of prompts."
+            raise UserError(problem, "Give --data, or remove them.")
         print(generate(model, prompt, input=input, **options))
     elif data is not None and prompt is None:
         if input is not None:
             raise UserError("--input is for one prompt.", 'In a file, give each record an "input".')
         size = BATCH_SIZE if batch_size is None else batch_size
-        records = generate_file(model, data, output=output, batch_size=size, **options)
+        records = generate_file(model, data, columns=columns, output=output, batch_size=size, **options)
         if output is None:
             from glotta.inference.answering import json_line
 
@@ -97,6 +107,7 @@ def chat_command(
     quantize: Quantize = None,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
+    allow_changed_base: AllowChangedBase = False,
 ) -> None:
     """Talk to a model. /reset forgets the conversation, and /exit leaves."""
     chat(
@@ -112,4 +123,5 @@ def chat_command(
         quantize=quantize,
         trust_remote_code=trust_remote_code,
         allow_pickle=allow_pickle,
+        allow_changed_base=allow_changed_base,
     )

@@ -15,10 +15,11 @@ from glotta.tokenizer import NEVER_CHATTED, ChatFormat, Encoder, load_tokenizer
 
 @dataclass(frozen=True)
 class Trust:
-    """What a model's files are allowed to execute."""
+    """What a model's files are allowed to execute, and whether an adapter may meet another base than its own."""
 
     remote_code: bool = False
     pickle: bool = False
+    changed_base: bool = False
 
 
 class StoredModel:

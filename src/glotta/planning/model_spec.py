@@ -39,7 +39,7 @@ class ModelSource:
     def __init__(self, recipe: Recipe, task: Task) -> None:
         section = recipe.model
         self._recipe, self._task = recipe, task
-        self.trust = Trust(section.trust_remote_code, section.allow_pickle)
+        self.trust = Trust(section.trust_remote_code, section.allow_pickle, section.allow_changed_base)
         given = locate_folder(section.tokenizer)[0] if section.tokenizer else None
         self.base = StoredModel(section.base, self.trust) if section.base else None
         self._source = self.base or Blueprint.of(section)

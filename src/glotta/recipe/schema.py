@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -64,6 +65,7 @@ class Section(BaseModel):
 
 class Model(Section):
     base: Name | None = None
+    revision: Name | None = None
     architecture: Name | None = None
     size: Literal[tuple(SIZES)] | None = None  # type: ignore[valid-type]
     config: dict[str, Any] | Name | None = None
@@ -73,6 +75,7 @@ class Model(Section):
     train_only: Literal["new_tokens"] | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    allow_changed_base: bool = False
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -152,6 +155,8 @@ class Data(Section):
     template: Name | None = None
     system_prompt: Name | None = None
     preamble: Preamble | None = None
+    template_args: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], JsonValue] | None = None
+    special_tokens: Literal["text", "control"] = "text"
     loss_on: Literal["assistant", "last", "all"] = "assistant"
     on_bad_record: Literal["error", "skip"] = "error"
 
@@ -267,6 +272,7 @@ DURATIONS = ("epochs", "steps", "tokens")
 class Checkpoint(Section):
     every: Count = 100
     every_minutes: Amount = 30
+    every_epoch: bool = True
     keep: PositiveCount = 3
     keep_best: bool = False
 

@@ -6,7 +6,7 @@ from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.last_words import LastWord, plain_words, read_last_words
 from glotta.records.prompts import ANSWER_KEY, Prompt, read_prompts
-from glotta.records.reading import read_records, source_at
+from glotta.records.reading import ColumnNames, parse_columns, read_records, source_at
 from glotta.records.texts import Files, Texts, as_documents
 from glotta.records.types import SPEAKER_LABEL, BadRecord, Conversation, Document, Message, Pair, Record
 
@@ -16,6 +16,7 @@ __all__ = [
     "SPEAKER_LABEL",
     "BadRecord",
     "BadRecordPolicy",
+    "ColumnNames",
     "Conversation",
     "Document",
     "Files",
@@ -29,6 +30,7 @@ __all__ = [
     "UnknownFormat",
     "as_documents",
     "check_kind",
+    "parse_columns",
     "plain_words",
     "read_last_words",
     "read_prompts",

@@ -1,7 +1,8 @@
 """Reads a source as one stream of records, or of rows as they are stored."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -24,6 +25,7 @@ ROWS_TO_RECOGNISE = 20
 ROWS_TO_FIND_COLUMNS = 1000  # JSON may leave an optional key out of most records
 MAX_KEYS_NOTED = 50
 
+ColumnNames = str | Mapping[str, str] | None  # as text, KEY=COLUMN,...
 Item = Row | Document | BadRecord
 
 
@@ -110,11 +112,25 @@ class _UnusedKeys:
             self._seen.update(row.value)
 
 
-def source_at(data: str | os.PathLike[str]) -> Source:
-    """Returns the source that a path on the command line stands for."""
+def source_at(data: str | os.PathLike[str], columns: ColumnNames = None) -> Source:
+    """Returns the source that a path and any --columns on the command line stand for."""
     if not (path := os.fspath(data)).strip():
         raise UserError("--data is empty.", "Give a file, a folder or a glob.")
-    return Source(path=os.path.expanduser(path))  # noqa: PTH111 - Path would spoil hf://
+    return Source(path=os.path.expanduser(path), columns=parse_columns(columns))  # noqa: PTH111 - Path would spoil hf://
+
+
+def parse_columns(columns: ColumnNames) -> dict[str, str] | None:
+    """Returns the file's column for each of glotta's keys. A column's name may itself hold a comma."""
+    if not columns:
+        return None
+    if isinstance(columns, str):
+        pairs = [tuple(map(str.strip, item.partition("=")[::2])) for item in re.split(r"[,;](?=\s*\w+\s*=)", columns)]
+    else:
+        pairs = list(columns.items())
+    if not all(ours and theirs for ours, theirs in pairs) or len(dict(pairs)) < len(pairs):
+        remedy = "Give each key once, with the file's column after it: prompt=Frage,completion=Antwort."
+        raise UserError(f"--columns is {quoted(columns)}.", remedy)
+    return dict(pairs)
 
 
 def read_rows(source: Source, keys: Collection[str]) -> Iterator[Item]:

@@ -11,6 +11,7 @@ _FREE = (
     "output",
     "model.trust_remote_code",
     "model.allow_pickle",
+    "model.allow_changed_base",
     "train.device",
     "train.precision",
     "train.strategy",
@@ -24,7 +25,7 @@ _FREE = (
     "log.",
 )
 # These name files, which are compared by fingerprint.
-_BY_FINGERPRINT = ("model.base", "model.tokenizer", "data.template", "data.train")
+_BY_FINGERPRINT = ("model.base", "model.revision", "model.tokenizer", "data.template", "data.train")
 _SUIT_THE_HARDWARE = tuple(
     f"train.{key}"
     for key in ("precision", "micro_batch_tokens", "activation_checkpointing", "strategy", "compile", "matmul")
