@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -63,11 +64,35 @@ def test_bad_records_are_named_and_skipped(tmp_path, base_model, capsys):
     assert "line 4: it has no assistant turn to learn" in error
 
 
-def test_unknown_columns_are_refused_with_the_key_that_names_them(tmp_path, cli):
-    status, output, error = cli("init", tiny.write_jsonl(tmp_path / "a.jsonl", [{"pergunta": "a", "resposta": "b"}]))
-    assert (status, output) == (2, "")
-    assert "{prompt: pergunta, completion: resposta}" in error
-    assert "a.jsonl, columns: ...}" in error
+@pytest.mark.parametrize(
+    ("record", "columns"),
+    [
+        ({"pergunta": "a", "resposta": "b"}, "prompt=pergunta,completion=resposta"),
+        ({"id": 7, "lang": "pt", "resposta": "É ali.", "pergunta": "Onde é?"}, "prompt=pergunta,completion=resposta"),
+        (
+            {"question_id": "q1", "gold_answer": "4", "user_question": "2+2"},
+            "prompt=user_question,completion=gold_answer",
+        ),
+        ({"url": "https://example.org/a", "body, raw": "Era uma vez."}, "text=body, raw"),
+        ({"id": "c1", "log": tiny.chat("a", "b")["messages"]}, "messages=log"),
+    ],
+)
+def test_the_columns_that_are_suggested_give_a_recipe_for_the_right_ones(tmp_path, cli, base_model, record, columns):
+    path = tiny.write_jsonl(tmp_path / "a.jsonl", [record])
+    status, output, error = cli("init", path, "--base", base_model())
+    assert (status, output, f"--columns {shlex.quote(columns)}" in error) == (2, "", True), error
+    recipe = yaml.safe_load(cli("init", path, "--base", base_model(), "--columns", columns)[1])
+    assert ",".join(map("=".join, recipe["data"]["train"]["columns"].items())) == columns
+
+
+def test_no_column_is_suggested_where_the_values_do_not_tell(tmp_path, cli):
+    path = tiny.write_jsonl(tmp_path / "a.jsonl", [{"a": "one two", "b": "three four", "c": "five six"}])
+    assert "--columns prompt=COLUMN,completion=COLUMN" in cli("init", path)[2]
+
+
+def test_the_recipe_to_start_from_has_the_base_that_was_given(tmp_path, cli, base_model):
+    (path := tmp_path / "a.txt").write_bytes("Вчера мы долго гуляли".encode("cp1251"))
+    assert f"model: {{base: {base_model()}}}" in cli("init", path, "--base", base_model())[2]
 
 
 @pytest.mark.parametrize(

@@ -47,9 +47,9 @@ def test_a_source_holds_one_kind_of_record_but_conversations_may_come_as_pairs(r
 def test_a_pair_as_a_conversation_teaches_its_chosen_answer_alone():
     messages = PAIR.as_conversation().messages
     assert [(message["content"], message.get("weight", 1)) for message in messages] == [
-        ("Q", 0),
+        ("Q", 1),
         ("A", 0),
-        ("Q", 0),
+        ("Q", 1),
         ("A", 1),
     ]
 

@@ -51,3 +51,24 @@ def test_an_adaptation_of_format_1_goes_on_through_its_stages(tmp_path, monkeypa
         assert tiny.curve(result.folder / stage) == pytest.approx(curve, rel=1e-4)
     assert shapes_of(result) == expected["shapes"]
     assert summary.after.bits_per_byte == pytest.approx(expected["bits_per_byte"], rel=1e-4)
+
+
+def test_a_run_of_format_1_whose_file_has_changed_is_refused(tmp_path):
+    copy = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")
+    (copy / "chats.jsonl").write_text((copy / "chats.jsonl").read_text().replace("cat", "dog"))
+    with pytest.raises(glotta.UserError, match=r"data\.train: the contents differ"):
+        glotta.train(copy / "lora-chat.yaml")
+
+
+def test_a_run_of_format_1_whose_marks_were_ignored_goes_on_to_its_last_step_and_says_so(tmp_path, capsys):
+    """The first release gave the same tokens with these labels as without them."""
+    copy = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")
+    records = map(json.loads, (copy / "chats.jsonl").read_text().splitlines())
+    tiny.write_jsonl(copy / "chats.jsonl", [record | {"label": n % 2 == 0} for n, record in enumerate(records)])
+    run, expected = glotta.train(copy / "lora-chat.yaml"), json.loads((copy / "lora-chat.expected.json").read_text())
+    assert "data.train gives other tokens than when this run began" in capsys.readouterr().err
+    assert (len(tiny.curve(run)), tiny.curve(run)[0]) == (len(expected["loss"]), pytest.approx(expected["loss"][0]))
+
+    tiny.write_jsonl(copy / "chats.jsonl", [tiny.chat("a", "b") | {"label": n > 0} for n in range(20)])
+    with pytest.raises(glotta.UserError, match="the contents differ"):  # its files are recorded by now
+        glotta.train(copy / "lora-chat.yaml")

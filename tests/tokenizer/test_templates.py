@@ -2,23 +2,17 @@
 
 import json
 import random
-import re
 from datetime import datetime
-from importlib.util import find_spec
-from pathlib import Path
+from functools import partial
 
 import pytest
-from transformers import AutoTokenizer, LlamaConfig
+from transformers import AutoTokenizer
 
 import glotta
-from glotta.data.conversations import ConversationEncoder
-from glotta.recipe.schema import Data
-from glotta.records.types import Conversation, Place
-from glotta.tokenizer.prepare import prepare_tokenizer
 from tests.support import tiny
+from tests.support.stock import STOCK, Stock
 from tests.support.tiny import chat, targets
 
-STOCK = Path(find_spec("trl").origin).parent / "chat_templates"
 # Each family's end of turn, from its model card.
 ENDS = {
     "llama3": "<|eot_id|>",
@@ -34,8 +28,6 @@ ENDS = {
     "cohere": "<|END_OF_TURN_TOKEN|>",
     "smollm2": "<|im_end|>",
 }
-EVERY_TEMPLATE = sorted(path.stem for path in STOCK.glob("*.jinja") if not path.stem.endswith("_training"))
-TAG = r"<[|｜][^\s<>]+?>|<[^\s<>]+[|｜]>|<(?:start|end)_of_\w+>|</?assistant>|\[/?[A-Z_]{4,}\]"
 
 TOOLS = [
     {
@@ -57,31 +49,6 @@ WITH_TOOLS = [
 ]
 
 
-class Stock:
-    def __init__(self, name, now=datetime(2020, 2, 3)):
-        template = (STOCK / f"{name}.jinja").read_text(encoding="utf-8")
-        tokenizer = tiny.tokenizer(template, sorted(set(re.findall(TAG, template))), bos="<s>", eos="</s>")
-        options = {"has_chats": True, "from_scratch": False, "now": now, "trust_remote_code": False}
-        self.run = prepare_tokenizer(tokenizer, LlamaConfig(), Data(train="unused"), **options)
-        self.tokenizer = self.run.tokenizer
-
-    def encode(self, messages, tools=None):
-        encoder = ConversationEncoder(self.run.encoder, self.run.chat, 100_000, "assistant")
-        self.last = encoder.encode(Conversation(Place("here"), messages, tools))
-        return self.last.sequences
-
-    def turns(self, messages, tools=None):
-        """Each stretch of targets as text, with all that comes before it."""
-        found = []
-        for ids, is_target in self.encode(messages, tools):
-            edges = [n for n in range(1, len(ids) + 1) if is_target[n - 1] != (n < len(ids) and is_target[n])]
-            found += [
-                (self.tokenizer.decode(ids[:start]), self.tokenizer.decode(ids[start:end]))
-                for start, end in zip(edges[::2], edges[1::2], strict=True)
-            ]
-        return found
-
-
 @pytest.mark.parametrize(("name", "end"), ENDS.items())
 def test_the_ids_are_the_templates_and_the_targets_are_the_answers_with_their_end_of_turn(name, end):
     stock, messages = Stock(name, datetime.now()), chat("the cat", "a dog", "say: a dog", "a dog")["messages"]
@@ -89,25 +56,6 @@ def test_the_ids_are_the_templates_and_the_targets_are_the_answers_with_their_en
     assert ids.tolist() == stock.tokenizer.apply_chat_template(messages, return_dict=False)
     assert [answer for _, answer in stock.turns(messages)] == ["a dog" + end] * 2
     assert ids.tolist().count(stock.tokenizer.bos_token_id) <= 1
-
-
-@pytest.mark.parametrize("name", EVERY_TEMPLATE)
-def test_every_stock_template_learns_the_assistants_words_and_no_others_and_loses_nothing(name):
-    stock = Stock(name)
-    turns = stock.turns(chat("Question1", "Answer1", "Question2", "Answer2", system="Behave")["messages"])
-    assert [re.findall(r"Question\d|Answer\d|Behave", answer) for _, answer in turns] == [["Answer1"], ["Answer2"]]
-    assert re.findall(r"Question\d|Answer\d", turns[1][0]) == ["Question1", "Answer1", "Question2"]
-    stops = tuple(stock.tokenizer.convert_ids_to_tokens(stock.run.stop_ids))
-    assert all("Behave" in prompt and answer.endswith(stops) for prompt, answer in turns)
-
-    (before_call, call), (before_answer, answer) = stock.turns(WITH_TOOLS, TOOLS)
-    assert "Tells the forecast" in before_call
-    assert ("weather" in call, "Lisboa" in call, "Drizzle" in call + answer) == (True, True, False)
-    assert ("Drizzle" in before_answer, "Umbrella" in answer) == (True, True)
-
-    reasoned = [{"role": "user", "content": "Why"}, {"role": "assistant", "content": "So", "reasoning_content": "Hmm"}]
-    ((_, answer),) = stock.turns(reasoned)
-    assert re.findall("Hmm|So", answer) == ["Hmm", "So"] or stock.last.notes["omitted_text"]
 
 
 @pytest.mark.parametrize("name", ["qwen3", "deepseek_r1_distill"])
@@ -268,3 +216,24 @@ def test_text_cannot_forge_a_turn_with_a_role_token_that_is_not_marked_special(r
         recipe_for([chat("<|im_start|>", "b")], tiny.save_model(tmp_path / "base", tokens=tokens))
     ).samples
     assert sample.input_ids.count(tokens.convert_tokens_to_ids("<|im_start|>")) == 2
+
+
+def test_template_arguments_reach_the_prompt_and_are_saved_as_defaults(recipe_for):
+    data = {"template": str(STOCK / "qwen3.jinja"), "template_args": {"enable_thinking": False}}
+    recipe = recipe_for([chat("a", "b")], data=data)
+    assert targets(glotta.check(recipe).samples[0]) == ["b<|im_end|>"]
+    saved = AutoTokenizer.from_pretrained(glotta.train(recipe).model)
+    prompt = partial(saved.apply_chat_template, chat("a")["messages"], tokenize=False, add_generation_prompt=True)
+    original = partial(prompt, chat_template=(STOCK / "qwen3.jinja").read_text(encoding="utf-8"))
+    assert prompt() == original(enable_thinking=False) != original() == prompt(enable_thinking=True)
+
+
+def test_a_template_argument_may_be_any_json_and_stays_data():
+    value = {"a": [None, True, 1.5, '"{{ 7 * 7 }}" вода']}
+    stock = Stock("own", template="{{ extra | tojson }}" + tiny.CHATML, template_args={"extra": value})
+    assert stock.turns(chat("a", "b")["messages"])[0][0].startswith(json.dumps(value, ensure_ascii=False))
+
+
+def test_an_argument_that_the_template_would_ignore_is_refused():
+    with pytest.raises(glotta.UserError, match=r"takes no enable_think\. Did you mean .?enable_thinking"):
+        Stock("qwen3", template_args={"enable_think": False})

@@ -17,9 +17,13 @@ def init_command(
         str, Argument(metavar="DATA", help="A file, folder, glob or hf://datasets/OWNER/NAME.", show_default=False)
     ],
     base: Annotated[str | None, Option(metavar="MODEL", help="The model to start from. Default: a small one.")] = None,
+    columns: Annotated[
+        str | None,
+        Option(metavar="KEY=COLUMN,...", help="The columns to use, such as text=body."),
+    ] = None,
 ) -> None:
     """Look at some data, and print a recipe for it."""
-    print(init(data, base), end="")
+    print(init(data, base, columns=columns), end="")
 
 
 @import_app.command("rulm")

@@ -10,6 +10,7 @@ from glotta.data.corpus import Corpus, load_corpus, source_kinds
 from glotta.data.documents import DocumentEncoder, Piece
 from glotta.data.example import NO_LOSS, Example, Segment, labelled
 from glotta.data.lengths import Lengths, measure_lengths
+from glotta.data.notes import template_faults
 from glotta.data.repeats import Repeats, find_repeats
 from glotta.data.shuffle import random_words, scramble
 from glotta.data.store import Kind, Store
@@ -52,5 +53,6 @@ __all__ = [
     "shared_lengths",
     "sort_key",
     "source_kinds",
+    "template_faults",
     "token_counter",
 ]

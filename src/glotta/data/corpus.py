@@ -8,7 +8,7 @@ import numpy as np
 from glotta.console import log
 from glotta.data.holdout import hold_out, whole
 from glotta.data.notes import report_notes
-from glotta.data.store import Kind, Store
+from glotta.data.store import Kind, Manifest, Store
 from glotta.data.tokenizing import source_kind, tokenize
 from glotta.data.views import Examples
 from glotta.errors import UserError
@@ -20,6 +20,10 @@ _RECORDS_OF = {"text": "documents", "chat": "conversations", "pairs": "pairs of 
 _DEFAULT_FRACTION = 0.02  # held out when data.validation is "auto"
 _DEFAULT_MOST_TOKENS = 500_000  # about the most that is then held out
 _DEFAULT_LEAST_EXAMPLES = 50  # with fewer, nothing is then held out
+_ONCE_MISREAD = (
+    *("has_marks", "has_reasoning", "has_tools", "has_tool_results"),
+    *("left_out", "chosen_only", "split_by_turn", "from_spreadsheet"),
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,21 @@ class Corpus:
         return any(source.store.manifest.kind != "text" for source in self.train)
 
     def fingerprints(self) -> dict[str, str]:
+        """A hash of the tokens, for each key of the recipe that names data."""
+        return {key: fingerprint([each.fingerprint for each in part]) for key, part in self._manifests().items()}
+
+    def file_fingerprints(self) -> dict[str, str]:
+        """The same for the files that the tokens were made from."""
+        return {key: fingerprint([each.source for each in part]) for key, part in self._manifests().items()}
+
+    def corrected_keys(self) -> list[str]:
+        """The keys whose data has anything that the first release read wrongly."""
+        parts = self._manifests().items()
+        return [key for key, part in parts if any(each.counts[note] for each in part for note in _ONCE_MISREAD)]
+
+    def _manifests(self) -> dict[str, list[Manifest]]:
         parts = {"data.train": self.train} | ({"data.validation": self.validation} if self.held_out is None else {})
-        return {key: fingerprint([each.store.manifest.fingerprint for each in part]) for key, part in parts.items()}
+        return {key: [each.store.manifest for each in part] for key, part in parts.items()}
 
 
 def source_kinds(data: Data, objective: str, needed: Kind | None) -> dict[str, Kind]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,12 +53,20 @@ class DocumentEncoder:
         parts: list[np.ndarray] = []
         sizes = np.zeros(len(pieces), np.int64)
         for index, (piece, own) in enumerate(zip(pieces, np.split(ids, lengths.cumsum()[:-1]), strict=True)):
-            framed = [own[len(self.encoder.encode_text(piece.context)) :]] if piece.context else [opening, own]
-            framed += [closing] if piece.is_last else []
+            framed = [own[len(self.encoder.encode_text(piece.context)) :]] if piece.context else [own]
+            if not (piece.context or self._spells(self.opening, piece.text.startswith)):
+                framed.insert(0, opening)
+            if piece.is_last and not self._spells(self.closing, piece.text.rstrip().endswith):
+                framed.append(closing)
             parts += framed
             sizes[index] = sum(map(len, framed))
         ends = sizes.cumsum()[[piece.is_last for piece in pieces]]
         return np.concatenate(parts), ends, self.encoder.oddities("".join(piece.text for piece in pieces), ids)
+
+    def _spells(self, frame: list[int], has: Callable[[str], bool]) -> bool:
+        """Whether text that is already templated brings its own BOS or EOS."""
+        added = self.encoder.added
+        return not self.encoder.specials_as_text and all(id_ in added and has(added[id_].content) for id_ in frame)
 
     def _token_boundary(self, text: str, near: int) -> int:
         """A character offset at or soon after `near` that no token spans."""

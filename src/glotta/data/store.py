@@ -6,14 +6,16 @@ interrupted build loses only the shard that it was working on.
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import xxhash
 
-from glotta.storage import atomic, fingerprint, hash_file
+from glotta.storage import atomic, fingerprint, remembered_hash, running_hash
 
 Kind = Literal["text", "chat", "pairs"]
 
@@ -37,25 +39,27 @@ class Manifest:
     dtype: str
     consumed: int = 0  # items of the input that the committed shards cover
     sizes: dict[str, int] = field(default_factory=dict)  # committed bytes of each column
+    checksums: dict[str, str] = field(default_factory=dict)  # of those bytes
     counts: Counter[str] = field(default_factory=Counter)
+    source: str = ""  # the fingerprint of the files that it was made from
     fingerprint: str | None = None  # set once the store is complete
 
 
 class Store:
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+    def __init__(self, folder: Path, manifest: Manifest, *, was_damaged: bool = False) -> None:
+        self.folder, self.manifest, self.was_damaged = folder, manifest, was_damaged
+        self._hashes: dict[str, xxhash.xxh3_128] = {}
 
     @classmethod
     def open(cls, folder: Path, kind: Kind, dtype: np.dtype) -> "Store":
-        """Open what has been committed in `folder`: a complete store, a partial one or an empty one."""
-        try:
+        """Open what has been committed in `folder` if it is intact, and otherwise an empty store."""
+        # A cache may be cleaned at any time, and in part. A crash may leave zeros where data should be.
+        with suppress(OSError, ValueError, TypeError):
             manifest = Manifest(**atomic.read_json(folder / _MANIFEST))
             manifest.counts = Counter(manifest.counts)
-            if all((folder / name).stat().st_size >= size for name, size in manifest.sizes.items()):
-                return cls(folder, manifest)
-        except (OSError, ValueError):
-            pass  # a cache may be cleaned at any time, and in part
-        return cls(folder, Manifest(kind, dtype.name))
+            if (store := cls(folder, manifest)).is_intact():
+                return store
+        return cls(folder, Manifest(kind, dtype.name), was_damaged=(folder / _MANIFEST).exists())
 
     @property
     def is_complete(self) -> bool:
@@ -90,7 +94,9 @@ class Store:
             size = self.manifest.sizes.get(name, 0)
             with (self.folder / name).open("ab") as file:
                 file.truncate(size)  # drops what an interrupted build left uncommitted
-                self.manifest.sizes[name] = size + file.write(values.astype(self._dtype(name), copy=False).tobytes())
+                content = values.astype(self._dtype(name), copy=False).tobytes()
+                self.manifest.sizes[name] = size + file.write(content)
+            self._hashes.setdefault(name, xxhash.xxh3_128()).update(content)
 
     def commit(self, consumed: int) -> None:
         """Sync the columns to disk and write the manifest, which then covers `consumed` items of the input."""
@@ -99,14 +105,23 @@ class Store:
             os.truncate(self.folder / name, size)
             atomic.flush(self.folder / name)
         self.manifest.consumed = consumed
+        self.manifest.checksums = {name: running.hexdigest() for name, running in self._hashes.items()}
         atomic.write_json(self.folder / _MANIFEST, vars(self.manifest))
 
     def complete(self, consumed: int) -> None:
         """Commit, and mark the store as complete by giving it a fingerprint of its contents."""
         self.commit(consumed)
         contents = [name for name in ("tokens", "ends", "is_target") if self.length(name)]
-        self.manifest.fingerprint = fingerprint([hash_file(self.folder / name) for name in contents])
+        self.manifest.fingerprint = fingerprint([self.manifest.checksums[name] for name in contents])
         self.commit(consumed)
+
+    def is_intact(self) -> bool:
+        """Whether the committed bytes have their checksums. A complete store is read again only after a change."""
+        sizes = self.manifest.sizes
+        if self.is_complete:
+            return {name: remembered_hash(self.folder / name) for name in sizes} == self.manifest.checksums
+        self._hashes = {name: running_hash(self.folder / name, size) for name, size in sizes.items()}
+        return {name: running.hexdigest() for name, running in self._hashes.items()} == self.manifest.checksums
 
     def _dtype(self, name: str) -> np.dtype:
         return np.dtype(_COLUMNS[name] or self.manifest.dtype)

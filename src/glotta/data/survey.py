@@ -36,7 +36,7 @@ _PIECE_CHARACTERS = 1 << 14  # a tokenizer needs a hundred times a text's size w
 class Excerpt:
     """The first usable records of a source, each as its text and the number of tokens that go around it."""
 
-    path: str
+    source: Source
     kind: Kind
     records: list[tuple[str, int]]
     bad: int
@@ -49,7 +49,7 @@ class Excerpt:
             return sum(count_tokens(text[at : at + _PIECE_CHARACTERS]) for at in range(0, len(text), _PIECE_CHARACTERS))
 
         lengths = sorted(length(text) + markup for text, markup in self.records)
-        return Survey(self.path, self.kind, lengths, self.bad, self.share_read or 1)
+        return Survey(self.source, self.kind, lengths, self.bad, self.share_read or 1)
 
 
 def read_excerpt(source: Source) -> Excerpt:
@@ -76,7 +76,7 @@ def read_excerpt(source: Source) -> Excerpt:
     if policy.count:
         found, read = counted(policy.count, "bad record"), policy.count + len(records)
         log.warning("%s among the %s that were read. The recipe skips them.", found, f"{read:,}")
-    return Excerpt(source.path, kind, records, policy.count, share_read)
+    return Excerpt(source, kind, records, policy.count, share_read)
 
 
 def _check_answers(record: Record | BadRecord) -> Record | BadRecord:

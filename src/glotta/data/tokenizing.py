@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from glotta.console import Progress, log
 from glotta.data.conversations import ConversationEncoder
 from glotta.data.documents import DocumentEncoder, Piece
+from glotta.data.notes import template_faults
 from glotta.data.store import Kind, Store
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
@@ -23,16 +24,20 @@ from glotta.records import (
     BadRecordPolicy,
     Conversation,
     Document,
+    LeftOut,
     Pair,
     Record,
+    Stamps,
     check_kind,
+    is_spreadsheet,
     read_records,
     source_fingerprint,
+    source_stamps,
 )
 from glotta.storage import cache_folder, explaining_full_disk, fingerprint
 from glotta.tokenizer import RunTokenizer, TemplateRefusal
 
-_VERSION = 1  # raise it whenever the same input would be stored differently
+_VERSION = 2  # raise it whenever the same input would be stored differently
 SHARD_TOKENS = 1 << 23
 _STORED_AS: dict[RecordKind, Kind] = {"document": "text", "conversation": "chat", "pair": "pairs"}
 
@@ -42,7 +47,7 @@ def source_kind(source: Source, data: Data) -> Kind:
     policy = _policy(data)
     for record in policy.usable(read_records(source)):
         return _STORED_AS[record.kind]
-    if policy.count:
+    if policy.first:
         raise policy.nothing_usable(source.path)
     raise UserError(f"{source.path} is empty: it holds no records.", "Give a source with data in it.")
 
@@ -55,12 +60,14 @@ def _policy(data: Data) -> BadRecordPolicy:
 def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) -> Store:
     """Returns the source's token store, from the cache or newly filled. As `chat`, a pair gives its chosen answer."""
     writer: _Writer = _TextWriter.of(tokenizer) if kind == "text" else _ChatWriter.of(tokenizer, data)
+    stamps = source_stamps(source)  # before the hash, so that no change falls between the two
     key = fingerprint(
         _VERSION,
-        source_fingerprint(source),
+        content := source_fingerprint(source),
         source.model_dump(exclude={"path", "name", "weight"}, exclude_none=True),
         kind,
         data.on_bad_record,
+        data.special_tokens,
         tokenizer.encoder.pipeline_fingerprint,
         tokenizer.tokenizer.special_tokens_map,
         writer.settings(),
@@ -71,7 +78,11 @@ def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) ->
     with _wait_for_lock(folder, source), explaining_full_disk(folder.parent, "Free space, or set GLOTTA_CACHE."):
         store = Store.open(folder, kind, tokenizer.encoder.dtype)
         if not store.is_complete:
-            _fill(store, source, writer, _policy(data))
+            if store.was_damaged:
+                log.warning("The cached tokens of %s are damaged, and are made again.", source.label)
+            store.manifest.source = content
+            store.manifest.counts["from_spreadsheet"] = int(is_spreadsheet(source))
+            _fill(store, source, stamps, writer, _policy(data))
     return store
 
 
@@ -104,7 +115,7 @@ class _Writer(Protocol):
         """Appends the items, and returns those that proved unusable."""
 
 
-def _fill(store: Store, source: Source, writer: _Writer, policy: BadRecordPolicy) -> None:
+def _fill(store: Store, source: Source, stamps: Stamps, writer: _Writer, policy: BadRecordPolicy) -> None:
     """Tokenizes the source into the store, from where an earlier process stopped."""
     consumed, committed, fraction = store.manifest.consumed, store.length("tokens"), 0.0
     if consumed:
@@ -114,6 +125,11 @@ def _fill(store: Store, source: Source, writer: _Writer, policy: BadRecordPolicy
         nonlocal fraction
         fraction = done
 
+    def require_unchanged() -> None:  # or the new content would be cached under the old content's hash
+        if source_stamps(source) != stamps:
+            problem = f"{source.path} changed while it was being tokenized."
+            raise UserError(problem, "Run this again when nothing is writing to it.")
+
     items = _items(read_records(source, on_progress), store.manifest.kind, writer)
     with Progress(f"Tokenizing {source.label}", total=1) as progress:
         for batch, prepared in _prepared_ahead(_batches(itertools.islice(items, consumed, None), writer), writer):
@@ -122,13 +138,16 @@ def _fill(store: Store, source: Source, writer: _Writer, policy: BadRecordPolicy
                 bad = writer.write(prepared.result(), store) + bad
             for record in bad:
                 policy.handle(record)
-            store.manifest.counts["skipped"] += len(bad)
-            _note_left_out(store, [f"skipped {record}" for record in bad])
+            fates = ["left_out" if isinstance(record, LeftOut) else "skipped" for record in bad]
+            store.manifest.counts.update(fates)
+            _note_left_out(store, [f"{fate.replace('_', ' ')} {each}" for fate, each in zip(fates, bad, strict=True)])
             consumed += len(batch)
             if store.length("tokens") - committed >= SHARD_TOKENS:
+                require_unchanged()
                 store.commit(consumed)
                 committed = store.length("tokens")
             progress.update(fraction, f"{fraction:.0%}  {store.length('tokens'):,} tokens")
+    require_unchanged()
     store.complete(consumed)
 
 
@@ -221,7 +240,7 @@ class _ChatWriter:
         return items  # templates run in Python, which a thread would not speed up
 
     def write(self, prepared: list[Conversation | Pair], store: Store) -> list[BadRecord]:
-        counts, bad, dropped = store.manifest.counts, [], []
+        counts, bad, lines = store.manifest.counts, [], []
         sequences, records, full_lengths = [], [], []
         for record in prepared:
             if isinstance(record, Pair) and store.manifest.kind == "chat":
@@ -232,6 +251,8 @@ class _ChatWriter:
             except TemplateRefusal as refusal:
                 bad.append(BadRecord(record.place, str(refusal)))
                 continue
+            firsts = Counter(key for key in +encoded.notes if not (counts[key] or key.startswith("ignored_key")))
+            lines += [f"{record.place} is the first of the {fault}." for fault, _ in template_faults(firsts)]
             sequences += encoded.sequences
             records += [counts["records"]] * len(encoded.sequences)
             full_lengths.append(encoded.full_length)
@@ -239,9 +260,9 @@ class _ChatWriter:
             if encoded.sequences:
                 counts.update(records=1, truncated=int(encoded.full_length > self.conversations.max_length))
             else:
-                dropped.append(f"dropped {record.place}: {encoded.full_length:,} tokens, and no answer fits.")
-        counts["dropped"] += len(dropped)
-        _note_left_out(store, dropped)
+                counts["dropped"] += 1
+                lines.append(f"dropped {record.place}: {encoded.full_length:,} tokens, and no answer fits.")
+        _note_left_out(store, lines)
         store.append(full_lengths=np.array(full_lengths))
         if sequences:
             store.append(

@@ -9,7 +9,6 @@ from glotta.console import warn_once
 from glotta.errors import UserError
 from glotta.recipe import Kind, Source
 from glotta.records import (
-    EXPECTED_KEYS,
     BadRecord,
     BadRecordPolicy,
     Conversation,
@@ -63,5 +62,5 @@ def _records(source: Source) -> Iterator[Record | BadRecord]:
     try:
         yield from read_records(source)
     except UnknownFormat as error:  # its own remedy is for a recipe
-        remedy = f'A record needs {EXPECTED_KEYS}. For "sentence" and "last_word", pass --task last-word.'
+        remedy = f'{error.remedy_by_flag} For "sentence" and "last_word", pass --task last-word.'
         raise UserError(error.problem, remedy) from None

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from glotta.console import Progress, log, muted
-from glotta.data import ConversationEncoder, Segment, divide, labelled
+from glotta.data import ConversationEncoder, Segment, divide, labelled, template_faults
 from glotta.errors import UserError
 from glotta.evaluation.dataset import Dataset
 from glotta.evaluation.result import Evaluation
@@ -33,7 +33,6 @@ _WARNINGS = {
     "refused": "conversations skipped, because the chat template cannot use them",
     "lost_bytes": "bytes that the tokenizer has no token for, which go unscored and flatter the result",
     "unknown_tokens": "pieces of text that the tokenizer writes as its unknown token, which flatter the result",
-    "omitted_text": "turns in which the chat template leaves out a message, or its reasoning",
     "eos_appended": "answers that got an EOS token, because the template has no token that ends a turn",
     "spelled_special": "places where the text spells a special token, which stay ordinary text",
 }
@@ -56,6 +55,8 @@ def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversati
     for key, text in _WARNINGS.items():
         if notes[key]:
             log.warning("%s: %s: %s.", model.name, text.format(context=model.context), f"{notes[key]:,}")
+    for text, count in template_faults(notes):
+        log.warning("%s: %s: %s.", model.name, text, f"{count:,}")
     if not encoded.segments:
         raise UserError(f"{data.path}: nothing is left that {model.name} can score.", "Give other data.")
 
@@ -72,7 +73,7 @@ def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversati
         bytes=encoded.bytes,
         lost_bytes=notes["lost_bytes"],
         truncated=notes["long_windows"] + notes["truncated"],
-        dropped=data.skips.count + unscored,
+        dropped=data.skips.count + data.skips.left_out + unscored,
     )
 
 

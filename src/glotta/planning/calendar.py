@@ -17,10 +17,10 @@ class Calendar:
     validates_each_epoch: bool
 
     @classmethod
-    def of(cls, train: Train, order: Order) -> "Calendar":
-        """Derive the length from `steps`, `tokens` or `epochs`, whichever is given. With none, it is one epoch."""
+    def of(cls, train: Train, order: Order, steps: int | None = None) -> "Calendar":
+        """Without `steps`, the length comes from the recipe's steps, tokens or epochs, or else is one epoch."""
         exact = train.tokens / order.tokens_per_step if train.tokens else (train.epochs or 1) * order.steps_per_epoch
-        steps = train.steps or max(1, math.ceil(round(exact, 6)))
+        steps = steps or train.steps or max(1, math.ceil(round(exact, 6)))
         return cls(steps, order.steps_per_epoch, train.eval_every, not (train.steps or train.tokens))
 
     def ends_epoch(self, step: int) -> bool:

@@ -70,7 +70,7 @@ class InputReader:
         if self.objective.task == "masked" and data.template:
             problem = f"data.template is for chat models, and train.objective={self.objective.name} makes none."
             raise UserError(problem, "Remove the key.")
-        for key in () if self.has_chats else ("loss_on", "system_prompt", "preamble"):
+        for key in () if self.has_chats else ("loss_on", "system_prompt", "preamble", "template_args"):
             if getattr(data, key) != Data.model_fields[key].default:
                 problem = f"data.{key} is for conversations, and the data holds only documents."
                 raise UserError(problem, "Remove the key.")

@@ -39,4 +39,6 @@ class Plan(NamedTuple):
     def identity(self) -> Identity:
         """The identity that a resume is compared with. It fetches the base's weights, for their fingerprint."""
         job, started = self.job, self.job.started.isoformat(timespec="seconds")
-        return Identity(job.recipe, job.chosen, self.inputs.fingerprints(), job.calendar.steps, started, job.hardware)
+        contents, files = self.inputs.fingerprints(), self.inputs.corpus.file_fingerprints()
+        steps = job.calendar.steps
+        return Identity(job.recipe, job.chosen, contents, steps, started, job.hardware, file_fingerprints=files)

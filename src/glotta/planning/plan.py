@@ -36,7 +36,7 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     can_shard = check_strategy(recipe, choices, reader.source, optimizer, device)
 
     inputs = reader.open(choices, started)
-    calendar = Calendar.of(train, inputs.order)
+    calendar = Calendar.of(train, inputs.order, earlier.steps_for(train) if earlier else None)
     from_scratch = inputs.model.base is None
     schedule = choose_schedule(train, choices, optimizer.learning_rate, calendar.steps, from_scratch=from_scratch)
     footprint, budget = fit_memory(choices, inputs, optimizer, world, can_shard=can_shard)

@@ -90,7 +90,7 @@ def preview_of(plan: Plan, world: World, show: int) -> Preview:
         tokens=sum(source.tokens for source in sources),
         target_tokens=round(inputs.objective.target_share * sum(source.target_tokens for source in sources)),
         truncated=counts["truncated"],
-        dropped=counts["dropped"] + counts["skipped"],
+        dropped=counts["dropped"] + counts["skipped"] + counts["left_out"],
         skipped=counts["skipped"],
         lost_target_tokens=counts["cut_targets"],
         spelled_special_tokens=counts["spelled_special"],

@@ -9,7 +9,7 @@ from typing import Literal
 
 from glotta.console import counted
 from glotta.recipe.commented import Setting, commented_yaml
-from glotta.recipe.schema import OBJECTIVE_TITLES, PREFERENCE_OBJECTIVE
+from glotta.recipe.schema import OBJECTIVE_TITLES, PREFERENCE_OBJECTIVE, Source
 
 Kind = Literal["document", "conversation", "pair"]
 
@@ -25,7 +25,7 @@ _PREFERENCE_TUNING = f"Preference tuning ({OBJECTIVE_TITLES[PREFERENCE_OBJECTIVE
 class Survey:
     """The kind and the lengths of a source's first records."""
 
-    path: str
+    source: Source
     kind: Kind
     lengths: list[int]  # of the records that were read, in tokens, ascending
     bad_records: int
@@ -60,15 +60,15 @@ def default_base(kind: Kind) -> str:
 
 def starter_recipe(survey: Survey, base: Base) -> str:
     """The recipe for the surveyed data, as commented YAML."""
-    is_text = survey.kind == "document"
+    source, is_text = survey.source, survey.kind == "document"
     max_length = _window(survey, base) if is_text else _limit(survey, base)
     examples = math.ceil(survey.tokens / max_length.value) if is_text else survey.records
     why_base = "the default: small enough for a laptop, and mostly English; see --base" if base.is_default else ""
     settings = [
-        Setting("output", f"runs/{_run_name(survey.path)}", "relative to this file"),
+        Setting("output", f"runs/{_run_name(survey.source.path)}", "relative to this file"),
         Setting("model.base", base.name, why_base),
         *_lora(survey, base),
-        Setting("data.train", survey.path),
+        Setting("data.train", source.model_dump(exclude_none=True) if source.columns else source.path),
         max_length,
         *([Setting("data.on_bad_record", "skip", _why_skip(survey))] if survey.bad_records else []),
         *_training(survey, base, examples),

@@ -1,19 +1,31 @@
 """Reads documents, conversations and pairs: `readers` turn bytes into rows, and `formats` rows into records."""
 
 from glotta.records.bad_records import BadRecordPolicy, check_kind
-from glotta.records.discovery import source_fingerprint
+from glotta.records.discovery import Stamps, is_spreadsheet, source_fingerprint, source_stamps
 from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.last_words import LastWord, plain_words, read_last_words
 from glotta.records.prompts import ANSWER_KEY, Prompt, read_prompts
 from glotta.records.reading import ColumnNames, parse_columns, read_records, source_at
 from glotta.records.texts import Files, Texts, as_documents
-from glotta.records.types import SPEAKER_LABEL, BadRecord, Conversation, Document, Message, Pair, Record
+from glotta.records.types import (
+    SPEAKER_LABEL,
+    STRETCHES,
+    BadRecord,
+    Conversation,
+    Document,
+    LeftOut,
+    Message,
+    Pair,
+    Record,
+    as_context,
+)
 
 __all__ = [
     "ANSWER_KEY",
     "EXPECTED_KEYS",
     "SPEAKER_LABEL",
+    "STRETCHES",
     "BadRecord",
     "BadRecordPolicy",
     "ColumnNames",
@@ -21,15 +33,19 @@ __all__ = [
     "Document",
     "Files",
     "LastWord",
+    "LeftOut",
     "Message",
     "Pair",
     "Prompt",
     "Record",
     "SourceError",
+    "Stamps",
     "Texts",
     "UnknownFormat",
+    "as_context",
     "as_documents",
     "check_kind",
+    "is_spreadsheet",
     "parse_columns",
     "plain_words",
     "read_last_words",
@@ -37,4 +53,5 @@ __all__ = [
     "read_records",
     "source_at",
     "source_fingerprint",
+    "source_stamps",
 ]

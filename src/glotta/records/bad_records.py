@@ -7,7 +7,7 @@ from typing import TypeVar
 from glotta.console import counted, log
 from glotta.errors import UserError
 from glotta.recipe import Kind
-from glotta.records.types import BadRecord, Record
+from glotta.records.types import BadRecord, LeftOut, Record
 
 T = TypeVar("T")
 
@@ -22,13 +22,18 @@ class BadRecordPolicy:
     alternative: str = "pass --skip-bad-records"  # what the user can do besides fixing the record
     quiet: bool = False  # for a pass over records that another pass reports
     count: int = 0
+    left_out: int = 0  # records that are sound, and have nothing to learn
     first: BadRecord | None = None
 
     def handle(self, record: BadRecord) -> None:
-        if not self.skip:
+        if isinstance(record, LeftOut):
+            self.left_out += 1
+        elif self.skip:
+            self.count += 1
+        else:
             raise UserError(str(record), f"Fix the record, or {self.alternative}.")
-        self.count, self.first = self.count + 1, self.first or record
-        if self.count <= _LISTED and not self.quiet:
+        self.first = self.first or record
+        if self.count + self.left_out <= _LISTED and not self.quiet:
             log.info("Skipped %s", record)
 
     def usable(self, items: Iterable[T | BadRecord]) -> Iterator[T]:
@@ -43,12 +48,16 @@ class BadRecordPolicy:
         """Warns of how many records were skipped, if any."""
         if self.count and not self.quiet:
             log.warning("%s: %s skipped.", path, counted(self.count, "bad record"))
+        if self.left_out and not self.quiet:
+            log.warning("%s: %s left out, with nothing to learn.", path, counted(self.left_out, "record"))
 
     def nothing_usable(self, path: str, wanted: str = "records") -> UserError:
         """Returns the error for a source that is empty, or of which every record was skipped."""
         problem = f"{path} holds no usable {wanted}."
         if self.first:
-            return UserError(f"{problem} The first bad record: {self.first}", "Fix the records.")
+            return UserError(
+                f"{problem} The first {'bad record' if self.count else 'one'}: {self.first}", "Fix the records."
+            )
         return UserError(problem, f"Give a source with {wanted} in it.")
 
 

@@ -14,6 +14,7 @@ from glotta.records.readers.files import type_of
 from glotta.storage import fingerprint, fingerprint_files
 
 File = TypeVar("File", Path, HubFile)
+Stamps = list[tuple[int, ...]]
 
 MAX_FILES_NAMED = 5
 
@@ -30,6 +31,16 @@ def source_fingerprint(source: Source) -> str:
         fingerprint_files(file for file in files if isinstance(file, Path)),
         source.model_dump(include={"columns", "sample", "encoding"}, exclude_none=True),
     )
+
+
+def source_stamps(source: Source) -> Stamps:
+    """Returns what changes whenever one of the source's local files is written to, replaced, added or removed."""
+    stats = (file.stat() for file in source_files(source) if isinstance(file, Path))
+    return [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+
+
+def is_spreadsheet(source: Source) -> bool:
+    return any(type_of(file.name) in (".xlsx", ".tsv") for file in source_files(source))
 
 
 def source_files(source: Source) -> Sequence[Path | HubFile]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.formats.fields import Fault, as_text, fields_of
+from glotta.records.formats.columns import named_fields
+from glotta.records.formats.fields import Fault, as_text
 from glotta.records.reading import read_rows
 from glotta.records.strings import quoted
 from glotta.records.types import BadRecord, Document, Place, Row
@@ -33,7 +34,7 @@ def read_last_words(source: Source) -> Iterator[LastWord | BadRecord]:
         if isinstance(item, Document):
             raise UserError(f"{item.place} is plain text.", 'Give records with "sentence" and "last_word".')
         try:
-            yield _last_word(item) if isinstance(item, Row) else item
+            yield _last_word(item, source) if isinstance(item, Row) else item
         except Fault as fault:
             yield BadRecord(item.place, str(fault))
 
@@ -44,8 +45,8 @@ def plain_words(text: str) -> list[str]:
     return _WORD.findall("".join(c if unicodedata.category(c)[0] in "LMN" or c in "'-" else " " for c in plain))
 
 
-def _last_word(row: Row) -> LastWord:
-    fields = fields_of(row.value, "the record", KEYS)
+def _last_word(row: Row, source: Source) -> LastWord:
+    fields = named_fields(row.value, source)
     sentence, written = (as_text(fields.get(key), f'"{key}"') for key in KEYS)
     if len(words := plain_words(written)) != 1:
         raise Fault(f'"last_word" is {quoted(written)}, which is not one word')

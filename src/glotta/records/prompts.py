@@ -7,6 +7,8 @@ from typing import Any
 from glotta.console import listed
 from glotta.recipe import Source
 from glotta.records.bad_records import BadRecordPolicy
+from glotta.records.formats import shapes
+from glotta.records.formats.columns import named_fields
 from glotta.records.formats.conversations import refuse_media, request, with_system_turn
 from glotta.records.formats.fields import Fault, Fields, as_list, as_object, fields_of, is_null, unpacked
 from glotta.records.formats.messages import messages_of
@@ -18,8 +20,9 @@ from glotta.records.types import BadRecord, Document, Message, Place, Row
 
 ANSWER_KEY = "generated"  # no format uses it, so a record's own answer can stand beside it
 
-_TURNS = ("messages", "conversations")
-_REQUESTS = ("instruction", "prompt", "question", "text")
+_TURNS = (*shapes.TURNS, *shapes.OTHER_TURNS)
+_USUAL = (*shapes.TURNS, *dict(shapes.EXCHANGES), "text")
+_PROMPT_KEYS = tuple(dict.fromkeys((*_USUAL, *shapes.OTHER_TURNS, *dict(shapes.OTHER_EXCHANGES))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,7 @@ def _prompts_or_bad_records(source: Source) -> Iterator[Prompt | BadRecord]:
             if isinstance(item, BadRecord):
                 yield item
             else:
-                yield from _lines(item) if isinstance(item, Document) else _prompts(item)
+                yield from _lines(item) if isinstance(item, Document) else _prompts(item, source)
         except Fault as fault:
             yield BadRecord(item.place, str(fault))
 
@@ -57,11 +60,13 @@ def _lines(document: Document) -> Iterator[Prompt]:
             yield Prompt(Place(document.place.file, number), {"prompt": line}, [{"role": "user", "content": line}])
 
 
-def _prompts(row: Row) -> Iterator[Prompt]:
+def _prompts(row: Row, source: Source) -> Iterator[Prompt]:
     record = {key: None if is_null(value) else value for key, value in as_object(row.value, "the record").items()}
     if ANSWER_KEY in record:
         raise Fault(f'the record already has "{ANSWER_KEY}", the key that its answer would take')
-    fields = fields_of(record, "the record")
+    fields = named_fields(record, source)
+    if named := {plain_key(key) for key in source.columns or ()}.intersection(_PROMPT_KEYS) - {"input"}:
+        fields = {key: value for key, value in fields.items() if key in named or key not in _USUAL}
     if not (instances := as_list(fields.get("instances", []), '"instances"')):
         yield _prompt(row.place, record, fields)
     for instance in instances:  # each has an input of its own, and so gets a line of its own
@@ -71,10 +76,10 @@ def _prompts(row: Row) -> Iterator[Prompt]:
 
 def _prompt(place: Place, record: dict[str, Any], fields: Fields) -> Prompt:
     refuse_media(fields)
-    key = next((key for key in (*_TURNS, *_REQUESTS) if key in fields), None)
+    key = next((key for key in _PROMPT_KEYS if key in fields), None)
     if key is None:
-        needed, found = (listed(map(quoted, keys), 30) for keys in ((*_REQUESTS, *_TURNS), fields))
-        raise Fault(f"the record needs one of {needed}, and has {found or 'nothing'}")
+        needed, found = (listed(map(quoted, keys), 30) for keys in (_USUAL, fields))
+        raise Fault(f"the record needs one of {needed}, and has {found or 'nothing'} (see --columns)")
     messages = messages_of(fields[key], f'"{key}"') if key in _TURNS else request(key, fields)
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from glotta.console import listed, say_once, warn_once
 from glotta.errors import UserError
@@ -60,12 +61,12 @@ def _records(files: Sequence[Path | HubFile], source: Source, meter: "_ProgressM
 def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterator[Item]:
     """Returns the items if the file starts with a known format. Any other file is refused whole, not row by row."""
     head: list[Item] = []
-    keys: dict[str, None] = {}
+    keys: dict[str, Any] = {}  # each with its longest value
     recognised = False
     for item in islice(items, ROWS_TO_FIND_COLUMNS):
         head.append(item)
         if isinstance(item, Row) and isinstance(item.value, dict):
-            keys |= dict.fromkeys(item.value)
+            keys |= {key: max(keys.get(key), value, key=_length) for key, value in item.value.items()}
         recognised = recognised or not isinstance(item, Row) or columns.recognises(item.value)
         if recognised and not (keys and columns.missing(keys)):
             return chain(head, items)
@@ -78,6 +79,10 @@ def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterat
         raise columns.refusal(Place(name) if recognised else head[0].place, keys)
     assert isinstance(head[0], Row)
     raise UnknownFormat(str(next(columns.records(head[0]))), f"A record needs {EXPECTED_KEYS}.")
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, str | list) else -1
 
 
 @dataclass
@@ -124,7 +129,8 @@ def parse_columns(columns: ColumnNames) -> dict[str, str] | None:
     if not columns:
         return None
     if isinstance(columns, str):
-        pairs = [tuple(map(str.strip, item.partition("=")[::2])) for item in re.split(r"[,;](?=\s*\w+\s*=)", columns)]
+        items = (item.partition("=") for item in re.split(r"[,;](?=\s*\w+\s*=)", columns))
+        pairs = [(ours.strip(), theirs.strip()) for ours, _, theirs in items]
     else:
         pairs = list(columns.items())
     if not all(ours and theirs for ours, theirs in pairs) or len(dict(pairs)) < len(pairs):
@@ -135,11 +141,18 @@ def parse_columns(columns: ColumnNames) -> dict[str, str] | None:
 
 def read_rows(source: Source, keys: Collection[str]) -> Iterator[Item]:
     """Yields rows as they are stored, for records that are not training data. A table's header is found by `keys`."""
+    columns = source.columns or {}
+    if unknown := [key for key in columns if plain_key(key) not in keys]:
+        problem = f"{quoted(unknown[0])} in --columns is not a key that this command reads."
+        raise UserError(problem, f"Put one of {listed(sorted(keys))} first, and the file's column after it.")
+    wanted = {*keys, *map(plain_key, columns.values())}
 
     def used(names: Collection[str]) -> list[str]:
-        return [name for name in names if plain_key(name) in keys]
+        return [name for name in names if plain_key(name) in wanted]
 
     for file in source_files(source):
+        if columns and is_plain_text(file.name):
+            raise UserError(f"{file} is plain text, which has no columns.", "Remove --columns.")
         yield from _read_file(file, source, used, lambda _: None)
 
 
@@ -149,4 +162,6 @@ def _read_file(
     read = reader_for(file.name)
     assert read
     path = file if isinstance(file, Path) else file.download()
+    if not path.stat().st_size and path != Path(source.path):  # one file of a folder, even an archive, may be empty
+        return iter(())
     return read(DataFile(path, str(file), source.encoding, used_keys, on_progress))

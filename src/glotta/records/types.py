@@ -11,6 +11,8 @@ Message = dict[str, Any]
 # In a dialogue among named speakers, each message has this key: the start of its content that names the speaker.
 # Such a message is learned whatever its role, but that label is not.
 SPEAKER_LABEL = "speaker_label"
+# Where a record marks more finely than by whole answers, a message has this key: its content as [text, is learned].
+STRETCHES = "learned_stretches"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Conversation:
     place: Place
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
+    is_rendered: bool = False  # its one message is the whole text, which needs no template
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +60,17 @@ class Pair:
 
     def as_conversation(self) -> Conversation:
         """Returns the prompt and the chosen answer, of which only the answer is learned."""
-        return Conversation(self.place, [message | {"weight": 0} for message in self.prompt] + self.chosen, self.tools)
+        return Conversation(self.place, as_context(self.prompt) + self.chosen, self.tools)
+
+
+def as_context(messages: list[Message]) -> list[Message]:
+    """Returns the messages of a prompt, with any earlier answers in it marked as not to be learned."""
+    return [
+        {key: value for key, value in message.items() if key != STRETCHES} | {"weight": 0}
+        if message["role"] == "assistant"
+        else message
+        for message in messages
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +82,11 @@ class BadRecord:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}."
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut(BadRecord):
+    """A sound record or file with nothing to learn. It is counted, and never ends a job."""
 
 
 Record = Document | Conversation | Pair

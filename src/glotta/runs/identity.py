@@ -1,10 +1,11 @@
 """A run's identity, and which changes to its recipe and inputs a resume allows."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from glotta.recipe import DURATIONS, Recipe
+from glotta.recipe import DURATIONS, Recipe, Train
 
 # These change speed or bookkeeping, never what is learned.
 _FREE = (
@@ -45,6 +46,7 @@ class Identity:
     hardware: str
     name: str = ""  # random; unlike the folder's, it stays the same for the life of the run
     origin: str | None = None  # the checkpoint that --from named
+    file_fingerprints: dict[str, str] = field(default_factory=dict)  # of the data. The first release kept none
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"recipe": self.recipe.model_dump(mode="json")}
@@ -62,6 +64,21 @@ class Identity:
         before, open_keys = self.recipe.flat(), open_choices(recipe)
         stale = _SUIT_THE_HARDWARE if hardware != self.hardware else ()
         return {key: before[key] for key in self.chosen if key in open_keys and key not in stale}
+
+    def read_otherwise(self, new: "Identity", corrected: Collection[str]) -> list[str]:
+        """The keys whose data gives other tokens in `new` because glotta has changed, and not the files.
+
+        For a run that has no record of its files, those are taken to be the `corrected` keys.
+        """
+        files = self.file_fingerprints or {key: new.file_fingerprints[key] for key in corrected}
+        same = (key for key, found in new.file_fingerprints.items() if files.get(key) == found)
+        return [key for key in same if key in self.fingerprints and self.fingerprints[key] != new.fingerprints[key]]
+
+    def steps_for(self, train: Train) -> int | None:
+        """This run's number of steps if `train` asks for the same duration, even if its data now counts otherwise."""
+        before = self.recipe.train
+        asked = train.model_dump(include=set(DURATIONS), exclude_none=True) or {"epochs": 1}
+        return self.steps if asked == before.model_dump(include=set(DURATIONS), exclude_none=True) else None
 
     def differences(self, new: "Identity") -> list[str]:
         """Why `new` is not a continuation of this run: a line for each reason."""

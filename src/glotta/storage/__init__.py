@@ -1,7 +1,14 @@
 """Files on disk: atomic writes, checksums, locks and output folders."""
 
 from glotta.storage.atomic import explaining_full_disk, read_json, write_json
-from glotta.storage.checksums import cache_folder, fingerprint, fingerprint_files, hash_file
+from glotta.storage.checksums import (
+    cache_folder,
+    fingerprint,
+    fingerprint_files,
+    hash_file,
+    remembered_hash,
+    running_hash,
+)
 from glotta.storage.locks import LOCK_FILE, locked_folder
 from glotta.storage.output import output_folder
 
@@ -16,5 +23,7 @@ __all__ = [
     "locked_folder",
     "output_folder",
     "read_json",
+    "remembered_hash",
+    "running_hash",
     "write_json",
 ]

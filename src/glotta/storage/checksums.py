@@ -34,22 +34,28 @@ def fingerprint(*values: Any) -> str:
 
 
 def hash_file(path: Path) -> str:
+    return running_hash(path).hexdigest()
+
+
+def running_hash(path: Path, size: int = sys.maxsize) -> xxhash.xxh3_128:
+    """The hash of the file's first `size` bytes, to which more can be added."""
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while block := file.read(1 << 22):
+        while block := file.read(min(size, 1 << 22)):
             digest.update(block)
-    return digest.hexdigest()
+            size -= len(block)
+    return digest
 
 
 def fingerprint_files(paths: Iterable[Path]) -> str:
     """A hex digest of the files' contents and order alone. A large file is read again only after it changes."""
     try:
-        return fingerprint([_remembered_hash(path) for path in paths])
+        return fingerprint([remembered_hash(path) for path in paths])
     except PermissionError as error:
         raise UserError(f"{error.filename}: {error.strerror}.", "Make it accessible to this user.") from None
 
 
-def _remembered_hash(path: Path) -> str:
+def remembered_hash(path: Path) -> str:
     """`hash_file`, cached on disk by the file's path, inode, size and timestamps."""
     stat = path.stat()
     if stat.st_size < _WORTH_REMEMBERING_BYTES or time.time() - stat.st_ctime < _SETTLED_SECONDS:

@@ -1,8 +1,12 @@
 """Tokenizers and chat templates: from text and conversations to token ids."""
 
+from glotta.tokenizer.chat.calls import one_call_a_turn
+from glotta.tokenizer.chat.coverage import Coverage
 from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal, Turn
 from glotta.tokenizer.chat.shims import Tools, features_of, shimmed
 from glotta.tokenizer.chat.stops import find_stop_ids
+from glotta.tokenizer.chat.stretches import with_stretches
+from glotta.tokenizer.chat.threads import SHORT_MESSAGES, Thread, abridged, find_thread
 from glotta.tokenizer.encoder import Encoder, any_of
 from glotta.tokenizer.learning.bpe import SPLIT_RULE
 from glotta.tokenizer.learning.extension import Extension, learn_extension, require_extensible, why_not_extensible
@@ -18,9 +22,11 @@ from glotta.tokenizer.spelling import Respelling, Spelling, respell
 __all__ = [
     "BYTE_TOKENS",
     "NEVER_CHATTED",
+    "SHORT_MESSAGES",
     "SPACE",
     "SPLIT_RULE",
     "ChatFormat",
+    "Coverage",
     "Encoder",
     "Extension",
     "Pipeline",
@@ -29,12 +35,15 @@ __all__ = [
     "Sample",
     "Spelling",
     "TemplateRefusal",
+    "Thread",
     "Tools",
     "Turn",
+    "abridged",
     "any_of",
     "draw_sample",
     "features_of",
     "find_stop_ids",
+    "find_thread",
     "is_byte_level",
     "is_plain_bpe",
     "leading_ids",
@@ -43,6 +52,7 @@ __all__ = [
     "mark_new",
     "mark_replacing",
     "marked_new",
+    "one_call_a_turn",
     "pipeline_of",
     "prepare_tokenizer",
     "quiet_transformers",
@@ -55,5 +65,6 @@ __all__ = [
     "train_into",
     "why_not_extensible",
     "with_pipeline",
+    "with_stretches",
     "with_whole_words",
 ]

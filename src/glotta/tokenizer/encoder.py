@@ -6,7 +6,7 @@ import json
 import re
 from collections import Counter
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,12 +26,16 @@ _ALIAS = "\U0010fffd{}\U0010fffc"
 
 
 class Encoder:
-    """Encodes plain text and rendered chat templates. Only a template's own markup yields special token ids."""
+    """Encodes plain text and rendered chat templates. Only a template's own markup yields special token ids.
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    Without `specials_as_text`, so does any text that spells one.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, specials_as_text: bool = True) -> None:
+        self.specials_as_text = specials_as_text
         self._definition = _with_role_tokens_special(tokenizer.backend_tokenizer.to_str(), str(tokenizer.chat_template))
         self._markup = self._copy(specials_as_text=False)
-        self._text = self._copy(specials_as_text=True)
+        self._text = self._copy(specials_as_text=specials_as_text)
         self.added: dict[int, AddedToken] = self._markup.get_added_tokens_decoder()
         self._special_ids = {token.content: id_ for id_, token in self.added.items() if token.special}
         self._special = any_of(list(self._special_ids))
@@ -60,6 +64,8 @@ class Encoder:
 
     def escape(self, value: Any) -> Any:
         """Replace special tokens in every string within `value` by placeholders, which `encode_rendered` undoes."""
+        if not self.specials_as_text:
+            return value
         if isinstance(value, str):
             return self._special.sub(lambda match: _ESCAPE.format(self._special_ids[match[0]]), value)
         if isinstance(value, dict):
@@ -67,20 +73,22 @@ class Encoder:
         return [self.escape(item) for item in value] if isinstance(value, list) else value
 
     def encode_rendered(self, text: str, spans: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of a template's output, and for each whether it overlaps one of the character spans."""
+        """The ids of a template's output, and for each whether it overlaps one of the ascending `spans`."""
         if _ESCAPED.search(text):
             # The template's special tokens take aliases, so that one pass can tell them from the user's.
             tokenizer, real_ids = self._aliased
-            spans = [(len(self._unescape(text[:start])), len(self._unescape(text[:end]))) for start, end in spans]
+            edges = [0, *(edge for span in spans for edge in span)]
+            moved = list(accumulate(len(self._unescape(text[start:end])) for start, end in pairwise(edges)))
+            spans = list(zip(moved[::2], moved[1::2], strict=True))
             encoding = tokenizer.encode(self._unescape(text), add_special_tokens=False)
             ids = [real_ids.get(id_, id_) for id_ in encoding.ids]
         else:
             encoding = self._markup.encode(text, add_special_tokens=False)
             ids = encoding.ids
         starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
-        inside = np.zeros(len(ids), bool)
-        for start, end in spans:
-            inside |= (ends > start) & (starts < end)
+        firsts, lasts = np.array(spans, np.int64).reshape(-1, 2).T
+        # More spans start before a token's end than are over by its start.
+        inside = np.searchsorted(firsts, ends, "left") > np.searchsorted(lasts, starts, "right")
         return np.array(ids, self.dtype), inside
 
     def oddities(self, text: str, ids: np.ndarray) -> Counter[str]:
@@ -88,7 +96,7 @@ class Encoder:
 
         `ids` is what `text` was encoded to.
         """
-        found = Counter(spelled_special=len(self._special.findall(text)))
+        found = Counter({"spelled_special" if self.specials_as_text else "control": len(self._special.findall(text))})
         if self._missing_bytes:
             raw = text.encode()
             found["lost_bytes"] = len(raw) - len(raw.translate(None, self._missing_bytes))

@@ -7,14 +7,16 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import TemplateSyntaxError
 
 from glotta.console import log
-from glotta.errors import UserError
+from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Data
 from glotta.records import Message
 from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal
-from glotta.tokenizer.chat.jinja import with_stopped_clock, with_system_prompt
+from glotta.tokenizer.chat.jinja import variables_of, with_arguments, with_stopped_clock, with_system_prompt
 from glotta.tokenizer.chat.shims import Shim, Tools, find_shims, shimmed
 from glotta.tokenizer.chat.stops import find_stop_ids
 from glotta.tokenizer.chat.templates import read_template
@@ -38,6 +40,7 @@ class RunTokenizer:
     chat: ChatFormat | None  # with every shim, and a stopped clock. None if the run has no conversations
     shims: list[Shim]
     system_prompt: str | None
+    template_args: dict[str, Any]
     unfamiliar_ids: frozenset[int]  # special tokens that the base is known never to have used in this role
 
     @property
@@ -62,7 +65,7 @@ class RunTokenizer:
         if not self.tokenizer.chat_template:
             return None
         template = shimmed(self.tokenizer.get_chat_template(), self.shims_for(features))
-        return with_system_prompt(template, self.system_prompt)
+        return with_arguments(with_system_prompt(template, self.system_prompt), self.template_args)
 
 
 def prepare_tokenizer(
@@ -81,7 +84,9 @@ def prepare_tokenizer(
     own = tokenizer.get_chat_template() if tokenizer.chat_template else None
     template = _choose_template(tokenizer, own, data, has_chats=has_chats)
     _repair_special_tokens(tokenizer, config, template or "")
-    shims = shims_needed_by(tokenizer, template) if template and (has_chats or template != own) else []
+    arguments = _checked_arguments(data.template_args or {}, template or "")
+    is_tried = template and (has_chats or template != own)
+    shims = shims_needed_by(tokenizer, with_arguments(template or "", arguments)) if is_tried else []
     if template and template != own:
         tokenizer.chat_template = template
         _add_control_tokens(tokenizer, shimmed(template, shims))
@@ -90,16 +95,16 @@ def prepare_tokenizer(
     tokenizer = as_reloaded(tokenizer, config, trust_remote_code=trust_remote_code)
     if template and (from_scratch or template != own):
         tokenizer.init_kwargs[NEVER_CHATTED] = True
-    encoder, chat = Encoder(tokenizer), None
+    encoder, chat = Encoder(tokenizer, specials_as_text=data.special_tokens == "text"), None
     if encoder.escape(data.system_prompt) != data.system_prompt:
         raise UserError("data.system_prompt spells a special token.", "Remove it: the template adds those by itself.")
     unfamiliar = set(encoder.added) - known
     if template and has_chats:
-        complete = with_system_prompt(shimmed(template, shims), data.system_prompt)
+        complete = with_arguments(with_system_prompt(shimmed(template, shims), data.system_prompt), arguments)
         chat = ChatFormat(tokenizer, with_stopped_clock(complete, now))
         markup = _markup_ids(chat, encoder)
         unfamiliar |= markup - document_ids if is_unlearned else set()
-    return RunTokenizer(tokenizer, encoder, chat, shims, data.system_prompt, frozenset(unfamiliar))
+    return RunTokenizer(tokenizer, encoder, chat, shims, data.system_prompt, arguments, frozenset(unfamiliar))
 
 
 def leading_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
@@ -119,6 +124,16 @@ def _choose_template(tokenizer: PreTrainedTokenizerBase, own: str | None, data: 
     if choice and not (template or "").strip():
         raise UserError(f"data.template: {choice} is empty.", "Write a Jinja chat template into it.")
     return template
+
+
+def _checked_arguments(arguments: dict[str, Any], template: str) -> dict[str, Any]:
+    """Refuses an argument that the template would ignore, or that glotta itself passes."""
+    with suppress(TemplateSyntaxError):  # rendering reports it, with its line
+        names = variables_of(template) - {"messages", "tools", "add_generation_prompt"} if arguments else set()
+        if unknown := [name for name in arguments if name not in names]:
+            problem = f"data.template_args: the chat template takes no {unknown[0]}.{did_you_mean(unknown[0], names)}"
+            raise UserError(problem, "Remove it.")
+    return arguments
 
 
 def _repair_special_tokens(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, template: str) -> None:

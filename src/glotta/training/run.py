@@ -112,7 +112,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
         plan = make_plan(request.recipe, world, start.earlier)
         if request.restart or not run.is_finished():
             require_room(plan, world)  # before the identity, for which the weights are fetched
-        start.require_same_run(identity := start.named(plan.identity()))
+        start.require_same_run(identity := start.named(plan.identity()), plan.inputs.corpus.corrected_keys())
         return None if start.is_finished(identity) else _Decision(plan.job, identity, start, start.checkpoint())
 
     use_every_core(world.local_size)

@@ -1,6 +1,7 @@
 """Where a `train` command begins: afresh, from the run's last checkpoint, or from a chosen one."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,14 +40,26 @@ class Start:
             return replace(identity, name=self.earlier.name, origin=self.earlier.origin)
         return replace(identity, name=secrets.token_hex(8), origin=_name_of(self.origin) if self.origin else None)
 
-    def require_same_run(self, identity: Identity) -> None:
-        """Raise if `identity` differs from the run that is continued in a way that a resume does not allow."""
-        if self.earlier and (differences := self.earlier.differences(identity)):
+    def require_same_run(self, identity: Identity, corrected: Collection[str]) -> None:
+        """Raise if `identity` differs from the run that is continued in a way that a resume does not allow.
+
+        Data that glotta itself now reads otherwise is allowed, with a warning. See `Identity.read_otherwise`.
+        """
+        if not self.earlier:
+            return
+        reread = {key: identity.fingerprints[key] for key in self.earlier.read_otherwise(identity, corrected)}
+        if differences := replace(self.earlier, fingerprints=self.earlier.fingerprints | reread).differences(identity):
             is_ours = self.run.exists() and not self.restart
             place = self.run.path if is_ours or not self.origin else self.origin.folder
             remedy = "choose another output, or {restart} to move the old run aside" if is_ours else "omit --from"
             listed = "".join(f"\n  {difference}" for difference in differences)
             raise NeedsRestart(f"{place} belongs to a different recipe:{listed}", f"Change that back, {remedy}.")
+        for key in () if self.is_finished(identity) else reread:
+            log.warning(
+                "%s gives other tokens than when this run began, since this release reads some of it more exactly. "
+                "The run goes on with those. Its order of examples, and which are held out, may change.",
+                key,
+            )
 
     def is_finished(self, identity: Identity) -> bool:
         return not self.restart and self.run.is_finished() and getattr(self.earlier, "steps", None) == identity.steps

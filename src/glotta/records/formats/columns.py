@@ -6,11 +6,14 @@ from typing import Any
 
 from glotta.console import listed
 from glotta.errors import UserError, did_you_mean
-from glotta.recipe import Source
+from glotta.recipe import Source, inline
 from glotta.records.errors import SourceError, UnknownFormat
+from glotta.records.formats import shapes
 from glotta.records.formats.dialogues import is_dialogue, parse_dialogue
-from glotta.records.formats.fields import Fault, as_object, fields_of
+from glotta.records.formats.fields import Fault, Fields, as_object, fields_of
+from glotta.records.formats.marks import as_boolean
 from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, format_of, parse_document
+from glotta.records.formats.suggestions import suggest_columns
 from glotta.records.strings import plain_key, quoted
 from glotta.records.types import BadRecord, Place, Record, Row
 
@@ -51,6 +54,8 @@ class Columns:
         if not (format := self._format_of(keys if isinstance(keys, dict) else dict.fromkeys(keys))):
             return []
         wanted = format.keys.difference(self._renamed) | self._theirs
+        if isinstance(keys, dict):  # a label that is no boolean is of another sort
+            wanted -= {plain_key(key) for key in keys if as_boolean(keys[key]) is None}.intersection(shapes.VERDICT)
         return [key for key in keys if plain_key(key) in wanted]
 
     def missing(self, keys: Collection[str]) -> list[str]:
@@ -58,8 +63,8 @@ class Columns:
         present = {plain_key(key) for key in keys}
         return [theirs for theirs in self._renamed.values() if plain_key(theirs) not in present]
 
-    def refusal(self, place: Place, keys: Collection[str]) -> UserError:
-        """Returns the error that says why a file with these keys cannot be read."""
+    def refusal(self, place: Place, keys: Mapping[str, Any]) -> UserError:
+        """Returns the error that says why a file with these keys, each with a value of its own, cannot be read."""
         if missing := self.missing(keys):
             backwards = self._theirs <= KNOWN_KEYS and {plain_key(key) for key in keys}.issuperset(self._renamed)
             remedy = self._turn_round() if backwards else f"Correct columns.{did_you_mean(missing[0], keys)}"
@@ -69,12 +74,12 @@ class Columns:
             lacking = self._formats[0].required.difference(self._renamed, map(plain_key, keys))
             problem = f"beside the keys in columns, a record needs {_named(sorted(lacking))}; it has {_named(keys)}"
             return SourceError(f"{place}: {problem}.", "Add that to columns.", key="columns")
-        first, *others = keys
-        example = f"{{text: {first}}}" + (f" or {{prompt: {first}, completion: {others[0]}}}" if others else "")
+        suggestions = suggest_columns(keys)
+        example = " or ".join(map(_as_yaml, suggestions))
         return UnknownFormat(
             f"{place}: the record matches no format; its keys are {_named(keys)}.",
             f"A record needs {EXPECTED_KEYS}. Say which keys to use with the source's columns, such as {example}.",
-            key="columns",
+            suggestions=suggestions,
         )
 
     def _uses_only_text(self, keys: tuple[str, ...]) -> bool:
@@ -84,13 +89,7 @@ class Columns:
         return format_of(self._as_ours(value), self._formats)
 
     def _as_ours(self, value: dict[str, Any]) -> dict[str, Any]:
-        if not self._renamed:
-            return value
-        spelled = {plain_key(key): key for key in value} | {key: key for key in value}
-        found = {ours: spelled.get(theirs) or spelled.get(plain_key(theirs)) for ours, theirs in self._renamed.items()}
-        taken = self._theirs.union(self._renamed)
-        others = {key: item for key, item in value.items() if plain_key(key) not in taken}
-        return others | {ours: value[key] for ours, key in found.items() if key}
+        return renamed(value, self._renamed)
 
     def _why_no_format(self, path: str) -> UserError:
         if not (unknown := [key for key in self._renamed if key not in KNOWN_KEYS]):
@@ -106,9 +105,29 @@ class Columns:
         return f"The mapping looks reversed: glotta's key comes first, then the file's. Write columns: {turned}."
 
 
+def renamed(row: dict[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the row with each column that `columns` names under glotta's key for it."""
+    if not columns:
+        return row
+    spelled = {plain_key(key): key for key in row} | {key: key for key in row}
+    found = {ours: spelled.get(theirs) or spelled.get(plain_key(theirs)) for ours, theirs in columns.items()}
+    taken = {*columns, *map(plain_key, columns.values())}
+    others = {key: item for key, item in row.items() if plain_key(key) not in taken}
+    return others | {ours: row[key] for ours, key in found.items() if key}
+
+
+def named_fields(row: Any, source: Source) -> Fields:
+    """Returns a row's fields under glotta's keys, for records that are not training data."""
+    columns = {plain_key(ours): theirs for ours, theirs in (source.columns or {}).items()}
+    value = renamed(as_object(row, "the record"), columns)
+    if missing := [theirs for ours, theirs in columns.items() if ours not in value]:
+        raise Fault(f"there is no column {quoted(missing[0])}, only {_named(row)}")
+    return fields_of(value, "the record")
+
+
 def _named(keys: Collection[str]) -> str:
     return listed(map(quoted, keys), 30)
 
 
 def _as_yaml(mapping: Mapping[str, str]) -> str:
-    return "{" + ", ".join(f"{key}: {value}" for key, value in mapping.items()) + "}"
+    return "{" + ", ".join(f"{inline(key)}: {inline(value)}" for key, value in mapping.items()) + "}"

@@ -2,25 +2,52 @@
 
 from collections.abc import Iterator
 
+from glotta.records.formats import shapes
 from glotta.records.formats.fields import Fault, Fields, as_list, as_text, fields_of, unpacked
+from glotta.records.formats.marks import is_bad_answer, take_mark
 from glotta.records.formats.messages import as_messages, holds_messages, messages_of
+from glotta.records.formats.parts import Content
 from glotta.records.formats.tools import drop_foreign_arguments, tools_of
 from glotta.records.strings import is_blank
-from glotta.records.types import BadRecord, Conversation, Message, Place
+from glotta.records.types import STRETCHES, BadRecord, Conversation, Document, LeftOut, Message, Place, as_context
 
-MEDIA_KEYS = ("image", "images", "audio", "audios", "video", "videos")
+Parsed = Iterator[Conversation | Document | BadRecord]
 
-
-def parse_turns(key: str, fields: Fields, place: Place) -> Iterator[Conversation]:
-    yield _conversation(messages_of(fields.get(key), f'"{key}"'), fields, place)
+_NOTHING_TO_LEARN = "all that could be learned is marked as not to be"
 
 
-def parse_exchange(ask: str, reply: str, fields: Fields, place: Place) -> Iterator[Conversation]:
+def parse_turns(key: str, fields: Fields, place: Place) -> Parsed:
+    turns = as_list(fields.get(key), f'"{key}"')
+    match turns:
+        case [{"input": "", "output": str(text), **others}] if not any(others.values()):  # xtuner's pretraining
+            yield Document(place, (as_text(text, '"output"'),))
+        case _:
+            yield _conversation(messages_of(turns, f'"{key}"'), fields, place)
+
+
+def parse_exchange(ask: str, reply: str, fields: Fields, place: Place) -> Parsed:
     asked = request(ask, fields)
+    if holds_messages(fields.get(ask)):
+        asked = as_context(asked)
     yield _conversation(asked + as_messages(fields.get(reply), f'"{reply}"', "assistant"), fields, place)
 
 
-def parse_instances(fields: Fields, place: Place) -> Iterator[Conversation | BadRecord]:
+def parse_segments(fields: Fields, place: Place) -> Parsed:
+    """Yields text that needs no template, in which each segment says whether it is learned."""
+    stretches = []
+    for number, item in enumerate(as_list(fields.get(shapes.SEGMENTS), '"segments"'), start=1):
+        segment = fields_of(item, name := f"segment {number}")
+        if (is_learned := take_mark(segment, name)) is None:
+            raise Fault(f'{name} needs a "label" that is true or false')
+        stretches.append([as_text(segment.get("text"), f'"text" in {name}', may_be_blank=True), is_learned])
+    message = {"role": "assistant", "content": "".join(str(text) for text, _ in stretches), STRETCHES: stretches}
+    if any(text and is_learned for text, is_learned in stretches):
+        yield Conversation(place, [message], is_rendered=True)
+    else:
+        yield LeftOut(place, _NOTHING_TO_LEARN)
+
+
+def parse_instances(fields: Fields, place: Place) -> Parsed:
     if not (items := as_list(fields.get("instances"), '"instances"')):
         raise Fault('"instances" is empty')
     for number, item in enumerate(items, start=1):
@@ -32,7 +59,7 @@ def parse_instances(fields: Fields, place: Place) -> Iterator[Conversation | Bad
 
 def request(key: str, fields: Fields) -> list[Message]:
     """Returns the history, and then what `key` asks, with any input and context below it."""
-    below = [_optional_text(other, fields) for other in ("input", "context") if other != key]
+    below = [_optional_text(other, fields) for other in shapes.BELOW_A_REQUEST if other != key]
     if holds_messages(fields.get(key)):
         if not all(map(is_blank, below)):
             raise Fault(f'"{key}" holds messages, which leaves no place for "input" or "context"')
@@ -45,8 +72,8 @@ def request(key: str, fields: Fields) -> list[Message]:
 
 def with_system_turn(messages: list[Message], fields: Fields) -> list[Message]:
     """Returns the messages with the record's system prompt, if it has one, as their first."""
-    for key in ("system", "system_prompt"):
-        if is_blank(prompt := _optional_text(key, fields)):
+    for key in shapes.SYSTEM:
+        if is_blank(prompt := Content.of(fields.get(key, ""), f'"{key}"').text):
             continue
         if messages[0]["role"] != "system":
             messages = [{"role": "system", "content": prompt}, *messages]
@@ -56,17 +83,19 @@ def with_system_turn(messages: list[Message], fields: Fields) -> list[Message]:
 
 
 def refuse_media(fields: Fields) -> None:
-    for key in MEDIA_KEYS:
+    for key in shapes.MEDIA:
         if unpacked(fields.get(key)):
             raise Fault(f'the record has "{key}", and only text can be trained on')
 
 
-def _conversation(messages: list[Message], fields: Fields, place: Place) -> Conversation:
+def _conversation(messages: list[Message], fields: Fields, place: Place) -> Conversation | LeftOut:
     refuse_media(fields)
     if not (answers := [message for message in messages if message["role"] == "assistant"]):
         raise Fault("the conversation has no assistant turn")
+    if is_bad_answer(fields):
+        return LeftOut(place, "its label marks the answer as bad")
     if not any(answer.get("weight", 1) for answer in answers):
-        raise Fault("every assistant turn has weight 0")
+        return LeftOut(place, _NOTHING_TO_LEARN)
     drop_foreign_arguments(messages, tools := tools_of(fields))
     return Conversation(place, with_system_turn(messages, fields), tools)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from glotta.records.formats.fields import Fault, as_text, fields_of
-from glotta.records.formats.messages import ROLES
+from glotta.records.formats.shapes import ROLES
 from glotta.records.strings import plain_key
 from glotta.records.types import SPEAKER_LABEL, Conversation, Message, Place
 

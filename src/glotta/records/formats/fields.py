@@ -3,7 +3,7 @@
 import datetime
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -48,6 +48,13 @@ def fields_of(value: Any, name: str, only: Collection[str] | None = None) -> Fie
         if (only is None or key in only) and not is_null(item) and fields.setdefault(key, item) != item:
             raise Fault(f"{name} has the key {quoted(key)} in two spellings")
     return fields
+
+
+def take_first(fields: Fields, keys: Iterable[str]) -> Any:
+    """Removes the first of `keys` that is filled, or else that is there at all, and returns its value or None."""
+    present = [key for key in keys if key in fields]
+    key = next((key for key in present if fields[key] not in ("", [])), present[0] if present else None)
+    return None if key is None else fields.pop(key)
 
 
 def as_text(value: Any, name: str, *, may_be_blank: bool = False) -> str:

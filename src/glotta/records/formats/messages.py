@@ -1,25 +1,45 @@
-"""Parses turns, in OpenAI's or ShareGPT's spelling, into the messages that chat templates take."""
+"""Parses turns, in any spelling that `shapes` lists, into the messages that chat templates take."""
 
-import json
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from glotta.records.formats.fields import Fault, as_list, as_text, check_nested, fields_of, unpacked
+from glotta.records.formats import shapes
+from glotta.records.formats.fields import (
+    Fault,
+    Fields,
+    as_list,
+    as_text,
+    check_nested,
+    fields_of,
+    take_first,
+    unpacked,
+)
+from glotta.records.formats.marks import marked, take_mark, take_offsets
+from glotta.records.formats.parts import Content, calls_in, result_text
 from glotta.records.formats.tools import calls_of
 from glotta.records.strings import is_blank, plain_key, quoted
-from glotta.records.types import Message
+from glotta.records.types import STRETCHES, Message
 
-ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "bot", "gpt", "chatgpt", "model", "function_call"), "assistant"),
-    **dict.fromkeys(("tool", "observation", "function", "function_response", "ipython"), "tool"),
-}
-_TEXT_PARTS = ("text", "input_text", "output_text")
+
+class _Item(NamedTuple):
+    """A message, or a piece of an assistant's turn that some shapes store apart."""
+
+    message: Message
+    name: str  # of its content, for an error
+    joins_previous: bool = False
+    joins_next: bool = False
 
 
 def messages_of(value: Any, name: str) -> list[Message]:
     within = "" if name in ('"messages"', '"conversations"') else f" of {name}"
-    return [_message(turn, f"message {number}{within}") for number, turn in enumerate(as_list(value, name), start=1)]
+    items: list[_Item] = []
+    for number, turn in enumerate(as_list(value, name), start=1):
+        for item in _items(fields_of(unpacked(turn), label := f"message {number}{within}"), label):
+            items.append(_joined(items.pop(), item) if items and _belong_together(items[-1], item) else item)
+    for message, label, *_ in items:
+        if message["role"] == "assistant" and "tool_calls" not in message:
+            as_text(message["content"], label)
+    return [item.message for item in items]
 
 
 def as_messages(value: Any, name: str, role: str) -> list[Message]:
@@ -41,53 +61,88 @@ def _is_turn(value: Any) -> bool:
     return isinstance(value, dict) and (value.keys() >= {"role", "content"} or value.keys() >= {"from", "value"})
 
 
-def _message(turn: Any, name: str) -> Message:
-    rest = fields_of(unpacked(turn), name)
-    role_key = "from" if "from" in rest and "role" not in rest else "role"
-    content_key = "value" if "content" not in rest and (role_key == "from" or "value" in rest) else "content"
-    written_role = as_text(rest.pop(role_key, None), f'"{role_key}" in {name}')
-    if not (role := ROLES.get(plain_key(written_role))):
+def _items(turn: Fields, name: str) -> Iterator[_Item]:
+    """Yields what one element of a list of turns holds: a message, a whole round, or a typed item."""
+    exchanges = (*shapes.EXCHANGES, *shapes.OTHER_EXCHANGES)
+    if not turn.keys().isdisjoint(shapes.ROLE):
+        yield from _message(turn, name)
+    elif exchange := next((keys for keys in exchanges if turn.keys() >= set(keys)), None):
+        for key, role in zip((*shapes.SYSTEM, *exchange), ("system", "system", "user", "assistant"), strict=True):
+            if (said := turn.pop(key, "")) != "" or role != "system":
+                yield from _message((turn if role == "assistant" else {}) | {"role": role, "content": said}, name)
+    elif kind := shapes.PARTS.get(plain_key(turn.get("type"))):
+        for item in _message({"role": "user" if kind == "result" else "assistant", "content": [turn]}, name):
+            yield item._replace(joins_previous=kind == "call", joins_next=kind == "reasoning")
+    else:
+        raise Fault(f'"role" in {name} is missing or null')
+
+
+def _message(rest: Fields, name: str) -> Iterator[_Item]:
+    """Yields a message, after any tool results that are parts of it. Unknown keys stay, for the template to use."""
+    written_role = as_text(take_first(rest, shapes.ROLE), f'"role" in {name}')
+    spelled = plain_key(written_role)
+    if not (role := "assistant" if spelled in shapes.CALLING_ROLES else shapes.ROLES.get(spelled)):
         raise Fault(f"role {quoted(written_role)} is not one of system, user, assistant, tool")
-    content, calls = rest.pop(content_key, None), rest.pop("tool_calls", None) or rest.pop("function_call", None)
-    if plain_key(written_role) == "function_call":
-        if not isinstance(calls := unpacked(content), dict | list):
-            raise Fault(f"the function call in {name} is not valid JSON")
-        content = None
-    # Templates test whether the key is there, and would write out an empty list of calls.
-    if calls := calls_of(calls, f'"tool_calls" in {name}'):
-        if role != "assistant":
-            raise Fault(f"{name} calls a tool, which only the assistant can")
-        rest["tool_calls"] = calls
-    if "weight" in rest:
-        if rest["weight"] not in (0, 1):
-            raise Fault(f'"weight" in {name} is {quoted(rest["weight"])}, not 0 or 1')
-        rest["weight"] = int(rest["weight"])
-    check_nested(rest, name)
-    if "reasoning_content" in rest:
-        reasoning = as_text(rest.pop("reasoning_content"), f'"reasoning_content" in {name}', may_be_blank=True)
-        rest |= {} if is_blank(reasoning) else {"reasoning_content": reasoning}
-    text = "" if content is None and calls else _text(content, role, f'"{content_key}" in {name}')
-    text = as_text(text, f'"{content_key}" in {name}', may_be_blank=role != "assistant" or bool(calls))
-    return {"role": role, "content": text, **rest}
+    label = f'"{next((key for key in shapes.CONTENT if key in rest), "content")}" in {name}'
+    content = _take_content(rest, spelled, role, name, label)
+    if content.calls and role != "assistant":
+        raise Fault(f"{name} calls a tool, which only the assistant can")
+    yield from (_Item(result, label) for result in content.results)
+    if content.results and is_blank(content.text) and role != "assistant":
+        return
+    message = {"role": role, "content": content.text} | _take_marks(rest, role, content, name) | rest | content.unused
+    # Templates test whether a key is there, and would write out an empty list of calls.
+    if content.calls:
+        message["tool_calls"] = content.calls
+    if reasoning := "\n\n".join(text for text in dict.fromkeys(content.reasoning) if not is_blank(text)):
+        message["reasoning_content"] = reasoning
+    check_nested(message, name)
+    yield _Item(message, label, joins_previous=shapes.CALLING_ROLES.get(spelled, False))
 
 
-def _text(content: Any, role: str, name: str) -> Any:
-    if role == "tool" and isinstance(content, dict | list) and not _are_parts(content):
-        check_nested(content, name)
-        return json.dumps(content, ensure_ascii=False)
-    return "".join(_part_text(part, name) for part in content) if isinstance(content, list) else content
+def _take_content(rest: Fields, spelled_role: str, role: str, name: str, label: str) -> Content:
+    """Removes a message's content, calls and reasoning from `rest`, and returns them."""
+    value = take_first(rest, shapes.CONTENT)
+    calls = [call for key in shapes.CALLS for call in calls_of(rest.pop(key, None), f'"tool_calls" in {name}')]
+    if spelled_role in shapes.CALLING_ROLES:
+        value, calls = None, calls or calls_in(value, name)
+    elif value is None and role == "assistant":
+        value = rest.pop("refusal", None)
+    if role == "tool":
+        value = result_text(value, label)
+    content = Content() if value is None and calls else Content.of(value, label)
+    content.calls += [call for call in calls if call not in content.calls]
+    for key in shapes.REASONING if role == "assistant" else ():
+        if isinstance(rest.get(key), str):
+            content.reasoning.append(as_text(rest.pop(key), f'"{key}" in {name}', may_be_blank=True))
+    return content
 
 
-def _are_parts(content: Any) -> bool:
-    """Whether this is a list of content parts. Only the usual types count, since a tool's result may be any JSON."""
-    types = (*_TEXT_PARTS, "image", "image_url", "audio", "input_audio")
-    return bool(content) and all(isinstance(part, dict) and part.get("type") in types for part in content)
+def _take_marks(rest: Fields, role: str, content: Content, name: str) -> Message:
+    """Removes what says whether a message is learned from `rest`, and returns it in glotta's own keys."""
+    if role != "assistant" and rest.get("weight") == 1:  # in OpenAI's form that is the default, and only for answers
+        del rest["weight"]
+    whole = take_mark(rest, name)
+    stretches = take_offsets(rest, content.text, name) or content.stretches
+    if whole is None and len(content.other_marks) == 1 and is_blank(content.text):
+        (whole,) = content.other_marks
+    keys = marked(role, whole, stretches)
+    if content.other_marks - {keys.get("weight") != 0}:
+        raise Fault(f"{name} marks its reasoning or a call unlike its text, and only text can be left out on its own")
+    return keys
 
 
-def _part_text(part: Any, name: str) -> str:
-    if isinstance(part, str):
-        return part
-    fields = fields_of(part, f"a part of {name}")
-    if (kind := fields.get("type", "text" if "text" in fields else next(iter(fields), None))) not in _TEXT_PARTS:
-        raise Fault(f"{name} has a part of type {quoted(kind)}, and only text can be trained on")
-    return as_text(fields.get("text"), f"a part of {name}", may_be_blank=True)
+def _belong_together(earlier: _Item, later: _Item) -> bool:
+    first, second = earlier.message, later.message
+    are_alike = first["role"] == second["role"] == "assistant" and first.get("weight", 1) == second.get("weight", 1)
+    return are_alike and (earlier.joins_next or later.joins_previous) and STRETCHES not in second
+
+
+def _joined(earlier: _Item, later: _Item) -> _Item:
+    first, second = earlier.message, later.message
+    message = first | second | {"content": first["content"] + second["content"]}
+    if "tool_calls" in first and "tool_calls" in second:
+        message["tool_calls"] = first["tool_calls"] + second["tool_calls"]
+    if "reasoning_content" in first and "reasoning_content" in second:
+        message["reasoning_content"] = f"{first['reasoning_content']}\n\n{second['reasoning_content']}"
+    return later._replace(message=message)

@@ -4,39 +4,42 @@ import os
 import re
 from collections.abc import Iterator
 
+from glotta.records.formats import shapes
 from glotta.records.formats.conversations import refuse_media, request, with_system_turn
-from glotta.records.formats.fields import Fault, Fields, as_text
-from glotta.records.formats.messages import ROLES, as_messages, holds_messages
+from glotta.records.formats.fields import Fault, Fields, as_text, fields_of, unpacked
+from glotta.records.formats.messages import as_messages, holds_messages
 from glotta.records.formats.tools import drop_foreign_arguments, tools_of
 from glotta.records.types import Message, Pair, Place
 
-PROMPT_KEYS = ("prompt", "instruction", "question", "conversations", "messages", "input")
-
-_SIDES = ("chosen", "rejected")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")  # the transcripts of Anthropic's HH-RLHF
 
 
-def parse_pair(fields: Fields, place: Place) -> Iterator[Pair]:
+def parse_pair(better: str, worse: str, fields: Fields, place: Place) -> Iterator[Pair]:
     refuse_media(fields)
-    key = next((key for key in PROMPT_KEYS if fields.get(key) not in (None, "")), None)
-    if key or any(holds_messages(fields.get(side)) for side in _SIDES):
-        chosen, rejected = (as_messages(fields.get(side), f'"{side}"', "assistant") for side in _SIDES)
+    if isinstance(given := unpacked(fields.get("input")), dict) and "messages" in given:  # OpenAI's form
+        fields = fields | {"input": ""} | fields_of(given, '"input"')
+    sides, both = (better, worse), f'"{better}" and "{worse}"'
+    key = next((key for key in shapes.PROMPT_OF_A_PAIR if key != better and fields.get(key) not in (None, "")), None)
+    if key or any(holds_messages(fields.get(side)) for side in sides):
+        chosen, rejected = (as_messages(fields.get(side), f'"{side}"', "assistant") for side in sides)
     else:
-        chosen, rejected = _from_whole_texts(*(as_text(fields.get(side), f'"{side}"') for side in _SIDES))
+        chosen, rejected = _from_whole_texts(*(as_text(fields.get(side), f'"{side}"') for side in sides))
+    if better in shapes.TURNS and len(rejected) == 1:  # it stands for the conversation's last answer
+        rejected = chosen[:-1] + rejected
     drop_foreign_arguments(chosen + rejected, tools := tools_of(fields))
-    if chosen[:-1] != rejected[:-1]:
-        raise Fault('"chosen" and "rejected" differ before their last message')
+    if list(map(_unmarked, chosen[:-1])) != list(map(_unmarked, rejected[:-1])):
+        raise Fault(f"{both} differ before their last message")
     if chosen[-1]["role"] != "assistant" or rejected[-1]["role"] != "assistant":
-        raise Fault('"chosen" and "rejected" must each end with an assistant message')
+        raise Fault(f"{both} must each end with an assistant message")
     if _trimmed(chosen[-1]) == _trimmed(rejected[-1]):
-        raise Fault('"chosen" and "rejected" are the same answer')
+        raise Fault(f"{both} are the same answer")
     prompt = _joined(request(key, fields) if key else [], chosen[:-1])
     if not prompt:
         raise Fault("the pair has no prompt")
     if prompt[-1]["role"] == "assistant":
         raise Fault("the prompt ends with an assistant turn, so the answers answer nothing")
     drop_foreign_arguments(prompt, tools)
-    yield Pair(place, with_system_turn(prompt, fields), chosen[-1:], rejected[-1:], tools)
+    yield Pair(place, with_system_turn(prompt, fields), chosen[-1:], [_unmarked(rejected[-1])], tools)
 
 
 def _joined(stated: list[Message], shared: list[Message]) -> list[Message]:
@@ -48,7 +51,11 @@ def _joined(stated: list[Message], shared: list[Message]) -> list[Message]:
 
 
 def _trimmed(message: Message) -> Message:
-    return message | {"content": message["content"].strip()}
+    return _unmarked(message) | {"content": message["content"].strip()}
+
+
+def _unmarked(message: Message) -> Message:
+    return {key: value for key, value in message.items() if key != "weight"}
 
 
 def _from_whole_texts(chosen: str, rejected: str) -> tuple[list[Message], list[Message]]:
@@ -72,6 +79,6 @@ def _from_whole_texts(chosen: str, rejected: str) -> tuple[list[Message], list[M
 def _transcript(text: str, name: str) -> list[Message]:
     _, *parts = _SPEAKER.split(text)
     return [
-        {"role": ROLES[speaker.lower()], "content": as_text(said, f"a turn in {name}")}
+        {"role": shapes.ROLES[speaker.lower()], "content": as_text(said, f"a turn in {name}")}
         for speaker, said in zip(parts[::2], parts[1::2], strict=True)
     ]

@@ -1,13 +1,14 @@
 """The record formats, by their keys. Each row is recognised on its own, so a file may mix formats."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from glotta.records.formats.conversations import MEDIA_KEYS, parse_exchange, parse_instances, parse_turns
+from glotta.records.formats import shapes
+from glotta.records.formats.conversations import parse_exchange, parse_instances, parse_segments, parse_turns
 from glotta.records.formats.fields import Fields, as_text, is_null
-from glotta.records.formats.pairs import PROMPT_KEYS, parse_pair
+from glotta.records.formats.pairs import parse_pair
 from glotta.records.strings import plain_key
 from glotta.records.types import BadRecord, Document, Place, Record
 
@@ -47,24 +48,27 @@ def _format(parse: Parser, required: Collection[str], optional: Collection[str] 
     return Format(frozenset(required), frozenset((*required, *optional)), parse)
 
 
-_BESIDE_TURNS = ("system", "system_prompt", "tools", "functions", *MEDIA_KEYS)
-_BESIDE_A_REQUEST = ("input", "context", "history", *_BESIDE_TURNS)
-_REQUESTS = ("instruction", "prompt", "question")
-_EXCHANGES = (
-    ("instruction", "output"),
-    ("prompt", "completion"),
-    ("question", "answer"),
-    *((ask, "response") for ask in _REQUESTS),
-    ("prompt", "output"),
-    ("question", "output"),
-)
+def _chat_formats(
+    pairs: Iterable[tuple[str, str]], turns: Iterable[str], exchanges: Iterable[tuple[str, str]]
+) -> Iterator[Format]:
+    for keys in pairs:
+        yield _format(partial(parse_pair, *keys), keys, (*shapes.PROMPT_OF_A_PAIR, *_BESIDE_A_REQUEST))
+    for key in turns:
+        yield _format(partial(parse_turns, key), (key,), (*_BESIDE_TURNS, *shapes.VERDICT))
+    for keys in exchanges:
+        yield _format(partial(parse_exchange, *keys), keys, (*_BESIDE_A_REQUEST, *shapes.VERDICT))
 
-# The first that fits wins. Chats often carry a rendered copy of themselves as "text", so documents come last.
+
+_BESIDE_TURNS = (*shapes.SYSTEM, *shapes.TOOLS, *shapes.MEDIA)
+_BESIDE_A_REQUEST = (*shapes.BELOW_A_REQUEST, "history", *_BESIDE_TURNS)
+_REQUESTS = {ask for ask, _ in shapes.EXCHANGES}
+
+# The first that fits wins.
 FORMATS = (
-    _format(parse_pair, ("chosen", "rejected"), (*PROMPT_KEYS, *_BESIDE_A_REQUEST)),
-    *(_format(partial(parse_turns, key), (key,), _BESIDE_TURNS) for key in ("messages", "conversations")),
-    *(_format(partial(parse_exchange, *keys), keys, _BESIDE_A_REQUEST) for keys in _EXCHANGES),
-    _format(parse_instances, ("instruction", "instances"), _BESIDE_A_REQUEST),
+    *_chat_formats(shapes.PAIRS, shapes.TURNS, shapes.EXCHANGES),
+    _format(parse_instances, ("instruction", "instances"), (*_BESIDE_A_REQUEST, *shapes.VERDICT)),
     _format(parse_document, ("text",)),
+    *_chat_formats(shapes.OTHER_PAIRS, shapes.OTHER_TURNS, shapes.OTHER_EXCHANGES),
+    _format(parse_segments, (shapes.SEGMENTS,)),
 )
-KNOWN_KEYS = frozenset(key for format in FORMATS for key in format.keys).difference(MEDIA_KEYS)
+KNOWN_KEYS = frozenset(key for format in FORMATS for key in format.keys).difference(shapes.MEDIA)

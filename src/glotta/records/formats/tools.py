@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from glotta.records.formats import shapes
 from glotta.records.formats.fields import Fault, Fields, as_list, as_object, as_text, check_nested, unpacked
 from glotta.records.types import Message
 
@@ -10,8 +11,12 @@ Tool = dict[str, Any]
 
 def tools_of(fields: Fields) -> list[Tool] | None:
     tools = []
-    for item in _objects(fields.get("tools") or fields.get("functions"), '"tools"'):
-        function = _function(item, "a tool")
+    for item in _objects(_first_filled(fields, shapes.TOOLS), '"tools"'):
+        function = {
+            "parameters" if key in shapes.PARAMETERS else key: unpacked(value) if key in shapes.PARAMETERS else value
+            for key, value in _function(item, "a tool").items()
+            if value is not None
+        }
         check_nested(function, '"tools"')
         tools.append({"type": "function", "function": _without_nulls(function)})
     return tools or None
@@ -21,10 +26,11 @@ def calls_of(value: Any, name: str) -> list[dict[str, Any]]:
     calls = []
     for item in _objects(value, name):
         function = _function(item, f"a call in {name}")
-        if not isinstance(arguments := unpacked(function.get("arguments") or function.get("parameters") or {}), dict):
+        if not isinstance(arguments := unpacked(_first_filled(function, shapes.ARGUMENTS) or {}), dict):
             raise Fault(f"the arguments of a call in {name} are not a JSON object")
         call = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
-        calls.append(call if item.get("id") is None else {"id": item["id"], **call})
+        id_ = next((item[key] for key in shapes.CALL_ID if item.get(key) is not None), None)
+        calls.append(call if id_ is None else {"id": id_, **call})
     return calls
 
 
@@ -56,8 +62,11 @@ def _function(item: Fields, name: str) -> Fields:
     """Returns what is inside {"type": "function", "function": ...}, whether or not that wrapping is there."""
     function = unpacked(item.get("function")) or {key: value for key, value in item.items() if key != "type"}
     function = as_object(function, f'"function" in {name}')
-    function = function | {"name": as_text(function.get("name"), f'"name" in {name}')}
-    return function | {"parameters": unpacked(function["parameters"])} if "parameters" in function else function
+    return function | {"name": as_text(function.get("name"), f'"name" in {name}')}
+
+
+def _first_filled(fields: Fields, keys: tuple[str, ...]) -> Any:
+    return next(filter(None, map(fields.get, keys)), None)
 
 
 def _without_nulls(schema: Any) -> Any:

@@ -7,14 +7,14 @@ from glotta.errors import UserError
 from glotta.records.readers.encodings import count_utf8, wrong_encoding
 from glotta.records.readers.files import DataFile, open_text
 from glotta.records.strings import find_flaw, is_blank
-from glotta.records.types import BadRecord, Document, Place
+from glotta.records.types import Document, LeftOut, Place
 
 PIECE_CHARACTERS = 1 << 20
 
 
-def read_text(file: DataFile) -> Iterator[Document | BadRecord]:
+def read_text(file: DataFile) -> Iterator[Document | LeftOut]:
     if all(is_blank(piece) for piece in _Pieces(replace(file, on_progress=lambda _: None))):
-        yield BadRecord(Place(file.name), "the file holds no text")
+        yield LeftOut(Place(file.name), "the file holds no text")
     else:
         yield Document(Place(file.name), _Pieces(file))
 

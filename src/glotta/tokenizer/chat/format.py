@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from jinja2 import TemplateSyntaxError
 
 from glotta.errors import UserError, first_line
 from glotta.records import SPEAKER_LABEL, Message
-from glotta.tokenizer.chat.shims import Tools
+from glotta.tokenizer.chat.shims import Tools, trial_call
 from glotta.tokenizer.encoder import any_of
 
 if TYPE_CHECKING:
@@ -21,9 +20,10 @@ if TYPE_CHECKING:
 
 
 _MARK = "GlottaAnswerMark"
+_END = "GlottaHistoryMark"
 _QUESTION: Message = {"role": "user", "content": "Question"}
 _ANSWER: Message = {"role": "assistant", "content": _MARK}
-_TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 
 class TemplateRefusal(UserError):
@@ -37,6 +37,7 @@ class Turn:
     prompt: str
     answer: str  # through the token that ends the turn
     trailer: str  # what the template writes after that
+    note: str | None = None  # what was unusual about it, as a key for `data/notes.py`
 
     @property
     def span(self) -> tuple[int, int]:
@@ -78,13 +79,22 @@ class ChatFormat:
     @cached_property
     def end_of_turn(self) -> str | None:
         """The token with which the template closes an answer, if it does."""
-        closing = self._added.findall(self._closing)
+        closing = self._added.findall(self.closing)
         return closing[-1] if closing else None
 
-    def turn(self, messages: list[Message], tools: Tools, notes: Counter[str]) -> Turn:
-        """Render a conversation and split it at its last message. Anything unusual is counted in `notes`."""
+    @cached_property
+    def takes_several_calls(self) -> bool:
+        """Whether the template writes every tool call of a turn. Some write the first alone, and some refuse."""
+        calls = [trial_call(f"{_MARK}{number}", number) for number in (1, 2)]
+        try:
+            return self.render([_QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}]).count(_MARK) > 1
+        except TemplateRefusal:
+            return False
+
+    def turn(self, messages: list[Message], tools: Tools) -> Turn:
+        """Render a conversation and split it at its last message."""
         *history, last = messages
-        whole = self.render(messages, tools)
+        whole, note = self.render(messages, tools), None
         if SPEAKER_LABEL in last:
             prompt = self.render([*history, last | {"content": last[SPEAKER_LABEL] + _MARK}], tools).partition(_MARK)[0]
         else:
@@ -92,38 +102,55 @@ class ChatFormat:
         if whole.startswith(prompt):
             rest = whole[len(prompt) :]
         else:
-            prompt, rest = self._reconcile(prompt, whole, messages, tools, notes)
-        notes["omitted_text"] += _omits_text(prompt + rest, messages)
+            prompt, rest, note = self._reconcile(prompt, whole, messages, tools)
         if self.end_of_turn is None:
-            notes["eos_appended"] += 1
-            return Turn(prompt, rest.rstrip() + self._tokenizer.eos_token, "")
+            return Turn(prompt, rest.rstrip() + self._tokenizer.eos_token, "", note or "eos_appended")
         answer = rest.removesuffix(self._trailer) if self._trailer.strip() else rest
         answer = answer.rstrip()
-        return Turn(prompt, answer, rest[len(answer) :])
+        return Turn(prompt, answer, rest[len(answer) :], note)
 
-    def _reconcile(
-        self, prompt: str, whole: str, messages: list[Message], tools: Tools, notes: Counter[str]
-    ) -> tuple[str, str]:
-        """The prompt and the text after it, when the whole rendering does not start with the generation prompt."""
-        header = self.render([*messages[:-1], _ANSWER], tools).partition(_MARK)[0]
-        start = _shared_length(header, whole)
-        opening = prompt[_shared_length(prompt, whole) :]
-        tags = _TAG.findall(opening)
+    def _reconcile(self, prompt: str, whole: str, messages: list[Message], tools: Tools) -> tuple[str, str, str | None]:
+        """The prompt, the text after it and a note, when the whole rendering does not start with the prompt.
+
+        The template may write the history in another way once it is answered, so only what follows it is compared.
+        """
+        *history, last = messages
+        header = self.render([*history, _ANSWER], tools).partition(_MARK)[0]
+        asked, answered, before = prompt, whole, ""
+        if (tails := self._after_history(messages, tools)) and prompt.endswith(tails[0]) and whole.endswith(tails[1]):
+            (asked, answered, header), before = tails, prompt.removesuffix(tails[0])
+        if answered.startswith(asked):
+            return prompt, answered[len(asked) :], None
+        start = _shared_length(header, answered)
+        opening = asked[_shared_length(asked, answered) :]
+        tags = TAG.findall(opening)
         if len(tags) != 1 or not opening.rstrip().endswith(tags[0]):
-            return prompt, whole[start:]  # the history is rewritten, or the prompt ends in a closed block
+            return prompt, answered[start:], None  # the prompt ends in a closed block
 
-        # The prompt opens a block of reasoning, and the template leaves that block out of a finished turn.
-        content, reasoning = messages[-1]["content"].lstrip(), messages[-1].get("reasoning_content")
+        # The prompt opens a block of reasoning that the finished turn lacks, or closes one that it has.
+        content, reasoning = last["content"].lstrip(), last.get("reasoning_content")
         closer = tags[0][0] + "/" + tags[0][1:]
         if content.startswith(tags[0]) and closer in content:
             reasoning = content.removeprefix(tags[0]).partition(closer)[0].strip()
-        if reasoning and reasoning.strip() not in whole[start:]:
-            return prompt, f"{reasoning}\n{closer}\n\n{whole[start:].lstrip()}"
-        notes["unopened_reasoning"] += 1
-        return whole[:start], whole[start:]
+        if reasoning and reasoning.strip() not in answered[start:]:
+            return prompt, f"{reasoning}\n{closer}\n\n{answered[start:].lstrip()}", None
+        return (
+            before + answered[:start],
+            answered[start:],
+            "unprompted_reasoning" if reasoning else "unopened_reasoning",
+        )
+
+    def _after_history(self, messages: list[Message], tools: Tools) -> tuple[str, str, str] | None:
+        """What follows the history's last words: in the prompt, with the answer, and before a plain answer's text."""
+        *earlier, latest, last = messages
+        history = [*earlier, latest | {"content": latest["content"].rstrip() + _END}]
+        asked, answered, plain = (
+            self.render(history + more, tools, prompt=not more).partition(_END) for more in ([], [last], [_ANSWER])
+        )
+        return (asked[2], answered[2], plain[2].partition(_MARK)[0]) if asked[1] and answered[1] and plain[1] else None
 
     @cached_property
-    def _closing(self) -> str:
+    def closing(self) -> str:
         """The text from an answer's end through its last closing token, without what ends a whole conversation."""
         at_the_end = self.specimen()[1]
         try:
@@ -141,19 +168,12 @@ class ChatFormat:
 
     @cached_property
     def _trailer(self) -> str:
-        return self.specimen()[1].removeprefix(self._closing)
-
-
-def _omits_text(rendered: str, messages: list[Message]) -> bool:
-    """Whether the answer, or a message since the one before it, is missing. A template may escape or trim them."""
-    since = next((n + 1 for n in range(len(messages) - 2, -1, -1) if messages[n]["role"] == "assistant"), 0)
-    texts = [message["content"] for message in messages[since:]] + [messages[-1].get("reasoning_content") or ""]
-    return any(words[-1] not in rendered for text in texts if (words := re.findall(r"\w+", text[-80:])))
+        return self.specimen()[1].removeprefix(self.closing)
 
 
 def _shared_length(one: str, other: str) -> int:
     """The length of the common prefix, which never ends inside a tag."""
     length = len(os.path.commonprefix([one, other]))  # noqa: RUF071 (characters are what is meant)
     opened = one.rfind("<", 0, length)
-    tag = _TAG.match(one, opened) if opened >= 0 else None
+    tag = TAG.match(one, opened) if opened >= 0 else None
     return opened if tag and tag.end() > length else length

@@ -21,9 +21,12 @@ _PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "desc
 _TOOL = {"type": "function", "function": {"name": _MARK, "description": "A tool.", "parameters": _PARAMETERS}}
 
 
+def trial_call(value: str, number: int = 1) -> dict[str, Any]:
+    return {"id": f"call{number:05}", "type": "function", "function": {"name": "look_up", "arguments": {"city": value}}}
+
+
 def _call(value: str) -> Message:
-    call = {"id": "call00001", "type": "function", "function": {"name": "look_up", "arguments": {"city": value}}}
-    return {"role": "assistant", "content": "", "tool_calls": [call]}
+    return {"role": "assistant", "content": "", "tool_calls": [trial_call(value)]}
 
 
 def _each_message(body: str) -> str:
@@ -49,8 +52,11 @@ _SYSTEM_IN_USER_TURN = _each_message(r"""
     {%- else %}{%- set glotta.out = glotta.out + [dict(m, content=glotta.held + m.content) if glotta.held else m] %}
     {%- set glotta.held = '' %}{%- endif %}
 """)
-_REASONING_AS_TEXT = _where(
-    "m.reasoning_content", r"dict(m, content='<think>\n' + m.reasoning_content + '\n</think>\n\n' + m.content)"
+_THINK_TAGS = r"dict(m, content='<think>\n' + m.reasoning_content + '\n</think>\n\n' + (m.content or ''))"
+_TEXT_AS_REASONING = _where(
+    "m.tool_calls and m.reasoning_content and m.content",
+    "dict(m, content='', reasoning_content=glotta.held, thinking=glotta.held)",  # transformers has filled both
+    before=r"{%- set glotta.held = m.reasoning_content + '\n\n' + m.content %}",
 )
 _RESULTS_AS_TEXT = _each_message(r"""
     {%- if m.role == 'tool' %}
@@ -107,9 +113,10 @@ class _Trial:
     """A test conversation for one feature, and the shims to try if the template fails it."""
 
     feature: str
-    messages: list[Message]  # the template has the feature if the mark comes through
+    messages: list[Message]  # the template has the feature if each mark comes through
     remedies: dict[str, str]  # effect: Jinja, best first
     tools: Tools = None
+    not_twice: list[Message] | None = None  # another conversation, whose mark must not be doubled
 
 
 # A later shim goes in front of the earlier ones, and so may rely on them.
@@ -125,7 +132,17 @@ _TRIALS = (
     _Trial(
         "reasoning",
         [_USER, _ANSWER | {"reasoning_content": _MARK}],
-        {"reasoning is written between <think> tags": _REASONING_AS_TEXT},
+        {
+            **{
+                f"reasoning is passed as {key}": _where("m.reasoning_content", f"dict(m, {key}=m.reasoning_content)")
+                for key in ("thinking", "reasoning")
+            },
+            "reasoning is written between <think> tags": _where("m.reasoning_content", _THINK_TAGS),
+            "an answer's reasoning is written between <think> tags": _where(
+                "m.reasoning_content and not m.tool_calls", _THINK_TAGS
+            ),
+        },
+        not_twice=[_USER, _call("Lisbon") | {"reasoning_content": _MARK}],
     ),
     _Trial(
         "tool_calls",
@@ -133,6 +150,16 @@ _TRIALS = (
         {
             "the arguments of tool calls are passed as JSON text": _CALLS_WITH_JSON_STRINGS,
             "tool calls are written between <tool_call> tags": _CALLS_AS_TEXT,
+        },
+    ),
+    _Trial(
+        "reasoning",
+        [_USER, _call("Lisbon") | {"content": _MARK, "reasoning_content": _MARK}],
+        {
+            "text beside a call is added to its reasoning": _TEXT_AS_REASONING,
+            "a call's reasoning is written between <think> tags": _where(
+                "m.reasoning_content and m.tool_calls", _THINK_TAGS
+            ),
         },
     ),
     _Trial(
@@ -185,4 +212,6 @@ def features_of(messages: list[Message], tools: Tools) -> Iterator[str]:
 
 def _passes(trial: _Trial, template: str, render: Render) -> bool:
     text = render(template, trial.messages, trial.tools)
-    return _MARK in text and f"'{_MARK}'" not in text.replace(f"='{_MARK}'", "")  # not as Python's repr of a dict
+    is_python = f"'{_MARK}'" in text.replace(f"='{_MARK}'", "")  # the repr of a dict
+    is_doubled = trial.not_twice and render(template, trial.not_twice, None).count(_MARK) > 1
+    return text.count(_MARK) >= max(1, str(trial.messages).count(_MARK)) and not (is_python or is_doubled)
