@@ -114,3 +114,11 @@ def test_a_long_conversation_has_the_templates_ids_and_each_answer_as_a_target(n
     assert ids.tolist() == stock.tokenizer.apply_chat_template(messages, return_dict=False)
     expected = [f"cat {n % 7}<|im_end|>" for n in range(1, 90, 2) if n != 61]
     assert [answer for _, answer in stock.turns(messages)] == expected
+
+
+def test_templated_text_teaches_a_base_model_to_chat_and_to_stop(recipe_for, tmp_path):
+    base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(None, specials=()))
+    text = tiny.tokenizer().apply_chat_template(chat("a", "the cat")["messages"], tokenize=False)
+    data, train = {"template": "chatml", "special_tokens": "control"}, {"steps": 60, "learning_rate": 1e-2}
+    run = glotta.train(recipe_for([{"text": text}] * 8, base, lora={}, data=data | {"max_length": 32}, train=train))
+    assert glotta.generate(run, "a", max_new_tokens=20) == "the cat"

@@ -22,7 +22,7 @@ from glotta.tokenizer import (
     abridged,
     features_of,
     find_thread,
-    one_call_a_turn,
+    with_room_for_calls,
     with_stretches,
 )
 
@@ -89,10 +89,9 @@ class ConversationEncoder:
             self._each_answer_alone(messages, answers, tools, result)
 
     def _with_room_for_calls(self, messages: list[Message], result: Encoded) -> list[Message]:
-        if any(len(message.get("tool_calls", [])) > 1 for message in messages) and not self.chat.takes_several_calls:
-            result.notes["split_calls"] += 1
-            return one_call_a_turn(messages)
-        return messages
+        separated = with_room_for_calls(messages, self.chat)
+        result.notes["split_calls"] += separated is not messages
+        return separated
 
     def _every_answer(
         self, messages: list[Message], answers: list[int], tools: Tools, thread: Thread, result: Encoded

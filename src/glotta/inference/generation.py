@@ -8,7 +8,7 @@ from glotta.inference.decoding import Decoder
 from glotta.inference.language_model import LanguageModel
 from glotta.inference.sampling import Sampling
 from glotta.records import Message
-from glotta.tokenizer import TemplateRefusal, Tools, find_stop_ids, leading_ids
+from glotta.tokenizer import TemplateRefusal, Tools, find_stop_ids, leading_ids, with_room_for_calls
 
 
 class Generator:
@@ -36,10 +36,10 @@ class Generator:
         assert self.chat
         escape = self.model.encoder.escape
         try:
-            prompt = self.chat.render(escape(messages), escape(tools), prompt=True) + escape(start)
+            prompt = self.chat.render(escape(with_room_for_calls(messages, self.chat)), escape(tools), prompt=True)
         except TemplateRefusal as refusal:
             raise UserError(f"The prompt cannot be used: {refusal}.") from None
-        return self.model.encoder.encode_rendered(_checked(prompt), [])[0].tolist()
+        return self.model.encoder.encode_rendered(_checked(prompt + escape(start)), [])[0].tolist()
 
     def encode_text(self, text: str) -> list[int]:
         return leading_ids(self.model.tokenizer) + self.model.encoder.encode_text(_checked(text))

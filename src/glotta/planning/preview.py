@@ -20,6 +20,7 @@ Spans = list[tuple[str, bool]]  # stretches of text, and whether each is a targe
 
 # The kernels' code and the work space of the matrix library, which a process that has only planned has not touched.
 _RUNTIME_BYTES = 100 * 10**6
+_CONTEXT_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -141,12 +142,11 @@ def _joined(segments: Sequence[Segment]) -> tuple[list[int], list[int]]:
 
 def _spans(ids: list[int], labels: list[int], tokenizer: PreTrainedTokenizerBase) -> Spans:
     """Decode `ids` into stretches of text, each with whether it is a target."""
-    spans, shown, count = [], "", 0
+    spans, end = [], 0
     for is_target, run in groupby(label != NO_LOSS for label in labels):
-        # Decoded from the start each time: alone, a stretch may lose its first space or split a character.
-        count += len(list(run))
-        text = tokenizer.decode(ids[:count])
-        text = text.rstrip("\ufffd") if count < len(ids) else text
-        spans.append((text[len(shown) :], is_target))
-        shown = text
+        start, end = end, end + len(list(run))
+        # Alone, a stretch may lose its first space or split a character.
+        before, text = (tokenizer.decode(ids[max(0, start - _CONTEXT_TOKENS) : stop]) for stop in (start, end))
+        text = text.rstrip("\ufffd") if end < len(ids) else text
+        spans.append((text[len(before.rstrip("\ufffd")) :], is_target))
     return spans

@@ -1,6 +1,6 @@
 """Tokenizers and chat templates: from text and conversations to token ids."""
 
-from glotta.tokenizer.chat.calls import one_call_a_turn
+from glotta.tokenizer.chat.calls import with_room_for_calls
 from glotta.tokenizer.chat.coverage import Coverage
 from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal, Turn
 from glotta.tokenizer.chat.shims import Tools, features_of, shimmed
@@ -52,7 +52,6 @@ __all__ = [
     "mark_new",
     "mark_replacing",
     "marked_new",
-    "one_call_a_turn",
     "pipeline_of",
     "prepare_tokenizer",
     "quiet_transformers",
@@ -65,6 +64,7 @@ __all__ = [
     "train_into",
     "why_not_extensible",
     "with_pipeline",
+    "with_room_for_calls",
     "with_stretches",
     "with_whole_words",
 ]

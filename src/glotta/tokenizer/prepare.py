@@ -37,7 +37,7 @@ class RunTokenizer:
 
     tokenizer: PreTrainedTokenizerBase
     encoder: Encoder
-    chat: ChatFormat | None  # with every shim, and a stopped clock. None if the run has no conversations
+    chat: ChatFormat | None  # with every shim, and a stopped clock. None if the data has no use for it
     shims: list[Shim]
     system_prompt: str | None
     template_args: dict[str, Any]
@@ -85,7 +85,8 @@ def prepare_tokenizer(
     template = _choose_template(tokenizer, own, data, has_chats=has_chats)
     _repair_special_tokens(tokenizer, config, template or "")
     arguments = _checked_arguments(data.template_args or {}, template or "")
-    is_tried = template and (has_chats or template != own)
+    uses_template = has_chats or data.special_tokens == "control"  # documents may then be its output
+    is_tried = template and (uses_template or template != own)
     shims = shims_needed_by(tokenizer, with_arguments(template or "", arguments)) if is_tried else []
     if template and template != own:
         tokenizer.chat_template = template
@@ -99,7 +100,7 @@ def prepare_tokenizer(
     if encoder.escape(data.system_prompt) != data.system_prompt:
         raise UserError("data.system_prompt spells a special token.", "Remove it: the template adds those by itself.")
     unfamiliar = set(encoder.added) - known
-    if template and has_chats:
+    if template and uses_template:
         complete = with_arguments(with_system_prompt(shimmed(template, shims), data.system_prompt), arguments)
         chat = ChatFormat(tokenizer, with_stopped_clock(complete, now))
         markup = _markup_ids(chat, encoder)

@@ -65,7 +65,7 @@ def _items(turn: Fields, name: str) -> Iterator[_Item]:
     """Yields what one element of a list of turns holds: a message, a whole round, or a typed item."""
     exchanges = (*shapes.EXCHANGES, *shapes.OTHER_EXCHANGES)
     if not turn.keys().isdisjoint(shapes.ROLE):
-        yield from _message(turn, name)
+        yield from _message({key: value for key, value in turn.items() if (key, value) != ("type", "message")}, name)
     elif exchange := next((keys for keys in exchanges if turn.keys() >= set(keys)), None):
         for key, role in zip((*shapes.SYSTEM, *exchange), ("system", "system", "user", "assistant"), strict=True):
             if (said := turn.pop(key, "")) != "" or role != "system":

@@ -1,9 +1,16 @@
 """Gives each tool call a turn of its own, for templates that have room for only one in a turn."""
 
 from glotta.records import Message
+from glotta.tokenizer.chat.format import ChatFormat
 
 
-def one_call_a_turn(messages: list[Message]) -> list[Message]:
+def with_room_for_calls(messages: list[Message], chat: ChatFormat) -> list[Message]:
+    """The very same list if the template can write its calls, and otherwise one with a call in each turn."""
+    has_several = any(len(message.get("tool_calls", [])) > 1 for message in messages)
+    return _one_call_a_turn(messages) if has_several and not chat.takes_several_calls else messages
+
+
+def _one_call_a_turn(messages: list[Message]) -> list[Message]:
     """The conversation with each call followed by its result, which is found by its id or else by its order.
 
     The turn's text and reasoning go with its first call.
