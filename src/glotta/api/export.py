@@ -10,7 +10,7 @@ from glotta.errors import UserError
 from glotta.extras import require_extra
 from glotta.reporting import model_card
 from glotta.runs import locate_model
-from glotta.storage import output_folder
+from glotta.storage import output_folder, real_path
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def export(
     is "f16", the default, or "q8_0".
     """
     _check_options(format, type)
-    folder, type = Path(output).expanduser().resolve(), type or "f16"
+    folder, type = real_path(output), type or "f16"
     gguf = f"model-{type}.gguf" if format == "gguf" else None
     with output_folder(folder) as draft:
         files = locate_model(model)  # before torch is imported, so that a wrong path is reported at once

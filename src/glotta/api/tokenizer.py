@@ -10,7 +10,7 @@ from glotta.errors import UserError
 from glotta.evaluation import TokenizerStats, measure_fertility
 from glotta.records import Files, Texts
 from glotta.runs import locate_folder, locate_model
-from glotta.storage import output_folder
+from glotta.storage import output_folder, real_path
 from glotta.tokenizer import Encoder, draw_sample, load_tokenizer, require_extensible, train_into
 
 
@@ -27,8 +27,7 @@ def train_tokenizer(
 
     `files` is one path or several: files, folders, globs or hub data sets. `output` must be new or empty.
     """
-
-    folder = Path(output).expanduser().resolve()
+    folder = real_path(output)
     train_into(folder, Texts.of(files, skip_bad_records=skip_bad_records), kind, vocab_size)
     return folder
 
@@ -53,7 +52,7 @@ def extend_tokenizer(
     """
     if new_tokens < 1:
         raise UserError(f"--new-tokens is {new_tokens}.", "Give how many to add: 1,000 to 16,000 is usual.")
-    folder, texts = Path(output).expanduser().resolve(), Texts.of(files, skip_bad_records=skip_bad_records)
+    folder, texts = real_path(output), Texts.of(files, skip_bad_records=skip_bad_records)
     with output_folder(folder) as draft:
         located = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
         from glotta.adapting.extending import write_extended

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +14,7 @@ from glotta.recipe import objective_titles
 from glotta.reporting import charts
 from glotta.reporting.run import differences, read_runs
 from glotta.runs import AdaptationFolder, RunFolder
-from glotta.storage import atomic
+from glotta.storage import output_file
 from glotta.version import __version__
 
 _FILE = "report.html"
@@ -41,17 +40,11 @@ def _write(path: Path, template: str, **values: object) -> None:
     page = _environment().get_template(f"{template}.html.jinja").render(values)
     # Scripts come last, so the text shows while they load. They stay bytes: plotly.js is megabytes long.
     scripts = [_plotly_js(), Path(__file__).with_name("templates").joinpath("draw.js").read_bytes()]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic.new_file(path) as draft, draft.open("wb") as file:
-            file.write(page.encode(errors="replace"))
-            for script in scripts:
-                file.writelines((b"<script>", script, b"</script>\n"))
-            file.write(_END)
-    except OSError as error:
-        with suppress(OSError):
-            atomic.draft_of(path).unlink()
-        raise UserError(f"{path} cannot be written: {error.strerror}.", "Choose another place with --output.") from None
+    with output_file(path) as draft, draft.open("wb") as file:
+        file.write(page.encode(errors="replace"))
+        for script in scripts:
+            file.writelines((b"<script>", script, b"</script>\n"))
+        file.write(_END)
 
 
 def _plotly_js() -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from glotta.errors import UserError
-from glotta.storage import LOCK_FILE, locked_folder
+from glotta.storage import LOCK_FILE, LOST_AND_FOUND, locked_folder
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class JobFolder:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"output: {self.path} is a file.", "Choose another output.")
         if self.path.exists() and not self.exists():
-            others = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")]
-            if others:
+            names = (entry.name for entry in self.path.iterdir())
+            if others := [name for name in names if not name.startswith(".") and name != LOST_AND_FOUND]:
                 raise UserError(
                     f"output: {self.path} is not {self.kind}, and holds {others[0]}.", "Choose another output."
                 )

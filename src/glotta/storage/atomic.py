@@ -4,8 +4,9 @@ import errno
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,21 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[Path]:
+def new_file(path: Path, draft: Path | None = None) -> Iterator[Path]:
     """Yield a draft path to write, which atomically replaces `path` only if the block completes."""
-    draft = draft_of(path)
-    yield draft
-    flush(draft)
-    draft.replace(path)
+    draft = draft or draft_of(path)
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch()
+        usual_mode = draft.stat().st_mode
+        yield draft
+        _set_mode(draft, usual_mode)
+        flush(draft)
+        draft.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
     flush(path.parent)
 
 
@@ -32,7 +42,10 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 @contextmanager
@@ -61,11 +74,25 @@ def start_draft(path: Path) -> Path:
 
 def publish(draft: Path, path: Path) -> None:
     """Sync the folder `draft` to disk and rename it to `path`, replacing what was there."""
-    for entry in (*draft.rglob("*"), draft):
-        flush(entry)
+    seal(draft)
     remove_folder(path)
     draft.rename(path)
     flush(path.parent)
+
+
+def seal(draft: Path) -> None:
+    """Give the files in the folder `draft` the mode that the umask asks for, and sync them to disk."""
+    usual_mode = draft.stat().st_mode  # the umask itself cannot be read without setting it, for all threads
+    for entry in (*draft.rglob("*"), draft):
+        if entry.is_file() and not entry.is_symlink():
+            _set_mode(entry, usual_mode)
+        flush(entry)
+
+
+def _set_mode(file: Path, usual_mode: int) -> None:
+    """safetensors writes files for their owner alone, and a server or a colleague is another user."""
+    with suppress(OSError):  # some file systems have no modes
+        file.chmod(stat.S_IMODE(usual_mode) & 0o666)
 
 
 def remove_folder(path: Path) -> None:
@@ -88,8 +115,11 @@ def flush(path: Path) -> None:
 
 
 @contextmanager
-def explaining_full_disk(folder: Path, remedy: str) -> Iterator[None]:
-    """Turn an out-of-space error in the block into a `GlottaError` that names `folder` and `remedy`."""
+def explaining_full_disk(folder: Path, remedy: str, *, written: Path | None = None) -> Iterator[None]:
+    """Turn an out-of-space error in the block into a `GlottaError` that names `folder` and `remedy`.
+
+    If `written` says where the block writes for `folder`, a file elsewhere, such as in a cache, is named itself.
+    """
     try:
         yield
     except Exception as error:
@@ -98,4 +128,12 @@ def explaining_full_disk(folder: Path, remedy: str) -> Iterator[None]:
         cause = next((os.strerror(code) for code in codes if os.strerror(code) in str(error)), None)
         if cause is None:
             raise
-        raise GlottaError(f"{folder}: the disk is full ({cause}).", f"{remedy}") from None
+        if written and (file := failed_file(error)) and not file.is_relative_to(written):
+            folder, remedy = file, "Free space there."
+        raise GlottaError(f"{folder}: the disk is full ({cause}).", remedy) from None
+
+
+def failed_file(error: Exception) -> Path | None:
+    """The file that an error of the system is about, if it says so. Of a copy or a move, that is the target."""
+    name = (error.filename2 or error.filename) if isinstance(error, OSError) else None
+    return Path(os.fsdecode(name)).absolute() if isinstance(name, str | bytes | os.PathLike) else None

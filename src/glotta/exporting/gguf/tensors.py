@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import BinaryIO
 
 import gguf
 import numpy as np
@@ -19,6 +20,13 @@ from glotta.exporting.streaming import Reader, Streamed
 _Q8_BLOCK = gguf.GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0][0]
 
 
+class _PlainlyWritten(np.ndarray):
+    """An array that Python's file writes. numpy's own `tofile` does not say why a write fell short: a full disk."""
+
+    def tofile(self, file: BinaryIO) -> None:  # type: ignore[override]
+        file.write(np.ascontiguousarray(self).data)
+
+
 def write_tensors(writer: GGUFWriter, streamed: Streamed, architecture: Architecture, type: str) -> None:
     """Write the file: the header and metadata added to `writer` so far, then the tensors, each as it is read."""
     tensors = [(name, shape, read, _kind(shape, type)) for name, shape, read in _converted(streamed, architecture)]
@@ -30,7 +38,7 @@ def write_tensors(writer: GGUFWriter, streamed: Streamed, architecture: Architec
     writer.write_ti_data_to_file()
     with Progress("Converting", len(tensors)) as progress:
         for done, (name, _, read, kind) in enumerate(tensors, start=1):
-            writer.write_tensor_data(_encoded(read(), kind, name, streamed.model.name_or_path))
+            writer.write_tensor_data(_encoded(read(), kind, name, streamed.model.name_or_path).view(_PlainlyWritten))
             progress.update(done, name)
     if type == "q8_0" and (indivisible := sum(kind == GGMLQuantizationType.F16 for *_, kind in tensors)):
         log.info("Kept %s in F16: Q8_0 needs rows that divide by %d.", counted(indivisible, "tensor"), _Q8_BLOCK)
