@@ -21,7 +21,8 @@ class Calendar:
         """Derive the length from `steps`, `tokens` or `epochs`, whichever is given. With none, it is one epoch."""
         exact = train.tokens / order.tokens_per_step if train.tokens else (train.epochs or 1) * order.steps_per_epoch
         steps = train.steps or max(1, math.ceil(round(exact, 6)))
-        return cls(steps, order.steps_per_epoch, train.eval_every, not (train.steps or train.tokens))
+        each_epoch = train.eval_every_epoch and not (train.steps or train.tokens)
+        return cls(steps, order.steps_per_epoch, train.eval_every, each_epoch)
 
     def ends_epoch(self, step: int) -> bool:
         return math.floor(step / self.steps_per_epoch) > math.floor((step - 1) / self.steps_per_epoch)

@@ -231,6 +231,7 @@ class Train(Section):
     compile: bool | Auto = "auto"
     matmul: Literal["auto", "default", "onednn"] = "auto"
     eval_every: Count = 100
+    eval_every_epoch: bool = True
     dpo_beta: PositiveAmount | None = None
     mask_rate: Annotated[Fraction, Field(gt=0)] | None = None
 

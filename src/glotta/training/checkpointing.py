@@ -34,6 +34,9 @@ class Checkpointer:
         if step == self.steps or (validated and settings.keep_best and self.run.best_step(step) == step):
             return True
         by_clock = 0 < 60 * settings.every_minutes <= time.monotonic() - self._last_saved
+        ends_epoch = ends_epoch and settings.every_epoch
+        if ends_epoch and "every_epoch" in settings.model_fields_set:
+            return True
         if "every" in settings.model_fields_set:
             return by_clock or ends_epoch or (settings.every > 0 and step % settings.every == 0)
         if by_clock and "every_minutes" in settings.model_fields_set:
