@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from decimal import Context, Decimal
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -139,6 +140,15 @@ class Progress:
 def counted(number: int, noun: str) -> str:
     """The number with its noun, in the plural if need be: "1,200 tokens"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def shown_number(number: float | str) -> str:
+    """A number that the user gave, for a message: 1e+300 and not its 301 digits."""
+    return (
+        f"{Decimal(number).normalize(Context(6)):g}"
+        if isinstance(number, int) and abs(number) >= 10**20
+        else str(number)
+    )
 
 
 def listed(names: Iterable[str], at_most: int = 60) -> str:

@@ -1,6 +1,7 @@
 """The recipe: its schema, and how files and overrides become one."""
 
 from glotta.recipe.commented import Setting, commented_yaml, inline
+from glotta.recipe.limits import MOST_TOKENS
 from glotta.recipe.loading import RecipeLike, load_recipe, recipe_yaml
 from glotta.recipe.paths import BUILT_IN_TEMPLATES, anchored
 from glotta.recipe.rulm.translation import translate
@@ -27,6 +28,7 @@ from glotta.recipe.starter import Base, Kind, Survey, default_base, starter_reci
 __all__ = [
     "BUILT_IN_TEMPLATES",
     "DURATIONS",
+    "MOST_TOKENS",
     "OBJECTIVE_TITLES",
     "PREFERENCE_OBJECTIVE",
     "SIZES",

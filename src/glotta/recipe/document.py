@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from glotta.errors import UserError, first_line
+from glotta.recipe.limits import require_modest_aliases
 
 KeyPath = tuple[str | int, ...]
 
@@ -37,8 +38,13 @@ for _kind, _pattern in _PLAIN_SCALARS.items():
         _side.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def parse_yaml(text: str) -> Any:
-    return yaml.load(text, _Loader)
+def parse_yaml(text: str, place: str = "The recipe") -> Any:
+    """The value that `text` spells. `place` is where the text is from, for a message."""
+    loader = _Loader(text)
+    if (root := loader.get_single_node()) is None:
+        return None
+    require_modest_aliases(root, place)  # before merge keys are written out
+    return loader.construct_document(root)
 
 
 def format_yaml(tree: dict[str, Any]) -> str:
@@ -52,7 +58,7 @@ def read_document(path: Path) -> tuple[dict[str, Any], dict[KeyPath, int]]:
         if path.suffix.lower() == ".json":
             tree, text = json.loads(text), text.replace("\t", " ")  # apart from tabs, JSON is YAML, which has lines
         else:
-            tree = parse_yaml(text)
+            tree = parse_yaml(text, str(path))
         lines = _key_lines(yaml.compose(text, yaml.SafeLoader), (), path)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.", "Fix that line.") from None

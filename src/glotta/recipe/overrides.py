@@ -40,7 +40,7 @@ def parse_override(override: str) -> tuple[KeyPath, Any]:
     if is_text and text != "null":  # YAML would find a mapping, a comment or a number in it
         return key, text
     try:
-        return key, parse_yaml(text)
+        return key, parse_yaml(text, f"Override {dotted}")
     except (yaml.YAMLError, ValueError, RecursionError):
         if text.startswith(("[", "{")):
             raise UserError(f"{override}: the value is not valid YAML.", "Check its brackets and quotes.") from None
