@@ -91,8 +91,6 @@ class Adaptation:
         request, folder, identity = self._request, self._folder, self._request.identity()
         if not restart:
             folder.require_same_request(identity)
-        elif Path(request.base.name).is_relative_to(folder.path):
-            raise UserError(f"--restart would move MODEL, which lies in {folder.path}.", "Choose another output.")
         if not request.replay:
             log.warning("Without --replay, nothing holds the model to the languages that it knows.")
         if self._base.chat and not request.chat:
@@ -110,7 +108,7 @@ class Adaptation:
                         log.info("Moved the old adaptation to %s.", aside := folder.move_aside())
                         (aside / draft.name).rename(draft)
                     folder.note(request=identity, course=asdict(plan))
-        return AdaptationPlan(**folder.recall("course"))
+        return folder.plan(AdaptationPlan)
 
     def _compare(self, plan: AdaptationPlan, stages: list[Stage]) -> Summary:
         """Summarize the base against the result. Both are timed now, back to back, so that their speeds compare."""

@@ -1,16 +1,20 @@
 """What the user asked `glotta adapt` for."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from glotta.console import shown_number
 from glotta.errors import UserError
-from glotta.records import Texts, source_fingerprint
-from glotta.runs import ModelFiles
+from glotta.recipe import MOST_TOKENS
+from glotta.records import Texts, local_files, source_fingerprint
+from glotta.runs import ModelFiles, local_model_files
 from glotta.storage import fingerprint
 
 LEAST_TOKENS = 1000  # for a step in each stage
+
+_MOST_MINUTES = 10**6
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,13 @@ class Request:
         if self.tokens is not None and self.minutes is not None:
             raise UserError("--tokens and --minutes exclude each other.", "Keep one.")
         remedy = "or omit it for one pass over the text."
-        if self.tokens is not None and self.tokens < LEAST_TOKENS:
-            raise UserError(f"--tokens is {self.tokens}.", f"Give at least {LEAST_TOKENS:,}, {remedy}")
-        if self.minutes is not None and not 0 < self.minutes < math.inf:
-            raise UserError(f"--minutes is {self.minutes:g}.", f"Give a number above 0, {remedy}")
+        if self.tokens is not None and not LEAST_TOKENS <= self.tokens <= MOST_TOKENS:
+            allowed = f"at least {LEAST_TOKENS:,} and at most {MOST_TOKENS:,}"
+            raise UserError(f"--tokens is {shown_number(self.tokens)}.", f"Give {allowed}, {remedy}")
+        if self.minutes is not None and not 0 < self.minutes <= _MOST_MINUTES:
+            raise UserError(
+                f"--minutes is {self.minutes:g}.", f"Give a number above 0 and at most {_MOST_MINUTES:,}, {remedy}"
+            )
         if self.new_tokens is not None and self.new_tokens < 0:
             raise UserError(f"--new-tokens is {self.new_tokens}.", "Give 0 or more, or omit it and glotta chooses.")
 
@@ -41,6 +48,13 @@ class Request:
         for source in (source for texts in (self.text, self.replay, self.chat) if texts for source in texts.sources):
             if output.resolve().is_relative_to(Path(source.path).resolve()):
                 raise UserError(f"--output lies in {source.path}, which is read as data.", "Choose a place outside it.")
+
+    def input_files(self) -> Iterator[tuple[str, Path]]:
+        """Each local file or folder that the adaptation reads, after the argument that names it."""
+        yield from (("MODEL", path) for path in local_model_files(self.base.name))
+        for flag, texts in {"--text": self.text, "--replay": self.replay, "--chat": self.chat}.items():
+            for source in texts.sources if texts else ():
+                yield from ((flag, path) for path in local_files(source))
 
     def identity(self) -> dict[str, Any]:
         """The arguments that must stay the same on a resume, by flag. Files count by their contents."""

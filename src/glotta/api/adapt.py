@@ -64,6 +64,7 @@ def adapt(
     folder = AdaptationFolder(Path(output).expanduser().absolute())
     request.require_outside(folder.path)
     folder.require_ours_or_empty()
+    folder.require_inputs_safe(request.input_files(), restart=restart)
     from glotta.adapting.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
 
     with folder.locked():

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from glotta.api.scope import command_scope
 from glotta.recipe import RecipeLike, load_recipe
+from glotta.runs import RunFolder
+from glotta.storage import real_path
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ def train(
     default, one for each GPU.
     """
     loaded = load_recipe(recipe, overrides)
+    folder = RunFolder(Path(loaded.output))
+    # A run's own recipe.yaml is written anew wherever the old one goes.
+    if isinstance(recipe, str | os.PathLike) and real_path(recipe) != real_path(folder.path / "recipe.yaml"):
+        folder.require_inputs_safe([("The recipe", Path(recipe))], restart=restart)
     from glotta.training import RunRequest, train_run
 
     checkpoint = Path(from_checkpoint).absolute() if from_checkpoint else None

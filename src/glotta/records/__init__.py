@@ -1,7 +1,7 @@
 """Reads documents, conversations and pairs: `readers` turn bytes into rows, and `formats` rows into records."""
 
 from glotta.records.bad_records import BadRecordPolicy, check_kind
-from glotta.records.discovery import source_fingerprint
+from glotta.records.discovery import local_files, source_fingerprint
 from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.last_words import LastWord, plain_words, read_last_words
@@ -30,6 +30,7 @@ __all__ = [
     "UnknownFormat",
     "as_documents",
     "check_kind",
+    "local_files",
     "parse_columns",
     "plain_words",
     "read_last_words",

@@ -44,6 +44,14 @@ def source_files(source: Source) -> Sequence[Path | HubFile]:
     return files
 
 
+def local_files(source: Source) -> list[Path]:
+    """Returns the source's files if they are on this machine. The hub is not asked."""
+    try:
+        return [] if "://" in source.path else _local_files(source)
+    except (UserError, OSError):  # whoever reads the source says what is wrong with it
+        return []
+
+
 def _remote_files(source: Source) -> list[HubFile]:
     if not (within := path_within(source)):
         return hub_files(source)

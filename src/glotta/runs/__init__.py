@@ -5,6 +5,7 @@ from glotta.runs.checkpoints import MANIFEST, Position, SavedCheckpoint, describ
 from glotta.runs.folder import RunFolder
 from glotta.runs.hub import remembering_answers
 from glotta.runs.identity import Identity, open_choices
+from glotta.runs.local_models import local_model_files
 from glotta.runs.metrics import Metrics, MetricsFile
 from glotta.runs.models import ModelFiles, locate_folder, locate_model
 from glotta.runs.snapshots import opening
@@ -26,6 +27,7 @@ __all__ = [
     "Summary",
     "describe_file",
     "hub",
+    "local_model_files",
     "locate_folder",
     "locate_model",
     "open_checkpoint",

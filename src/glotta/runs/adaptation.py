@@ -2,21 +2,38 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import StrictBool
 
 from glotta.errors import UserError
 from glotta.runs.checkpoints import require_known_format
 from glotta.runs.job import JobFolder
-from glotta.runs.summary import Summary
-from glotta.storage import atomic
+from glotta.runs.summary import Scores, Summary
+from glotta.storage import as_type, atomic, refusing_damage
+
+T = TypeVar("T")
 
 _FORMAT = 1
+_REMEDY = "Restore it, run each stage's recipe with `glotta train`, or adapt again with --restart."
+
+
+@dataclass
+class _Notes:
+    """The shape of adaptation.json."""
+
+    request: dict[str, str | float | None]
+    course: dict[str, Any]
+    before: Scores | None = None
+    made_from: dict[str, str] | None = None
+    finished: StrictBool = False
 
 
 @dataclass(frozen=True)
 class AdaptationFolder(JobFolder):
     record_name = "adaptation.json"
     kind = "an adaptation"
+    written = ("model", "data", "extended", "[1-9]-*-base", "adaptation.json", "summary.json", "report.html")
 
     @property
     def data(self) -> Path:
@@ -32,6 +49,11 @@ class AdaptationFolder(JobFolder):
     def recall(self, key: str) -> Any:
         """The value of `key` in adaptation.json, or None."""
         return self._notes().get(key)
+
+    def plan(self, kind: type[T]) -> T:
+        """The stored plan, as the dataclass `kind`."""
+        with refusing_damage(self._record, _REMEDY):
+            return as_type(kind, self.recall("course"))
 
     def note(self, **values: Any) -> None:
         """Store `values` in adaptation.json, keeping its other keys."""
@@ -77,11 +99,10 @@ class AdaptationFolder(JobFolder):
     def _notes(self) -> dict[str, Any]:
         if not self.exists():
             return {"format": _FORMAT}
-        try:
+        with refusing_damage(self._record, _REMEDY):
             notes = atomic.read_json(self._record)
             require_known_format(notes["format"], self.path, newest=_FORMAT)
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self._record} is damaged.", "Run each stage's recipe with `glotta train`.") from None
+            as_type(_Notes, notes)
         return notes
 
 

@@ -1,12 +1,13 @@
 """A checkpoint's manifest: its position in the run, and the size and checksum of each of its files."""
 
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from glotta.errors import UserError
 from glotta.runs.identity import Identity
-from glotta.storage import hash_file, read_json, write_json
+from glotta.storage import as_type, hash_file, read_json, write_json
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
@@ -53,8 +54,8 @@ def open_checkpoint(folder: Path) -> SavedCheckpoint:
     try:
         manifest = read_json(folder / MANIFEST)
         require_known_format(manifest.pop("format"), folder)
-        files, identity = manifest.pop("files"), Identity.from_json(manifest.pop("run"))
-        position = Position(**manifest)
+        files, identity = as_type(dict[str, Any], manifest.pop("files")), stored_identity(manifest.pop("run"))
+        position = as_type(Position, {key: manifest[key] for key in vars(Position(**manifest))})
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise DamagedCheckpoint(f"{folder} is damaged: {MANIFEST} is missing or unreadable.") from None
     for name, expected in files.items():
@@ -63,6 +64,13 @@ def open_checkpoint(folder: Path) -> SavedCheckpoint:
         if describe_file(folder / name) != expected:
             raise DamagedCheckpoint(f"{folder} is damaged: {name} does not match its checksum.")
     return SavedCheckpoint(folder, position, identity, [folder / name for name in files])
+
+
+def stored_identity(stored: dict[str, Any]) -> Identity:
+    """The identity in a manifest or in run.json, with the type of each field checked."""
+    identity = as_type(Identity, vars(Identity.from_json(stored)))
+    datetime.fromisoformat(identity.started)
+    return identity
 
 
 def require_known_format(version: int, place: Path, *, newest: int = FORMAT) -> None:

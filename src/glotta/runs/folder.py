@@ -7,38 +7,48 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glotta.console import log
-from glotta.errors import NeedsRestart, UserError
+from glotta.errors import NeedsRestart
 from glotta.recipe import Checkpoint, recipe_yaml
-from glotta.runs.checkpoints import FORMAT, DamagedCheckpoint, SavedCheckpoint, open_checkpoint, require_known_format
+from glotta.runs.checkpoints import (
+    FORMAT,
+    DamagedCheckpoint,
+    SavedCheckpoint,
+    open_checkpoint,
+    require_known_format,
+    stored_identity,
+)
 from glotta.runs.identity import Identity
 from glotta.runs.job import JobFolder
 from glotta.runs.metrics import MetricsFile
-from glotta.storage import atomic
+from glotta.storage import as_type, atomic, refusing_damage
 
 
 @dataclass(frozen=True)
 class RunFolder(JobFolder):
     record_name = "run.json"
     kind = "a run"
+    written = (
+        *("model", "checkpoints", "run.json", "recipe.yaml", "metrics.jsonl"),
+        *("data.json", "answers.json", "report.html", "train.log"),
+    )
 
     @property
     def metrics(self) -> MetricsFile:
         return MetricsFile(self.path / "metrics.jsonl")
 
     def identity(self) -> Identity | None:
-        if not self.exists():
-            return None
-        try:
-            record = atomic.read_json(self._record)
-            require_known_format(record["format"], self.path)
-            return Identity.from_json(record["run"])
-        except (ValueError, KeyError, TypeError):
-            raise UserError(
-                f"{self._record} is damaged.", "Continue one of its checkpoints in a new output with --from."
-            ) from None
+        return self._read_record()[0] if self.exists() else None
 
     def is_finished(self) -> bool:
-        return self.exists() and atomic.read_json(self._record)["finished"] and self.model.is_dir()
+        return self.exists() and self._read_record()[1] and self.model.is_dir()
+
+    def _read_record(self) -> tuple[Identity, bool]:
+        """The run's identity, and whether it has finished."""
+        remedy = "Restore it, continue a checkpoint in a new output with --from, or train again with --restart."
+        with refusing_damage(self._record, remedy):
+            record = atomic.read_json(self._record)
+            require_known_format(record["format"], self.path)
+            return stored_identity(record["run"]), as_type(bool, record["finished"])
 
     def record(self, identity: Identity, *, finished: bool) -> None:
         """Write run.json and the resolved recipe.yaml."""

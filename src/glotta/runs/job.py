@@ -2,14 +2,15 @@
 
 import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import ClassVar
 
 from glotta.errors import UserError
-from glotta.storage import LOCK_FILE, LOST_AND_FOUND, locked_folder
+from glotta.storage import LOCK_FILE, LOST_AND_FOUND, cache_folder, locked_folder, places_needed, real_path
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class JobFolder:
     path: Path
     record_name: ClassVar[str]  # of the file that makes the folder the job's own
     kind: ClassVar[str]
+    written: ClassVar[tuple[str, ...]]  # globs for the entries that the job replaces or removes
 
     @property
     def model(self) -> Path:
@@ -40,6 +42,21 @@ class JobFolder:
                 raise UserError(
                     f"output: {self.path} is not {self.kind}, and holds {others[0]}.", "Choose another output."
                 )
+
+    def require_inputs_safe(self, inputs: Iterable[tuple[str, Path]], *, restart: bool) -> None:
+        """Refuse an input that the job would overwrite, or `restart` move. Each comes after the name that it has."""
+        if not self.exists():  # nothing of the job's is there yet
+            return
+        folder = real_path(self.path)
+        for name, path in itertools.chain(inputs, [("The cache", cache_folder(""))]):
+            for place in (place for place in places_needed(path) if place.is_relative_to(folder)):
+                entries = place.relative_to(folder).parts
+                if restart or (entries and any(fnmatch(entries[0], pattern) for pattern in self.written)):
+                    fate = "--restart would move it" if restart else "it would be overwritten"
+                    raise UserError(
+                        f"{name}, {path}, lies in the output {self.path}, and {fate}.",
+                        "Choose another output, or copy it out and name the copy.",
+                    )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

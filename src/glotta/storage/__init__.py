@@ -2,13 +2,16 @@
 
 from glotta.storage.atomic import explaining_full_disk, read_json, write_json
 from glotta.storage.checksums import cache_folder, fingerprint, fingerprint_files, hash_file
+from glotta.storage.damage import as_type, refusing_damage
 from glotta.storage.locks import LOCK_FILE, locked_folder
-from glotta.storage.output import LOST_AND_FOUND, output_file, output_folder, real_path, writing_to
+from glotta.storage.output import LOST_AND_FOUND, output_file, output_folder, writing_to
+from glotta.storage.paths import places_needed, real_path
 from glotta.storage.signals import exiting_on_signals
 
 __all__ = [
     "LOCK_FILE",
     "LOST_AND_FOUND",
+    "as_type",
     "atomic",
     "cache_folder",
     "exiting_on_signals",
@@ -19,8 +22,10 @@ __all__ = [
     "locked_folder",
     "output_file",
     "output_folder",
+    "places_needed",
     "read_json",
     "real_path",
+    "refusing_damage",
     "write_json",
     "writing_to",
 ]

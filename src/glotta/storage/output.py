@@ -12,17 +12,13 @@ from filelock import FileLock, Timeout
 
 from glotta.errors import GlottaError, UserError, first_line
 from glotta.storage import atomic
+from glotta.storage.paths import real_path
 from glotta.storage.signals import exiting_on_signals
 
 LOST_AND_FOUND = "lost+found"  # a new file system is empty but for this
 
 _FREE_SPACE = "Free space, or give another --output."
 _INSIDE = ".glotta"  # how the names of a draft and a lock start, if they lie inside the output
-
-
-def real_path(path: str | os.PathLike[str]) -> Path:
-    """The absolute path without links or "~". Unlike `Path.resolve`, this does not raise on links that form a loop."""
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 - Path raises on an unknown ~name
 
 
 @contextmanager

@@ -28,6 +28,7 @@ from glotta.recipe import Recipe
 from glotta.reporting import write_report
 from glotta.runs import Identity, Position, RunFolder, SavedCheckpoint, hub
 from glotta.training.checkpointing import Checkpointer
+from glotta.training.input_files import input_files
 from glotta.training.loop import Loop
 from glotta.training.microbatching import MemoryGuard
 from glotta.training.progress.monitor import monitoring
@@ -108,6 +109,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
         nonlocal plan
         check_trackers(request.recipe.log)
         held.enter_context(run.locked())
+        run.require_inputs_safe(input_files(request.recipe), restart=request.restart)
         start = Start.find(run, request.from_checkpoint, restart=request.restart)
         plan = make_plan(request.recipe, world, start.earlier)
         if request.restart or not run.is_finished():
