@@ -9,7 +9,6 @@ from typing import NamedTuple
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.folder import RunFolder
-from glotta.runs.local_models import require_sound_model
 from glotta.runs.snapshots import PICKLED_WEIGHTS, SAFE_WEIGHTS, snapshot_of
 from glotta.storage import fingerprint_files, read_json
 
@@ -103,7 +102,6 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
             )
         path = adaptation.model
     if path.is_dir():
-        require_sound_model(path)
         return str(path), path
     if path.exists():
         raise UserError(f"{model} is a file.", "Give the folder that holds it.")
@@ -116,15 +114,12 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
 
 def _base_of(name: str, folder: Path) -> ModelFiles:
     try:
-        named = read_json(folder / "adapter_config.json")["base_model_name_or_path"] or "(none)"
-        # Its own base is not followed: on the hub, too, a chain may lead back to where it began.
-        is_adapter = (locate_folder(named)[1] / "adapter_config.json").exists()
-        base = None if is_adapter else locate_model(named)
-    except (UserError, KeyError, ValueError, TypeError) as error:
+        base = locate_model(read_json(folder / "adapter_config.json")["base_model_name_or_path"] or "(none)")
+    except (UserError, KeyError, ValueError) as error:
         raise UserError(
             f"{name} is an adapter whose base cannot be opened: {first_line(error)}",
             "Correct base_model_name_or_path in its adapter_config.json.",
         ) from None
-    if base is None:
-        raise UserError(f"{name} is an adapter on another adapter, {named}.", "Merge that one into its base first.")
+    if base.base:
+        raise UserError(f"{name} is an adapter on another adapter, {base.name}.", "Merge that one into its base first.")
     return base

@@ -8,18 +8,26 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from decimal import Decimal
+from functools import partial
 from typing import IO, Any
 
 from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
 from glotta.records import limits
 from glotta.records.readers.files import DataFile
+from glotta.records.readers.number_formats import NotUnderstood, format_number, format_text
 from glotta.records.readers.tables import Line, Unreadable, find_header, split_head, table_rows
 from glotta.records.strings import quoted
 from glotta.records.types import BadRecord, Place, Row
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, SyntaxError)
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)  # of what XML cannot hold, and of "_"
+_MINUTES_AND_SECONDS = re.compile(r"mm?\\?:?ss(\.0+)?(;@)?", re.IGNORECASE)  # a duration, and no time of day
+_ACCOUNTING = (  # openpyxl has the built-in format 44 without its semicolons
+    r'_("$"* #,##0.00_)_("$"* \(#,##0.00\)_("$"* "-"??_)_(@_)',
+    r'_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)',
+)
 _NOT_CALCULATED = Unreadable("a formula with no saved value; open the workbook in a spreadsheet program and save it")
 
 
@@ -76,7 +84,7 @@ def _lines(values: Any, formulas: Any, name: str) -> Iterator[Line]:
     merged = _merged_downwards(values)
     repeated: dict[int, tuple[int, str]] = {}  # by column: the last row, and the text
     for number, rows in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), start=1):
-        texts = dict(enumerate(map(_text, *rows), start=1))
+        texts = dict(enumerate(map(partial(_text, name=name), *rows), start=1))
         repeated |= {column: (last, texts.get(column, "")) for column, last in merged.get(number, [])}
         if any(texts.values()):
             texts |= {column: text for column, (last, text) in repeated.items() if number <= last}
@@ -109,8 +117,8 @@ def sheet_xml(sheet: Any) -> IO[bytes]:
     return sheet._get_source()  # noqa: SLF001
 
 
-def _text(cell: Any, formula: Any) -> str:
-    """Returns the cell as a person would write it."""
+def _text(cell: Any, formula: Any, name: str) -> str:
+    """Returns the cell as the spreadsheet shows it, but a date or a time of day in ISO form."""
     value = cell.value
     if value is None:
         return _NOT_CALCULATED if formula.data_type == "f" and cell.data_type == "n" else ""
@@ -118,17 +126,31 @@ def _text(cell: Any, formula: Any) -> str:
         return Unreadable(f"the error {value}")
     if isinstance(value, bool):
         return str(value).upper()
+    style = cell.number_format or "General"
+    if isinstance(value, datetime.time) and _MINUTES_AND_SECONDS.fullmatch(style):
+        value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
+    if isinstance(value, datetime.timedelta):
+        return _number(value / datetime.timedelta(days=1), style, name)
     if isinstance(value, int | float):
-        return _number(value, cell.number_format or "")
+        return _number(value, style, name)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, datetime.datetime | datetime.time):
         return str(value).removesuffix(":00")
-    return re.sub(r"(?:_x000D_|\r)\n?", "\n", str(value))
+    text = re.sub(r"\r\n?", "\n", _ESCAPE.sub(lambda match: chr(int(match[1], 16)), str(value)))
+    try:
+        return format_text(text, style)
+    except NotUnderstood:  # a format for dates, in a cell of text
+        return text
 
 
-def _number(value: float, style: str) -> str:
+def _number(value: float, style: str, name: str) -> str:
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")  # Excel shows 15 digits: 0.1 + 0.2 is 0.3
-    if style.endswith("%"):
-        return f"{(number * 100).normalize():f}%"
-    return f"{number:f}".zfill(len(style) if re.fullmatch("0+", style) else 0)
+    try:
+        if style != "General":
+            return format_number(number, style.replace(*_ACCOUNTING))
+    except (NotUnderstood, ArithmeticError):
+        warn_once(
+            f"{name}: the number format {quoted(style)} is not understood, so its cells are read as plain numbers."
+        )
+    return f"{number:f}"
