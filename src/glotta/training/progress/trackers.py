@@ -7,7 +7,7 @@ from typing import Protocol
 from glotta.console import log
 from glotta.recipe import Log
 from glotta.runs import Identity, Metrics
-from glotta.training.progress.weights_and_biases import WeightsAndBiases, wandb_environment
+from glotta.training.progress.weights_and_biases import WeightsAndBiases, wandb_session
 
 
 class Tracker(Protocol):
@@ -19,7 +19,8 @@ class Tracker(Protocol):
 def check_trackers(settings: Log) -> None:
     """Check the trackers' settings, so that a missing API key is reported before the data is tokenized."""
     if "wandb" in settings.to:
-        wandb_environment(settings)
+        with wandb_session(settings):
+            pass
     elif settings.project or settings.env_file:
         log.info("log.project and log.env_file are not used, since log.to does not have wandb.")
 

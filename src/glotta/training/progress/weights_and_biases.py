@@ -2,37 +2,75 @@
 
 import netrc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from glotta.console import log
+from glotta.console import say_once
 from glotta.errors import UserError, first_line
 from glotta.extras import require_extra
 from glotta.recipe import Log
 from glotta.runs import Identity
 
+_MOST_ENV_CHARACTERS = 1_000_000  # of an env file's values, once each ${NAME} is filled in
 
-def wandb_environment(settings: Log) -> dict[str, str]:
-    """The env file's variables that are not set already. Fails if the client would have to ask for a key."""
+
+@contextmanager
+def wandb_session(settings: Log) -> Iterator[Any]:
+    """Yield wandb's settings, which it takes from its own files and the environment, with the env file's variables.
+
+    Fails if the client would have to ask for a key.
+    """
     require_extra("wandb", "log.to=wandb")
-    from dotenv import dotenv_values
+    found = _read_env_file(settings.env_file) if settings.env_file else {}
+    added = {key: value for key, value in found.items() if key not in os.environ}
+    os.environ.update(added)
+    import wandb
 
-    found: dict[str, str] = {}
-    if settings.env_file:
-        if not Path(settings.env_file).is_file():
-            raise UserError(f"log.env_file: {settings.env_file}: no such file.", "Create it, with WANDB_API_KEY=...")
-        values = dotenv_values(settings.env_file, encoding="utf-8-sig")
-        found = {key: value for key, value in values.items() if key.startswith("WANDB_") and value}
-        if others := [key for key in values if not key.startswith("WANDB_")]:
-            log.info("%s: only WANDB_* is read, not %s.", settings.env_file, ", ".join(others))
-    merged = found | dict(os.environ)
-    has_key = "WANDB_API_KEY" in merged or "WANDB_IDENTITY_TOKEN_FILE" in merged or _has_logged_in()
-    if not has_key and merged.get("WANDB_MODE") not in ("offline", "dryrun", "disabled"):
-        raise UserError(
-            "log.to has wandb, and there is no key for it.",
-            "Set WANDB_API_KEY in the environment or in log.env_file, or set WANDB_MODE=offline.",
-        )
-    return {key: value for key, value in found.items() if key not in os.environ}
+    try:
+        try:
+            resolved = wandb.setup().settings
+        except (wandb.Error, ValueError) as error:
+            cause = " ".join(line.strip() for line in str(error).splitlines()[:3]).partition(" [type=")[0]
+            raise UserError(f"Weights & Biases: {cause}", "Correct that WANDB_* variable or setting.") from None
+        has_key = resolved.api_key or resolved.identity_token_file or _has_logged_in()
+        if not has_key and resolved.mode not in ("offline", "dryrun", "disabled"):
+            raise UserError(
+                "log.to has wandb, and there is no key for it.",
+                "Set WANDB_API_KEY in the environment or in log.env_file, or run `wandb login` or `wandb offline`.",
+            )
+        yield resolved
+    finally:
+        if wandb.run is None:  # or else the caller has a run of its own
+            wandb.teardown()  # the client would keep these settings for the next run
+        for key in added:
+            os.environ.pop(key, None)
+
+
+def _read_env_file(file: str) -> dict[str, str]:
+    """The file's WANDB_* variables. They are filled in here, since each line may double the one before it."""
+    from dotenv.main import DotEnv
+    from dotenv.variables import parse_variables
+
+    if not Path(file).is_file():
+        raise UserError(f"log.env_file: {file}: no such file.", "Create it, with WANDB_API_KEY=...")
+    try:
+        lines = list(DotEnv(file, encoding="utf-8-sig").parse())
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+        raise UserError(f"log.env_file: {file}: {cause}.", "Give a readable file of UTF-8 text.") from None
+    values: dict[str, str] = {}
+    known, size = dict(os.environ), 0
+    for key, text in lines:
+        parts = [part.resolve(known) for part in parse_variables(text or "")]
+        if (size := size + sum(map(len, parts))) > _MOST_ENV_CHARACTERS:
+            problem = f"log.env_file: {file} expands to more than the limit of {_MOST_ENV_CHARACTERS:,} characters."
+            raise UserError(problem, "Give a file with only the WANDB_* variables.")
+        values[key] = known[key] = "".join(parts)
+    if others := [key for key in values if not key.startswith("WANDB_")]:
+        say_once(f"{file}: only WANDB_* is read, not {', '.join(others)}.")
+    return {key: value for key, value in values.items() if key.startswith("WANDB_") and value}
 
 
 def _has_logged_in() -> bool:
@@ -44,25 +82,24 @@ def _has_logged_in() -> bool:
 class WeightsAndBiases:
     def __init__(self, folder: Path, identity: Identity) -> None:
         settings = identity.recipe.log
-        self._added = wandb_environment(settings)
-        os.environ.update(self._added)
-        import wandb
+        with ExitStack() as session:
+            resolved = session.enter_context(wandb_session(settings))
+            import wandb
 
-        try:
-            self._run = wandb.init(
-                project=settings.project or os.environ.get("WANDB_PROJECT") or "glotta",
-                name=os.environ.get("WANDB_NAME") or folder.name,
-                id=identity.name,  # a resume continues the same page
-                resume="allow",
-                dir=folder,
-                config=identity.recipe.model_dump(mode="json"),
-                settings=wandb.Settings(console="off", quiet=True),
-            )
-        except wandb.Error as error:
-            self._forget_environment()
-            raise UserError(
-                f"Weights & Biases: {first_line(error)}", "Check the key, or set WANDB_MODE=offline."
-            ) from None
+            try:
+                self._run = wandb.init(
+                    project=settings.project or resolved.project or "glotta",
+                    name=resolved.run_name or folder.name,
+                    id=identity.name,  # a resume continues the same page
+                    resume="allow",
+                    dir=folder,
+                    config=identity.recipe.model_dump(mode="json"),
+                    settings=wandb.Settings(console="off", quiet=True),
+                )
+            except wandb.Error as error:
+                remedy = "Check the key, or run `wandb offline`."
+                raise UserError(f"Weights & Biases: {first_line(error)}", remedy) from None
+            self._session = session.pop_all()
         # Its own counter cannot go back, as a run does when it resumes from a checkpoint.
         self._run.define_metric("*", step_metric="step")
 
@@ -70,12 +107,5 @@ class WeightsAndBiases:
         self._run.log({"step": step, **scalars})
 
     def close(self) -> None:
-        import wandb
-
-        self._run.finish()
-        wandb.teardown()  # or the client would keep this run's settings for the next
-        self._forget_environment()
-
-    def _forget_environment(self) -> None:
-        for key in self._added:
-            os.environ.pop(key, None)
+        with self._session:
+            self._run.finish()
