@@ -5,8 +5,8 @@ from glotta.runs.checkpoints import MANIFEST, Position, SavedCheckpoint, describ
 from glotta.runs.folder import RunFolder
 from glotta.runs.hub import remembering_answers
 from glotta.runs.identity import Identity, open_choices
-from glotta.runs.local_models import local_model_files
 from glotta.runs.metrics import Metrics, MetricsFile
+from glotta.runs.model_checks import local_model_files
 from glotta.runs.models import ModelFiles, locate_folder, locate_model
 from glotta.runs.snapshots import opening
 from glotta.runs.summary import Figures, Sample, Scores, Summary

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.folder import RunFolder
+from glotta.runs.model_checks import refusing_endless_bases, require_sound_settings
 from glotta.runs.snapshots import PICKLED_WEIGHTS, SAFE_WEIGHTS, snapshot_of
 from glotta.storage import fingerprint_files, read_json
 
@@ -75,6 +76,7 @@ class ModelFiles:
         return sorted(file for pattern in patterns for file in self.folder.glob(pattern))
 
 
+@refusing_endless_bases
 def locate_model(model: str | os.PathLike[str]) -> ModelFiles:
     """Find the files of a MODEL argument, and for an adapter those of its base. No weights are downloaded."""
     name, folder = locate_folder(model)
@@ -102,6 +104,7 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
             )
         path = adaptation.model
     if path.is_dir():
+        require_sound_settings(path)
         return str(path), path
     if path.exists():
         raise UserError(f"{model} is a file.", "Give the folder that holds it.")
