@@ -1,6 +1,8 @@
 """Logging and progress bars. All of it goes to standard error, which leaves standard output to results."""
 
 import logging
+import re
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,14 +10,40 @@ from datetime import timedelta
 from decimal import Context, Decimal
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
 
 SECONDS_BETWEEN_PLAIN_LINES = 15
+JSON_ESCAPE = "\\u{:04x}"
 
-stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# A surrogate stands for a byte of a file's name, and is written as that byte.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
+
+
+def visible(text: str, escape: str = "\\x{:02x}") -> str:
+    """The text with its control characters spelled out, so that data or a model cannot steer a terminal."""
+    return _CONTROL.sub(lambda match: (escape if match[0] <= "\xff" else JSON_ESCAPE).format(ord(match[0])), text)
+
+
+def for_stdout(text: str, escape: str = "\\x{:02x}") -> str:
+    """A result as it should be printed: `visible` on a terminal, and exact in a pipe or a file."""
+    return visible(text, escape) if sys.stdout.isatty() else text
+
+
+class PlainConsole(Console):
+    """A console that shows each string, in a line or in a table, as the text that it is."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(visible(text), **options)
+
+
+stderr = PlainConsole(stderr=True, soft_wrap=True)
 
 
 class _AboveProgressBars(logging.Handler):
@@ -66,7 +94,7 @@ class Transcript(logging.Handler):
         self.path: Path | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._waiting.append(self.format(record) + "\n")
+        self._waiting.append(visible(self.format(record)) + "\n")
         if self.path:
             with self.path.open("a", encoding="utf-8") as file:
                 file.writelines(self._waiting)
@@ -113,7 +141,7 @@ class Progress:
             transient=True,
             refresh_per_second=2,
         )
-        self._task = self._bar.add_task(title, total=total, completed=int(done), status="")
+        self._task = self._bar.add_task(visible(title), total=total, completed=int(done), status="")
         self._drawn = stderr.is_terminal and log.isEnabledFor(logging.INFO)
 
     def __enter__(self) -> Self:
@@ -131,7 +159,7 @@ class Progress:
         if self._total and self._done_at_start < done < self._total:
             left = (now - self._started) * (self._total - done) / (done - self._done_at_start)
             status += f"  {timedelta(seconds=round(left))} left"
-        self._bar.update(self._task, completed=done, status=status)
+        self._bar.update(self._task, completed=done, status=visible(status))
         if keep or (not self._drawn and now - self._last_line > SECONDS_BETWEEN_PLAIN_LINES):
             log.info("%s  %s", self._title, status)
             self._last_line = now

@@ -1,12 +1,13 @@
 """`glotta generate`."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from glotta.api.scope import command_scope
 from glotta.errors import UserError
-from glotta.inference import Sampling
+from glotta.inference import AnswerFile, Sampling
 from glotta.records import ColumnNames, read_prompts, source_at
 
 BATCH_SIZE = 8
@@ -81,25 +82,27 @@ def generate_file(
 ) -> list[dict[str, Any]]:
     """The records of `data` in order, each with the model's answer under "generated".
 
-    They are also written to `output` as JSON Lines, which must not exist yet. `columns` gives the file's name
-    for a key, as in `{"prompt": "Frage"}`. The other arguments are `generate`'s.
+    They are also written to `output`, which must not exist yet, as the type of file that its suffix says or else as
+    JSON Lines. `columns` gives the file's name for a key, as in `{"prompt": "Frage"}`. The other arguments are
+    `generate`'s.
     """
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     if batch_size < 1:
         raise UserError(f"--batch-size is {batch_size}.", "Give how many prompts to answer at once, at least 1.")
-    path = None if output is None else Path(output).expanduser()
-    if path and path.exists():
-        raise UserError(f"{path} already exists.", "Remove it, or choose another output.")
+    file = None if output is None else AnswerFile(Path(output).expanduser())
     prompts = read_prompts(source_at(data, columns))
-    from glotta.inference.answering import Framing, answer_prompts, write_answers
-    from glotta.inference.generation import Generator
-    from glotta.inference.language_model import LanguageModel
-    from glotta.model import Trust
+    if file:
+        file.require_fit([prompt.record for prompt in prompts])
+    with file.claimed() if file else nullcontext():
+        from glotta.inference.answering import Framing, answer_prompts
+        from glotta.inference.generation import Generator
+        from glotta.inference.language_model import LanguageModel
+        from glotta.model import Trust
 
-    trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
-    opened = LanguageModel(model, trust, device=device, quantize=quantize)
-    generator = Generator(opened, raw=raw)
-    framing = Framing.of(generator, system, answer_start)
-    records = answer_prompts(generator, prompts, framing, sampling, batch_size)
-    with opened.in_use(batch_size):
-        return write_answers(path, records) if path else list(records)
+        trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
+        opened = LanguageModel(model, trust, device=device, quantize=quantize)
+        generator = Generator(opened, raw=raw)
+        framing = Framing.of(generator, system, answer_start)
+        records = answer_prompts(generator, prompts, framing, sampling, batch_size)
+        with opened.in_use(batch_size):
+            return file.write(records) if file else list(records)

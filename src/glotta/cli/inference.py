@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from glotta.api.chat import chat
 from glotta.api.generate import BATCH_SIZE, generate, generate_file
+from glotta.console import JSON_ESCAPE, for_stdout
 from glotta.errors import UserError
+from glotta.inference import json_line
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter or run folder.")]
 System = Annotated[str | None, Option(help="A system prompt.")]
@@ -39,7 +41,8 @@ def generate_command(
     data: Annotated[str | None, Option(metavar="FILE", help="Prompts to answer, instead of --prompt.")] = None,
     columns: Columns = None,
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="A new JSON Lines file for the answers. Default: standard output.")
+        Path | None,
+        Option(metavar="FILE", help="A new .jsonl, .json, .csv, .tsv, .xlsx or .parquet. Default: standard output."),
     ] = None,
     batch_size: Annotated[
         int | None, Option(metavar="N", help=f"Prompts to answer at once. Default: {BATCH_SIZE}.")
@@ -80,16 +83,14 @@ def generate_command(
         if output is not None or batch_size is not None or columns is not None:
             problem = "--columns, --output and --batch-size are for a file of prompts."
             raise UserError(problem, "Give --data, or remove them.")
-        print(generate(model, prompt, input=input, **options))
+        print(for_stdout(generate(model, prompt, input=input, **options)))
     elif data is not None and prompt is None:
         if input is not None:
             raise UserError("--input is for one prompt.", 'In a file, give each record an "input".')
         size = BATCH_SIZE if batch_size is None else batch_size
         records = generate_file(model, data, columns=columns, output=output, batch_size=size, **options)
         if output is None:
-            from glotta.inference.answering import json_line
-
-            print(*map(json_line, records), sep="\n")
+            print(for_stdout("\n".join(map(json_line, records)), JSON_ESCAPE))
     else:
         raise UserError("generate answers one prompt or one file.", "Give either --prompt TEXT or --data FILE.")
 

@@ -1,22 +1,19 @@
 """Printing the result of `glotta check` for people to read."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from glotta.console import counted
+from glotta.console import PlainConsole, counted, visible
 
 if TYPE_CHECKING:
     from glotta.data import Lengths, Repeats
     from glotta.planning import Preview, Sample, Spans
 
-stdout = Console(markup=False, highlight=False, emoji=False)
+stdout = PlainConsole()
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NOUNS = {"text": "document", "chat": "conversation", "pairs": "pair"}
 _BAR_WIDTH = 40
 _TIME_UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
@@ -139,7 +136,7 @@ def _print_sample(number: int, sample: "Sample") -> None:
 def _print_spans(spans: "Spans") -> None:
     text = Text()
     for span, is_target in spans:
-        span = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", span)  # data must not steer the terminal
+        span = visible(span).replace("\r", "\\x0d")  # before a line feed too, since the model learns it
         text.append(f"⟦{span}⟧" if is_target and not _has_colour() else span, style="green" if is_target else "dim")
     stdout.print(text, soft_wrap=True, end="" if text.plain.endswith("\n") else "\n")
 

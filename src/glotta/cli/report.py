@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from glotta.api.report import report
+from glotta.console import for_stdout
 
 
 def report_command(
@@ -15,4 +16,4 @@ def report_command(
     ] = None,
 ) -> None:
     """Write one HTML file about a run, or compare several."""
-    print(report(runs, output))
+    print(for_stdout(str(report(runs, output))))

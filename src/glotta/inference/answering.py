@@ -1,18 +1,14 @@
-"""Answers to a whole file of prompts, as JSON Lines."""
+"""Answers to a whole file of prompts."""
 
-import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from glotta.console import Progress, counted, log
 from glotta.errors import UserError
 from glotta.inference.generation import Generator
 from glotta.inference.sampling import Sampling
 from glotta.records import ANSWER_KEY, Message, Prompt
-from glotta.storage import explaining_full_disk
 from glotta.tokenizer import Tools
 
 
@@ -59,47 +55,9 @@ def answer_prompts(
         log.info("Cut short at %s: %s of %s.", limit, f"{cut:,}", counted(len(prompts), "answer"))
 
 
-def write_answers(path: Path, records: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Write the records to a new JSON Lines file, and return them. Each is flushed, so a stopped job loses none."""
-    written: list[dict[str, Any]] = []
-    with _created(path) as file:
-        try:
-            with explaining_full_disk(path.parent, "Make room, or choose another output."):
-                for record in records:
-                    print(json_line(record), file=file, flush=True)
-                    written.append(record)
-        except BaseException:
-            if written:
-                log.warning("%s is incomplete: it holds the first %s.", path, counted(len(written), "answer"))
-            raise
-    log.info("Wrote %s to %s.", counted(len(written), "answer"), path)
-    return written
-
-
-def json_line(record: dict[str, Any]) -> str:
-    """A record as one line of JSON. A table's dates become text, and a lone surrogate stays an escape."""
-    return json.dumps(record, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
-
-
 def _encoded(generator: Generator, prompt: Prompt, framing: Framing) -> list[int]:
     try:
         generator.require_room(ids := framing.encode(generator, prompt.messages, prompt.tools))
     except UserError as error:
         raise UserError(f"{prompt.place}: {error.problem}", error.remedy) from None
     return ids
-
-
-@contextmanager
-def _created(path: Path) -> Iterator[TextIO]:
-    """Create and open a new file, which is removed again if nothing is written to it."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("x", encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise UserError(f"{error.filename}: {error.strerror}.", "Choose another output.") from None
-    try:
-        with file:
-            yield file
-    finally:
-        if not path.stat().st_size:
-            path.unlink()

@@ -4,13 +4,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 
 from glotta.console import counted, log
 from glotta.errors import UserError
 from glotta.inference.generation import Generator
 from glotta.inference.sampling import Sampling
-from glotta.inference.streaming import TextStream
+from glotta.inference.streaming import Printer, TextStream
 from glotta.records import Message
 
 _COMMAND = re.compile(r"/[a-z]+")
@@ -78,7 +77,7 @@ def converse(conversation: Chat) -> None:
             log.warning("%s is not a command. %s", line, _HELP)
         elif line:
             try:
-                conversation.ask(line, partial(print, end="", flush=True))
+                conversation.ask(line, Printer())
             except UserError as error:
                 if not is_typed:  # the lines to come count on this one's answer
                     raise

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from glotta.console import for_stdout
+
 UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
 
 
@@ -19,3 +21,15 @@ class TextStream:
             self.text = text
             self._write(new)
         return False
+
+
+class Printer:
+    """Prints a stream of text on standard output, as `for_stdout` would print all of it at once."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def __call__(self, text: str) -> None:
+        text = self._held + text
+        self._held = "\r" if text.endswith("\r") else ""  # what comes next says whether it ends a line
+        print(for_stdout(text.removesuffix("\r")), end="", flush=True)
