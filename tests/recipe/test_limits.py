@@ -75,3 +75,9 @@ def test_an_absurd_budget_is_refused(base_model, tmp_path, cli, flag):
         "adapt", base_model(), "--text", tmp_path / "a.jsonl", flag, "1e300", "--output", tmp_path / "o"
     )
     assert (status, f"{flag} is 1e+300" in said) == (2, True)
+
+
+@pytest.mark.parametrize("arguments", ["check absent --show", "eval ./absent --limit", "train absent --devices"])
+def test_an_absurd_count_is_refused(cli, arguments):
+    status, _, said = cli(*arguments.split(), 10**30)
+    assert (status, "range" in said) == (2, True)

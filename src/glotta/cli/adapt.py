@@ -10,6 +10,8 @@ from glotta.api.adapt import adapt
 from glotta.cli.inference import Device
 from glotta.errors import UserError
 
+Devices = Annotated[int | None, Option(metavar="N", max=1024, help="Processes to start. Default: one for each GPU.")]
+
 _FILE_FLAGS = ("--text", "--replay", "--chat")
 
 
@@ -36,7 +38,7 @@ def adapt_command(
     minutes: Annotated[float | None, Option(metavar="N", help="The same, as training time on this machine.")] = None,
     new_tokens: Annotated[int | None, Option(metavar="N", help="Tokens to add. Default: those that pay.")] = None,
     device: Device = "auto",
-    devices: Annotated[int | None, Option(metavar="N", help="Processes to start. Default: one for each GPU.")] = None,
+    devices: Devices = None,
     restart: Annotated[bool, Option("--restart", help="Move the old adaptation aside and begin again.")] = False,
     skip_bad_records: Annotated[bool, Option("--skip-bad-records", help="Count unusable records, and go on.")] = False,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,

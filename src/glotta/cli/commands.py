@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from glotta.api.check import check
 from glotta.api.train import train
-from glotta.cli.adapt import AdaptCommand, adapt_command
+from glotta.cli.adapt import AdaptCommand, Devices, adapt_command
 from glotta.cli.evaluation import eval_command
 from glotta.cli.export import export_command
 from glotta.cli.inference import chat_command, generate_command
@@ -56,7 +56,7 @@ def _train(
     recipe: RecipeFile,
     overrides: Overrides = None,
     device: Device = None,
-    devices: Annotated[int | None, Option(metavar="N", help="Processes to start. Default: one for each GPU.")] = None,
+    devices: Devices = None,
     from_checkpoint: Annotated[
         Path | None, Option("--from", metavar="CHECKPOINT", help="Continue this checkpoint in a new output.")
     ] = None,
@@ -71,7 +71,7 @@ def _check(
     recipe: RecipeFile,
     overrides: Overrides = None,
     device: Device = None,
-    show: Annotated[int, Option(metavar="N", help="How many examples to show.")] = 3,
+    show: Annotated[int, Option(metavar="N", max=10**9, help="How many examples to show.")] = 3,
     as_json: AsJson = False,
 ) -> None:
     """Show what a recipe would train on and what it would lose, without training."""

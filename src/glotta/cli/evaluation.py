@@ -39,7 +39,7 @@ def eval_command(
     task: Annotated[Task, Option(help="What to measure on the data.")] = Task.loss,
     harness: Annotated[str, Option(metavar="TASK[,TASK]", help="Benchmarks to run with lm-eval.")] = "",
     include_path: Annotated[Path | None, Option(metavar="DIR", help="A folder of your own lm-eval tasks.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", help="Score only the first records.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", max=10**15, help="Score only the first records.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")] = False,
     skip_bad_records: SkipBadRecords = False,
     device: Device = "auto",

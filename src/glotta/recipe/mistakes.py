@@ -81,6 +81,8 @@ def _expectation(detail: ErrorDetails) -> str:
         return "something that is not empty"
     if detail["type"] == "too_long":
         return f"a list of at most {detail['ctx']['max_length']} values"
+    if detail["type"] == "int_parsing_size":
+        return "a whole number of at most 18 digits"
     if detail["type"] == "tuple_type":
         return "a list"
     expected = detail["msg"].removeprefix("Input should be ").split(", unable to")[0].split(", got a")[0]
