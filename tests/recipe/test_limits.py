@@ -80,4 +80,4 @@ def test_an_absurd_budget_is_refused(base_model, tmp_path, cli, flag):
 @pytest.mark.parametrize("arguments", ["check absent --show", "eval ./absent --limit", "train absent --devices"])
 def test_an_absurd_count_is_refused(cli, arguments):
     status, _, said = cli(*arguments.split(), 10**30)
-    assert (status, "range" in said) == (2, True)
+    assert (status, "Invalid value" in said) == (2, True)
