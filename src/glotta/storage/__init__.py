@@ -9,21 +9,32 @@ from glotta.storage.checksums import (
     remembered_hash,
     running_hash,
 )
+from glotta.storage.damage import as_type, refusing_damage
 from glotta.storage.locks import LOCK_FILE, locked_folder
-from glotta.storage.output import output_folder
+from glotta.storage.output import LOST_AND_FOUND, output_file, output_folder, writing_to
+from glotta.storage.paths import places_needed, real_path
+from glotta.storage.signals import exiting_on_signals
 
 __all__ = [
     "LOCK_FILE",
+    "LOST_AND_FOUND",
+    "as_type",
     "atomic",
     "cache_folder",
+    "exiting_on_signals",
     "explaining_full_disk",
     "fingerprint",
     "fingerprint_files",
     "hash_file",
     "locked_folder",
+    "output_file",
     "output_folder",
+    "places_needed",
     "read_json",
     "remembered_hash",
     "running_hash",
+    "real_path",
+    "refusing_damage",
     "write_json",
+    "writing_to",
 ]
