@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import bitsandbytes
 import pytest
@@ -6,6 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 import glotta
+from glotta.reporting import model_card
+from glotta.runs import locate_model
 from tests.support import tiny
 from tests.support.jobs import first_step_loss, ready
 from tests.support.plain import loss_in_peft
@@ -101,9 +104,17 @@ def test_keep_best_keeps_the_best_checkpoint_and_makes_it_the_model(recipe_for, 
     settings = {"steps": 60, "learning_rate": 3e-2, "eval_every": 3}  # learns two records by heart, and gets worse
     checkpoint = {"keep": 1, "keep_best": True}
     run = glotta.train(
-        recipe_for(tiny.chats(2), lora={}, data={"validation": "held.jsonl"}, train=settings, checkpoint=checkpoint)
+        recipe_for(tiny.chats(2), lora={}, data={"validation": "held.jsonl"}, train=settings, checkpoint=checkpoint),
+        ["log.every=50"],
     )
     best = min(tiny.metrics(run, "val_loss")[1:], key=lambda line: line["val_loss"])
     assert best["step"] < 60
     assert sorted(int(path.name[5:]) for path in run.folder.glob("checkpoints/*")) == [best["step"], 60]
     assert loss_in_peft(run, held) == pytest.approx(best["val_loss"], rel=1e-5)
+    assert (run.steps, run.val_loss) == (60, best["val_loss"])
+    assert [run.loss] == [line["loss"] for line in tiny.metrics(run) if line["step"] == best["step"]]
+    assert f"the lowest validation loss, {best['val_loss']:.4f}" in (run.folder / "train.log").read_text()
+    shutil.rmtree(run.folder / "checkpoints")
+    assert f"Validation loss</h3><b>{best['val_loss']:.3f}" in glotta.report(run).read_text("utf-8")
+    card = model_card("kept", files := locate_model(run), files.run, is_masked=False, gguf=None)
+    assert f"(step {best['step']})" in card

@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from huggingface_hub import constants, hf_api
+from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
@@ -185,6 +186,60 @@ def test_an_adapter_on_the_hub_opens_without_it(hub, fail, recipe_for):
     assert said_by("me/adapter") == expected
     fail(429)
     assert (said_by("me/adapter"), len(hub.requests)) == (expected, 1)
+
+
+def other_weights(tmp_path):
+    return tiny.save_model(tmp_path / "other", initializer_range=0.3)
+
+
+def test_an_adapter_keeps_to_the_revision_that_it_was_trained_on_wherever_it_is_copied(hub, recipe_for, tmp_path):
+    first, run = hub.newest["me/tiny"], glotta.train(recipe_for(base="me/tiny", **LORA))
+    expected, copy = said_by(run), shutil.copytree(run.model, tmp_path / "copy")
+    assert glotta.load_recipe(run.folder / "recipe.yaml").model.revision == first
+    hub.publish("me/tiny", other := other_weights(tmp_path))
+    hub.publish("me/adapter", copy)
+    shutil.rmtree(constants.HF_HUB_CACHE)
+    assert said_by("me/tiny") == said_by(other) != expected
+    assert said_by(copy) == said_by("me/adapter") == expected
+    in_peft = AutoPeftModelForCausalLM.from_pretrained(copy)
+    assert in_peft.lm_head.weight.std().item() == pytest.approx(0.2, abs=0.02)
+    hub.fault = 503  # the old revision has not become the cached one
+    assert (said_by("me/tiny"), said_by(copy)) == (said_by(other), expected)
+
+
+@pytest.mark.parametrize("revision", [None, "main"])
+def test_a_resume_keeps_to_the_revision_that_the_run_began_on(hub, recipe_for, tmp_path, revision):
+    train = {"steps": 2, "schedule": "constant"}
+    recipe = recipe_for(base="me/tiny", model={"revision": revision}, train=train)
+    whole = glotta.train(recipe, [f"output={tmp_path / 'whole'}"])
+    glotta.train(recipe, ["train.steps=1"])
+    newer = hub.publish("me/tiny", other_weights(tmp_path))
+    tiny.assert_same_weights(glotta.train(recipe), whole)
+    with pytest.raises(glotta.UserError, match=r"model\.base: the contents differ"):
+        glotta.train(recipe, [f"model.revision={newer}"])
+
+
+def test_model_revision_chooses_the_weights_and_the_tokenizer(hub, recipe_for, base_model, tmp_path):
+    first = hub.newest["me/tiny"]
+    hub.publish("me/tiny", tiny.save_model(tmp_path / "other", tokens=tiny.sentencepiece()))
+    run = glotta.train(recipe_for(base="me/tiny", model={"revision": first}, **LORA))
+    assert run.loss == glotta.train(recipe_for(output="local", **LORA)).loss
+    with pytest.raises(glotta.UserError, match="did not provide revision v9 of me/tiny"):
+        glotta.check(recipe_for(base="me/tiny", model={"revision": "v9"}))
+    with pytest.raises(glotta.UserError, match=r"model\.revision is for a model on the hub"):
+        glotta.check(recipe_for(model={"revision": first}))
+
+
+def test_when_the_hub_has_lost_a_revision_only_equal_files_stand_in(hub, recipe_for, base_model, tmp_path):
+    first, run = hub.newest["me/tiny"], glotta.train(recipe_for(base="me/tiny", **LORA))
+    expected = said_by(run)
+    shutil.rmtree(constants.HF_HUB_CACHE)
+    hub.fault, hub.faulty_paths = 404, first
+    hub.publish("me/tiny", base_model())
+    assert said_by(run) == expected
+    hub.publish("me/tiny", other_weights(tmp_path))
+    with pytest.raises(glotta.UserError, match="me/tiny has changed since"):
+        said_by(run)
 
 
 def test_no_kernel_is_taken_from_the_hub_whatever_the_config_asks(hub, base_model, tmp_path, capsys):

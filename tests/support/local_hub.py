@@ -63,7 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
             return 404, b"", {"X-Error-Code": "RepoNotFound"}
         repository, verb, revision, name = match.groups()
         commit = self.server.newest[repository] if revision in (None, "main") else revision
-        files = self.server.commits[commit]
+        if (files := self.server.commits.get(commit)) is None:
+            return 404, b"", {"X-Error-Code": "RevisionNotFound"}
         entries = _entries(files)
         if name and (name not in entries or (name in files) != (verb == "resolve")):
             return 404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}

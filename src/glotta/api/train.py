@@ -7,11 +7,15 @@ from pathlib import Path
 
 from glotta.api.scope import command_scope
 from glotta.recipe import RecipeLike, load_recipe
+from glotta.runs import kept_step
 
 
 @dataclass(frozen=True)
 class TrainResult(os.PathLike[str]):
-    """A finished run. It stands for its folder wherever a path or a MODEL is expected."""
+    """A finished run. It stands for its folder wherever a path or a MODEL is expected.
+
+    The losses are those of the step that `model` is from: the last, or the best under `checkpoint.keep_best`.
+    """
 
     folder: Path
     model: Path
@@ -43,5 +47,8 @@ def train(
 
     checkpoint = Path(from_checkpoint).absolute() if from_checkpoint else None
     run = train_run(RunRequest(loaded, checkpoint, restart), devices)
-    last = {key: value for metrics in run.metrics.read() for key, value in metrics.items()}
-    return TrainResult(run.path, run.model, last.get("step", 0), last.get("loss", float("nan")), last.get("val_loss"))
+    history = run.metrics.read()
+    steps = history[-1]["step"] if history else 0
+    until = kept_step(run) or steps
+    kept = {key: value for metrics in history if metrics["step"] <= until for key, value in metrics.items()}
+    return TrainResult(run.path, run.model, steps, kept.get("loss", float("nan")), kept.get("val_loss"))

@@ -92,6 +92,7 @@ def _standalone(source: StoredModel, scratch: Path | None) -> Standalone:
 
 def _load_base(source: StoredModel, scratch: Path | None) -> Streamed:
     require_plain_weights(source)
+    source.check_base()
     size, quantized = source.encoder.size, source.files.trained_quantized if source.is_adapter else None
     if quantized:
         require_extra("quant", f"Merging an adapter that was trained on {quantized.kind} weights")

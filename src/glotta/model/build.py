@@ -39,6 +39,7 @@ def build_model(spec: ModelSpec, tokenizer: RunTokenizer, placement: Placement) 
     torch.manual_seed(spec.seed)
     if spec.base is None:
         return _from_scratch(spec, placement).train()
+    spec.base.as_base()  # now, since the files may be replaced while the job runs
     base = _load_base(spec.base, spec, tokenizer, placement.device)
     unlearned = never_trained(base, tokenizer.markup_ids) if spec.lora or spec.rows_apart else set()
     return _place(_add_trained_parts(base, spec, tokenizer, unlearned), spec, placement).train()

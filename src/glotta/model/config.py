@@ -21,7 +21,7 @@ _IN_PYTORCH = (None, "eager", "sdpa", "flex_attention", "batched_mm", "grouped_m
 def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConfig:
     name = files.full_model.name
     try:
-        with opening(name, trust_remote_code=trust_remote_code) as location, quiet_transformers():
+        with opening(files.full_model.location, trust_remote_code=trust_remote_code) as location, quiet_transformers():
             config = AutoConfig.from_pretrained(**location, trust_remote_code=trust_remote_code)
     except UserError:
         raise

@@ -29,6 +29,7 @@ Model: TypeAlias = PreTrainedModel | PeftModel
 
 def load_model(stored: StoredModel, *, vocabulary: int, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
     """Load the model without its adapter. `vocabulary` is the tokenizer's size, to which the embeddings may grow."""
+    stored.check_base()
     model, missing = read_weights(stored, dtype, {"": device})
     if missing:
         name, some = stored.files.full_model.name, ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
@@ -49,7 +50,7 @@ def read_weights(
         import_bitsandbytes()
     try:
         # Some quantized formats cannot be computed without a kernel from the hub.
-        opened = opening(files.name, trust_remote_code=trust.remote_code, needs_kernels=is_quantized)
+        opened = opening(files.location, trust_remote_code=trust.remote_code, needs_kernels=is_quantized)
         with opened as location, quiet_transformers():
             model, report = auto_class(stored.task).from_pretrained(
                 **location,

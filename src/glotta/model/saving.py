@@ -49,6 +49,7 @@ def save_model(
             stops = find_stop_ids(tokenizer.tokenizer, chat, base.generation_config, among=tokenizer.encoder.added)
             set_stop_tokens(base, stops, tokenizer.tokenizer.pad_token_id)
         if isinstance(model, PeftModel):
+            _name_base(model, spec)
             # Trained rows are part of the adapter, so the embeddings need not be.
             model.save_pretrained(str(folder), save_embedding_layers=False, state_dict=weights)
             (folder / "README.md").unlink(missing_ok=True)  # a form with nothing filled in
@@ -75,6 +76,13 @@ def set_stop_tokens(model: PreTrainedModel, stop_ids: list[int], pad_id: int | N
         ids = {key: getattr(generation, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
         generation = model.generation_config = GenerationConfig(**ids)
     huggingface.keep_as_saved(generation)
+
+
+def _name_base(model: PeftModel, spec: ModelSpec) -> None:
+    """Names the base and its commit in the adapter's config, where peft itself looks for them."""
+    if spec.base:
+        config, base = model.active_peft_config, spec.base.files.full_model
+        config.base_model_name_or_path, config.revision = base.name, base.commit
 
 
 def _mark_vocabulary(tokenizer: PreTrainedTokenizerBase, model: Model, spec: ModelSpec) -> None:

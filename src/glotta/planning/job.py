@@ -11,7 +11,7 @@ from glotta.planning.estimates.memory import Footprint
 from glotta.planning.inputs import Inputs
 from glotta.planning.speed_options import SpeedOptions
 from glotta.recipe import Recipe
-from glotta.runs import Identity
+from glotta.runs import Identity, hub
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,5 @@ class Plan(NamedTuple):
     def identity(self) -> Identity:
         """The identity that a resume is compared with. It fetches the base's weights, for their fingerprint."""
         job, started = self.job, self.job.started.isoformat(timespec="seconds")
-        return Identity(job.recipe, job.chosen, self.inputs.fingerprints(), job.calendar.steps, started, job.hardware)
+        found, steps = self.inputs.fingerprints(), job.calendar.steps
+        return Identity(job.recipe, job.chosen, found, steps, started, job.hardware, commits=hub.commits())

@@ -26,7 +26,7 @@ from glotta.model import (
 )
 from glotta.planning.defaults import Choices
 from glotta.recipe import Lora, Recipe, Train
-from glotta.runs import locate_folder
+from glotta.runs import locate_folder, locate_model
 from glotta.tokenizer import RunTokenizer, marked_new, respell
 from glotta.vocabulary import adopt_special_ids
 
@@ -40,8 +40,11 @@ class ModelSource:
         section = recipe.model
         self._recipe, self._task = recipe, task
         self.trust = Trust(section.trust_remote_code, section.allow_pickle, section.allow_changed_base)
-        given = locate_folder(section.tokenizer)[0] if section.tokenizer else None
-        self.base = StoredModel(section.base, self.trust) if section.base else None
+        if section.revision and not section.base:
+            raise UserError("model.revision is for a model.base on the hub, and there is none.", "Remove the key.")
+        # The base's own id as model.tokenizer means the base's revision too.
+        given = locate_folder(section.tokenizer)[0] if section.tokenizer and section.tokenizer != section.base else None
+        self.base = StoredModel(locate_model(section.base, section.revision), self.trust) if section.base else None
         self._source = self.base or Blueprint.of(section)
         self.config = self._source.config
         require_task(self.config, task, self.base.files.name if self.base else "model.architecture")
@@ -66,6 +69,8 @@ class ModelSource:
                 f"{key} has nothing to train: no token is new to {section.base}.",
                 "Give model.base a folder from `glotta tokenizer extend`, or set model.tokenizer.",
             )
+        if self.base and (commit := self.base.files.commit or self.base.files.full_model.commit):
+            choices["model.revision"] = commit
         dtype = DTYPES[choices["train.precision"]]
         return ModelSpec(
             source=self._source,

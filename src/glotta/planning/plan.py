@@ -14,7 +14,7 @@ from glotta.planning.inputs import InputReader, Inputs
 from glotta.planning.job import Job, Plan
 from glotta.planning.speed_options import choose_speed_options
 from glotta.recipe import Recipe
-from glotta.runs import Identity, open_choices
+from glotta.runs import Identity, hub, open_choices
 
 
 def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> Plan:
@@ -30,6 +30,7 @@ def make_plan(recipe: Recipe, world: World, earlier: Identity | None = None) -> 
     precision = choices.choose("train.precision", best_precision(device))
     _require_equipped(recipe, device)
 
+    hub.keep_to(earlier.commits if earlier else {})
     reader = InputReader(recipe)
     width, defaults = reader.source.config.get_text_config().hidden_size, reader.objective.defaults
     optimizer = choose_optimizer(recipe, choices, defaults, width=width, has_chats=reader.has_chats, device=device)

@@ -7,7 +7,7 @@ import yaml
 
 from glotta.console import counted
 from glotta.recipe import Recipe, objective_titles
-from glotta.runs import AdaptationFolder, Metrics, ModelFiles, RunFolder, Summary
+from glotta.runs import AdaptationFolder, Metrics, ModelFiles, RunFolder, Summary, kept_step
 
 
 def model_card(name: str, files: ModelFiles, run: RunFolder | None, *, is_masked: bool, gguf: str | None) -> str:
@@ -25,7 +25,7 @@ def model_card(name: str, files: ModelFiles, run: RunFolder | None, *, is_masked
         sections.append(_adaptation(summary))
     elif run and identity:
         recipe = identity.recipe
-        sections += [_origin(recipe, identity.steps), _data(recipe), _scores(run, recipe), _recipe(recipe)]
+        sections += [_origin(recipe, identity.steps), _data(recipe), _scores(run), _recipe(recipe)]
     else:
         merged = f"The adapter `{_public(files.name)}`, merged into " if files.base else "A copy of "
         sections.append(f"{merged}`{_public(base)}`, exported with glotta. How it was trained is not recorded.")
@@ -67,11 +67,11 @@ def _data(recipe: Recipe) -> str:
     return "## Data\n\n" + "\n".join(lines)
 
 
-def _scores(run: RunFolder, recipe: Recipe) -> str:
+def _scores(run: RunFolder) -> str:
     lines = {line["step"]: line for line in run.metrics.read() if line.get("val_loss") is not None}
     if not lines:
         return "## Scores\n\nThe run had no validation data."
-    kept = (run.best_step() if recipe.checkpoint.keep_best else None) or max(lines)
+    kept = step if (step := kept_step(run)) in lines else max(lines)
     columns = {"before training": _named_scores(lines[0])} if 0 in lines else {}
     columns[f"this model (step {kept:,})"] = final = _named_scores(lines[kept])
     rows = [["validation", *columns], ["---"] * (len(columns) + 1)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from glotta.errors import UserError, first_line
 from glotta.recipe import recipe_yaml
 from glotta.reporting.inputs import Answers, DataSummary
-from glotta.runs import Identity, Metrics, RunFolder
+from glotta.runs import Identity, Metrics, RunFolder, kept_step
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Run:
     validations: list[Metrics]
     data: DataSummary | None
     answers: Answers | None
+    kept_step: int | None = None  # that keep_best made the model
+
+    def until_kept(self, lines: list[Metrics]) -> list[Metrics]:
+        """`lines` without those of later steps than the model's."""
+        return [line for line in lines if self.kept_step is None or line["step"] <= self.kept_step]
 
     @property
     def latest(self) -> Metrics:
@@ -88,7 +93,8 @@ def _read(path: Path, name: str) -> Run:
         cause = "it has no run.json" if path.exists() else "there is no such folder"
         raise UserError(f"{path} is not a run: {cause}.", "Give the output folder of `glotta train`.")
     steps, validations = ([line for line in metrics if key in line] for key in ("loss", "val_loss"))
-    return Run(name, identity, folder.is_finished(), steps, validations, DataSummary.read(path), Answers.read(path))
+    data, answers = DataSummary.read(path), Answers.read(path)
+    return Run(name, identity, folder.is_finished(), steps, validations, data, answers, kept_step(folder))
 
 
 def _distinct_names(paths: Sequence[Path]) -> list[str]:

@@ -1,12 +1,14 @@
 """The format of run folders and checkpoints, and what a MODEL argument points to."""
 
 from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.base_check import require_unchanged_base
 from glotta.runs.checkpoints import MANIFEST, Position, SavedCheckpoint, describe_file, open_checkpoint, write_manifest
 from glotta.runs.folder import RunFolder
 from glotta.runs.hub import remembering_answers
 from glotta.runs.identity import Identity, open_choices
 from glotta.runs.metrics import Metrics, MetricsFile
 from glotta.runs.models import ModelFiles, locate_folder, locate_model
+from glotta.runs.provenance import Provenance, Quantized, kept_step
 from glotta.runs.snapshots import opening
 from glotta.runs.summary import Figures, Sample, Scores, Summary
 
@@ -19,6 +21,8 @@ __all__ = [
     "MetricsFile",
     "ModelFiles",
     "Position",
+    "Provenance",
+    "Quantized",
     "RunFolder",
     "Sample",
     "SavedCheckpoint",
@@ -26,11 +30,13 @@ __all__ = [
     "Summary",
     "describe_file",
     "hub",
+    "kept_step",
     "locate_folder",
     "locate_model",
     "open_checkpoint",
     "open_choices",
     "opening",
     "remembering_answers",
+    "require_unchanged_base",
     "write_manifest",
 ]

@@ -16,6 +16,7 @@ _SECONDS_WITH_A_COPY = 4  # the time limit when a cached copy can be used instea
 _SECONDS_WITHOUT_A_COPY = 15
 _ANSWERS = "GLOTTA_HUB_ANSWERS"  # in the environment, so that the processes that a command starts have them too
 _AWAY = "why the hub is away"
+_COMMITS = "the commit of each model"
 _SWITCHED_OFF = "HF_HUB_OFFLINE is set"
 
 
@@ -47,6 +48,16 @@ def remember(new: dict[str, Any]) -> None:
     """Add to the cached answers. Does nothing outside `remembering_answers`."""
     if _ANSWERS in os.environ:
         os.environ[_ANSWERS] = json.dumps(answers() | new)
+
+
+def commits() -> dict[str, str]:
+    """The commit that this command uses for each hub model, by its id, or by `id@revision` if one was named."""
+    return answers().get(_COMMITS, {})
+
+
+def keep_to(chosen: dict[str, str]) -> None:
+    """Use these commits for the rest of the command, whatever the hub has by now."""
+    remember({_COMMITS: commits() | chosen})
 
 
 def is_away() -> bool:

@@ -1,7 +1,7 @@
 """A run's identity, and which changes to its recipe and inputs a resume allows."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from glotta.recipe import DURATIONS, Recipe
@@ -45,6 +45,7 @@ class Identity:
     hardware: str
     name: str = ""  # random; unlike the folder's, it stays the same for the life of the run
     origin: str | None = None  # the checkpoint that --from named
+    commits: dict[str, str] = field(default_factory=dict)  # of the hub models that it opened; a resume keeps to them
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"recipe": self.recipe.model_dump(mode="json")}

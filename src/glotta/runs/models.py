@@ -2,22 +2,18 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
+from glotta.console import say_once
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.folder import RunFolder
+from glotta.runs.provenance import Provenance, Quantized
 from glotta.runs.snapshots import PICKLED_WEIGHTS, SAFE_WEIGHTS, snapshot_of
 from glotta.storage import fingerprint_files, read_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
-
-
-class Quantized(NamedTuple):
-    kind: str  # nf4 or int8
-    precision: str  # that the weights were rounded to first
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,18 @@ class ModelFiles:
     name: str  # what `from_pretrained` takes: a hub id or an absolute path
     folder: Path  # holds the configuration, but a hub model's weights only after `weights()`
     base: "ModelFiles | None" = None  # set for an adapter
+    revision: str | None = None  # of a hub model, if one was named
+    lost_revision: str | None = None  # that an adapter names for its base, if the hub did not provide it
+
+    @property
+    def location(self) -> str:
+        """What `opening` takes: the name, with any revision."""
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+    @property
+    def commit(self) -> str | None:
+        """The commit of a hub model, or None for a folder."""
+        return None if Path(self.name).is_absolute() else self.folder.name
 
     @property
     def full_model(self) -> "ModelFiles":
@@ -35,7 +43,7 @@ class ModelFiles:
     @property
     def tokenizer_name(self) -> str:
         """Where the tokenizer is: beside the model, or for an adapter without one, beside its base."""
-        return self.base.name if self.base and not any(self.folder.glob("tokenizer*")) else self.name
+        return self.base.location if self.base and not any(self.folder.glob("tokenizer*")) else self.location
 
     @property
     def run(self) -> RunFolder | None:
@@ -44,8 +52,14 @@ class ModelFiles:
         return next((run for each in folders if (run := RunFolder(each.parent)).exists() and run.model == each), None)
 
     @property
+    def provenance(self) -> Provenance | None:
+        return Provenance.read(self.folder)
+
+    @property
     def trained_quantized(self) -> Quantized | None:
-        """How the base was quantized while this adapter trained on it. Only the adapter's run records that."""
+        """How the base was quantized while this adapter trained on it. For older results, only their run says."""
+        if recorded := self.provenance:
+            return recorded.base_quantized
         identity = self.run.identity() if self.run else None
         if identity and identity.recipe.model.quantize:
             return Quantized(identity.recipe.model.quantize, identity.recipe.train.precision)
@@ -70,25 +84,32 @@ class ModelFiles:
         return fingerprint_files(configs + self.weights(allow_pickle=allow_pickle))
 
     def _fetch(self, patterns: list[str]) -> list[Path]:
-        if not Path(self.name).is_absolute():
-            snapshot_of(self.name).fetch_weights(patterns)
+        if self.commit:
+            snapshot_of(self.location).fetch_weights(patterns)
         return sorted(file for pattern in patterns for file in self.folder.glob(pattern))
 
 
-def locate_model(model: str | os.PathLike[str]) -> ModelFiles:
-    """Find the files of a MODEL argument, and for an adapter those of its base. No weights are downloaded."""
-    name, folder = locate_folder(model)
+def locate_model(model: str | os.PathLike[str], revision: str | None = None) -> ModelFiles:
+    """Find the files of a MODEL argument, and for an adapter those of its base. No weights are downloaded.
+
+    `revision` is that of a hub model, or for an adapter in a folder that of its base.
+    """
+    name, folder = locate_folder(model, revision)
+    is_local = Path(name).is_absolute()
+    files = ModelFiles(name, folder, revision=None if is_local else revision)
     if (folder / "adapter_config.json").exists():
-        return ModelFiles(name, folder, _base_of(name, folder))
+        return _adapter(files, revision if is_local else None)
     if not (folder / "config.json").exists():
         raise UserError(
             f"{model} is not a model: it has no config.json or adapter_config.json.",
             "Give a hub id, a model folder, an adapter folder or a run folder.",
         )
-    return ModelFiles(name, folder)
+    if revision and is_local:
+        raise UserError(f"model.revision is for a model on the hub, and {name} is a folder.", "Remove the key.")
+    return files
 
 
-def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
+def locate_folder(model: str | os.PathLike[str], revision: str | None = None) -> tuple[str, Path]:
     """The name that `from_pretrained` takes, and the folder with the small files. A tokenizer alone will do."""
     path = Path(model).expanduser().absolute()
     if (run := RunFolder(path)).exists():
@@ -109,17 +130,40 @@ def locate_folder(model: str | os.PathLike[str]) -> tuple[str, Path]:
         raise UserError(
             f"{model}: no such folder.", "Give a hub id, a model folder, an adapter folder or a run folder."
         )
-    return model, snapshot_of(model).folder
+    return model, snapshot_of(f"{model}@{revision}" if revision else model).folder
 
 
-def _base_of(name: str, folder: Path) -> ModelFiles:
+def _adapter(files: ModelFiles, base_revision: str | None) -> ModelFiles:
+    """An adapter's files with those of its base, at `base_revision` or else at the one that it was trained on."""
+    recorded = files.provenance or Provenance()
     try:
-        base = locate_model(read_json(folder / "adapter_config.json")["base_model_name_or_path"] or "(none)")
-    except (UserError, KeyError, ValueError) as error:
+        config = read_json(files.folder / "adapter_config.json")
+        name = config["base_model_name_or_path"] or "(none)"
+        trained = config.get("revision")
+        if name == recorded.base_repository:
+            trained = trained or recorded.base_revision
+        elif trained == recorded.base_revision:  # it has been given another base, which has other commits
+            trained = None
+        base, lost = (locate_model(name, base_revision), None) if base_revision else _at_or_newest(name, trained)
+    except (UserError, KeyError, ValueError, TypeError) as error:
         raise UserError(
-            f"{name} is an adapter whose base cannot be opened: {first_line(error)}",
-            "Correct base_model_name_or_path in its adapter_config.json.",
+            f"{files.name} is an adapter whose base cannot be opened: {first_line(error)}",
+            "Correct base_model_name_or_path in its adapter_config.json"
+            + (", or remove model.revision." if base_revision else "."),
         ) from None
     if base.base:
-        raise UserError(f"{name} is an adapter on another adapter, {base.name}.", "Merge that one into its base first.")
-    return base
+        problem = f"{files.name} is an adapter on another adapter, {base.name}."
+        raise UserError(problem, "Merge that one into its base first.")
+    return replace(files, base=base, lost_revision=lost)
+
+
+def _at_or_newest(name: str, revision: str | None) -> tuple[ModelFiles, str | None]:
+    """A base at `revision`, and None. If the hub has lost that, the newest, which may be equal, and `revision`."""
+    if revision is None or Path(name).expanduser().exists():
+        return locate_model(name), None
+    try:
+        return locate_model(name, revision), None
+    except UserError as error:
+        newest = locate_model(name)
+        say_once(f"{error.problem} Trying revision {newest.folder.name[:8]} in its place.")
+        return newest, revision

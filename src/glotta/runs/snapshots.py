@@ -1,4 +1,7 @@
-"""A hub model at one revision, in the hub client's cache: the newest, or the cached one if the hub is unreachable."""
+"""A hub model at one revision, in the hub client's cache: the newest, or the cached one if the hub is unreachable.
+
+A model's *location* is its id, or `id@revision` for a branch, a tag or a commit.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +11,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from glotta.console import log, stderr
+from glotta.console import say_once, stderr
 from glotta.errors import UserError, first_line
 from glotta.runs import hub
+from glotta.runs.provenance import PROVENANCE
 from glotta.storage import atomic
 
 SAFE_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
@@ -19,7 +23,7 @@ PICKLED_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
 _CONFIGS = ["config.json", "adapter_config.json", "generation_config.json", "model.*.json", "pytorch_model.*.json"]
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*chat_template*.jinja"]
 _VOCABULARIES = ["vocab.json", "vocab.txt", "merges.txt", "tekken.json", "*.model"]
-_DESCRIPTIONS = _CONFIGS + _TOKENIZER + _VOCABULARIES
+_DESCRIPTIONS = _CONFIGS + _TOKENIZER + _VOCABULARIES + [PROVENANCE]
 _CODE_ELSEWHERE = re.compile(rb'"([\w.-]+/[\w.-]+)--[\w.]+"')  # in an auto_map
 
 
@@ -28,6 +32,7 @@ class Snapshot:
     repository: str
     commit: str
     listed: list[str] | None  # the files that glotta may need, or None if the hub has not listed them
+    revision: str = "main"  # the branch, tag or commit that was asked for
 
     @property
     def folder(self) -> Path:
@@ -54,12 +59,15 @@ class Snapshot:
         """Download the missing files that match `patterns`, and make this the revision to use offline if it can be."""
         if self.missing(patterns):
             _download(self, patterns)
+        if self.revision == self.commit:
+            return
         # What is used offline stays the old revision until the new one's weights are here too.
-        cached = _cached(self.repository)
+        cached = _cached(self.repository, self.revision)
         if cached is None or (cached.commit != self.commit and self.has_weights() >= cached.has_weights()):
             with suppress(OSError):  # a shared cache may be read-only
-                (references := _storage(self.repository) / "refs").mkdir(exist_ok=True)
-                atomic.write_text(references / "main", self.commit)
+                reference = _storage(self.repository) / "refs" / self.revision
+                reference.parent.mkdir(parents=True, exist_ok=True)
+                atomic.write_text(reference, self.commit)
 
     def has_weights(self) -> bool:
         """Whether the cache holds a complete set of weights, as safetensors or pickled."""
@@ -69,25 +77,33 @@ class Snapshot:
         return any(all((self.folder / name).exists() for name in names) for names in sharded + single)
 
 
-def snapshot_of(repository: str) -> Snapshot:
+def snapshot_of(location: str) -> Snapshot:
     """The snapshot of a hub model, with its config and tokenizer on disk. It stays the same throughout a command."""
+    repository, _, named = location.partition("@")
+    revision = hub.commits().get(location) or named or "main"
     try:
-        if known := hub.answers().get(repository):
+        if known := hub.answers().get(f"{repository}@{revision}"):
             (snapshot := Snapshot(**known)).fetch(_DESCRIPTIONS)  # another machine may have chosen it
         else:
-            snapshot = _newest_or_cached(repository)
+            snapshot = _newest_or_cached(repository, revision)
     except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
+        if revision != "main":
+            raise UserError(
+                f"The Hugging Face hub did not provide revision {revision} of {repository}: {first_line(error)}",
+                "Check the id, the revision and the connection. For a gated or private model, run `hf auth login`.",
+            ) from None
         raise UserError(
             f"{repository} is not a folder here, and the Hugging Face hub did not provide it: {first_line(error)}",
             "Check the spelling and the connection. For a gated or private model, run `hf auth login`.",
         ) from None
-    hub.remember({repository: asdict(snapshot)})
+    hub.remember({f"{repository}@{snapshot.commit}": asdict(snapshot)})
+    hub.keep_to({location: snapshot.commit})
     return snapshot
 
 
 @contextmanager
 def opening(name: str, *, trust_remote_code: bool, needs_kernels: bool = False) -> Iterator[dict[str, Any]]:
-    """Yield the `from_pretrained` arguments that open this folder or hub id from the disk alone.
+    """Yield the `from_pretrained` arguments that open this folder or hub location from the disk alone.
 
     A hub model is still passed by its id and not its folder, since transformers chooses some tokenizers by that id, and
     peft records it. Only a model's own code and kernels are left for transformers to fetch, if the hub is reachable.
@@ -100,21 +116,22 @@ def opening(name: str, *, trust_remote_code: bool, needs_kernels: bool = False) 
                 snapshot_of(repository.decode())
     with hub.offline(is_offline := hub.is_away() or not (trust_remote_code or needs_kernels)):
         if snapshot and (snapshot.folder / "config.json").exists():
-            yield {"pretrained_model_name_or_path": name, "revision": snapshot.commit, "local_files_only": is_offline}
+            options = {"revision": snapshot.commit, "local_files_only": is_offline}
+            yield {"pretrained_model_name_or_path": snapshot.repository, **options}
         else:  # by its id, a tokenizer or an adapter would need the hub to say that there is no config.json
             yield {"pretrained_model_name_or_path": str(folder)}
 
 
-def _newest_or_cached(repository: str) -> Snapshot:
-    cached = _cached(repository)
+def _newest_or_cached(repository: str, revision: str) -> Snapshot:
+    cached = _cached(repository, revision)
     try:
-        (newest := _listed(repository, "main", has_copy=cached is not None)).fetch(_DESCRIPTIONS)
+        (newest := _listed(repository, revision, has_copy=cached is not None)).fetch(_DESCRIPTIONS)
     except Exception as error:
         if cached is None:
             raise
         said = "does not answer" if isinstance(error, hub.NoAnswer) else "does not provide it"
         why = f"the hub {said} ({first_line(error)})"
-        log.info("%s: %s, so the cached revision %s is used.", repository, why, cached.commit[:8])
+        say_once(f"{repository}: {why}, so the cached revision {cached.commit[:8]} is used.")
         return cached
     return newest
 
@@ -124,7 +141,7 @@ def _listed(repository: str, revision: str, *, has_copy: bool) -> Snapshot:
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, list_repo_files, model_info
 
     def question() -> Snapshot:
-        snapshot = Snapshot(repository, str(model_info(repository, revision=revision).sha), None)
+        snapshot = Snapshot(repository, str(model_info(repository, revision=revision).sha), None, revision)
         names = list_repo_files(repository, revision=snapshot.commit)
         snapshot = replace(snapshot, listed=_matching(names, _DESCRIPTIONS + SAFE_WEIGHTS + PICKLED_WEIGHTS))
         # Files are served, and rationed, apart from listings, and a download waits for as long as the user allows.
@@ -138,14 +155,14 @@ def _listed(repository: str, revision: str, *, has_copy: bool) -> Snapshot:
     return hub.ask(question, has_copy=has_copy)
 
 
-def _cached(repository: str) -> Snapshot | None:
+def _cached(repository: str, revision: str) -> Snapshot | None:
     from huggingface_hub import snapshot_download
 
     try:
-        folder = snapshot_download(repository, allow_patterns="config.json", local_files_only=True)
+        folder = snapshot_download(repository, revision=revision, allow_patterns="config.json", local_files_only=True)
     except FileNotFoundError:
         return None
-    return Snapshot(repository, Path(folder).name, None)
+    return Snapshot(repository, Path(folder).name, None, revision)
 
 
 def _storage(repository: str) -> Path:

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Iterator
 
 from glotta.console import log
 from glotta.hardware import World
@@ -10,6 +11,9 @@ from glotta.recipe import Checkpoint
 from glotta.runs import Identity, Position, RunFolder, describe_file, write_manifest
 from glotta.storage import atomic
 from glotta.training.step import Diverged
+from glotta.vocabulary import damping_of
+
+DAMPING = "fitted/damping"  # the name in a checkpoint of the matrix that damps the changes to new rows
 
 _USUAL_STEPS = 100  # between checkpoints, unless checkpoint.every is set
 _SHARE_FOR_SAVING = 0.03  # of the time
@@ -64,7 +68,7 @@ class Checkpointer:
         world, folder = self._world, self.run.checkpoint_at(position.step)
         draft = world.from_main(lambda: atomic.start_draft(folder))
         try:
-            written = write_pieces((_finite(piece, position) for piece in self.strategy.state()), draft, world.rank)
+            written = write_pieces((_finite(piece, position) for piece in self._state()), draft, world.rank)
             for file in written:
                 atomic.flush(file)  # each machine has to flush its own
             parts = world.gather({file.name: describe_file(file) for file in written})
@@ -81,14 +85,25 @@ class Checkpointer:
         self._last_saved = time.monotonic()
         self._durations.append(self._last_saved - started)
 
-    def restore_best(self) -> None:
-        """With `keep_best`, leaves the model with the weights that validated best."""
-        if not self.settings.keep_best:
-            return
-        if best := self._world.from_main(self.run.best_checkpoint):
-            if best.position.step != self.steps:
-                self.strategy.restore_weights(StateReader(best.files))
-            log.info("The model is that of step %s, which has the lowest validation loss.", f"{best.position.step:,}")
+    def restore_best(self) -> int:
+        """With `keep_best`, leaves the model with the weights that validated best. Returns the step that it is of."""
+        best = self._world.from_main(self.run.best_checkpoint) if self.settings.keep_best else None
+        if best is None:
+            return self.steps
+        if (step := best.position.step) != self.steps:
+            self.strategy.restore_weights(StateReader(best.files))
+        if self._world.is_main:
+            loss = next(
+                line["val_loss"] for line in self.run.metrics.read() if line["step"] == step and "val_loss" in line
+            )
+            log.info("The model is that of step %s, which has the lowest validation loss, %.4f.", f"{step:,}", loss)
+        return step
+
+    def _state(self) -> Iterator[Piece]:
+        """This process's part of a checkpoint."""
+        yield from self.strategy.state()
+        if self._world.is_main and (damping := damping_of(self.strategy.loss.scorer.model)) is not None:
+            yield Piece(DAMPING, damping)
 
 
 def _finite(piece: Piece, position: Position) -> Piece:

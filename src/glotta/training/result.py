@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -9,14 +10,15 @@ from torch import Tensor
 
 from glotta.model import save_model, tensors_to_save
 from glotta.parallel import Piece, write_pieces
-from glotta.planning import Inputs
+from glotta.planning import Plan
+from glotta.runs import Provenance, Quantized
 from glotta.storage import atomic
 from glotta.training.step import Stepper
 
 
-def write_result(stepper: Stepper, inputs: Inputs, folder: Path) -> None:
-    """Saves the trained model or adapter. Every process must call it, since sharded weights are gathered."""
-    model, strategy = stepper.scorer.model, stepper.strategy
+def write_result(stepper: Stepper, plan: Plan, step: int, folder: Path) -> None:
+    """Saves the model or adapter of `step`. Every process must call it, since sharded weights are gathered."""
+    model, strategy, inputs = stepper.scorer.model, stepper.strategy, plan.inputs
     tensors = tensors_to_save(model)
     first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}  # a tied weight has several
 
@@ -40,3 +42,10 @@ def write_result(stepper: Stepper, inputs: Inputs, folder: Path) -> None:
         named = {name: weights[first_names[id(tensor)]] for name, tensor in tensors.items()}
         template = inputs.tokenizer.template_for(inputs.corpus.features)
         save_model(model, named, inputs.model, inputs.tokenizer, template, draft)
+        _provenance(plan, step).write(draft)
+
+
+def _provenance(plan: Plan, step: int) -> Provenance:
+    spec = plan.inputs.model
+    quantized = Quantized(spec.quantize, plan.job.precision) if spec.quantize else None
+    return replace(spec.base.as_base() if spec.base else Provenance(), base_quantized=quantized, step=step)

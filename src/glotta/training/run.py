@@ -127,7 +127,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
             allowing_tf32(plan.job.precision == "tf32"),
             without_cudnn_attention(),
         ):
-            stepper = set_up(plan, world)
+            stepper = set_up(plan, world, decision.checkpoint)
             with closing(stepper.strategy):
                 announce(plan, stepper)
                 guard = _open_run(plan, stepper, decision, lines)
@@ -181,8 +181,7 @@ def _train(
             loop = Loop(job.calendar, job.schedule, inputs.order, stepper, validation, guard, monitor, checkpointer)
             loop.run(position, stop)
         monitor.summary(position)
-        checkpointer.restore_best()
-        write_result(stepper, inputs, run.model)
+        write_result(stepper, plan, checkpointer.restore_best(), run.model)
         world.from_main(lambda: run.record(guard.identity, finished=True))
     world.from_main(report_inputs.note_end)
     log.info("Finished. The model is in %s.", run.model)

@@ -15,19 +15,25 @@ from glotta.kernels import is_cuda_like
 from glotta.model import Placement, build_model, enable_checkpointing, whole_shape
 from glotta.objectives import LossModule
 from glotta.optim import LossScale, make_optimizer
-from glotta.parallel import Strategy, make_strategy
+from glotta.parallel import StateReader, Strategy, make_strategy
 from glotta.planning import Plan
+from glotta.runs import SavedCheckpoint
+from glotta.training.checkpointing import DAMPING
 from glotta.training.microbatching import MicroBatcher
 from glotta.training.step import Stepper
-from glotta.vocabulary import fit_damping
+from glotta.vocabulary import fit_damping, set_damping
 
 _DAMPING_TEXTS = 12
 _DAMPING_LENGTH = 192
 
 
-def set_up(plan: Plan, world: World) -> Stepper:
-    """Builds the model under its strategy, with its optimizer, and probes it for its fast paths."""
+def set_up(plan: Plan, world: World, checkpoint: SavedCheckpoint | None = None) -> Stepper:
+    """Builds the model under its strategy, with its optimizer, and probes it for its fast paths.
+
+    What the run has settled before its first step comes from `checkpoint`. The weights are restored later.
+    """
     job, inputs = plan
+    saved = StateReader(checkpoint.files) if checkpoint else None
     spec, dtype, strategy = inputs.model, job.strategy.dtype, make_strategy(job.strategy, world)
     model = build_model(spec, inputs.tokenizer, Placement(world.device, strategy.place, strategy.shards_weights))
     if job.strategy.activation_checkpointing:
@@ -42,7 +48,11 @@ def set_up(plan: Plan, world: World) -> Stepper:
 
     _probe(plan, world, scorer, strategy)
     path = world.from_main(lambda: scorer.path)  # the layout decides how a batch is divided
-    if spec.rows_apart:
+    if spec.rows_apart and saved and DAMPING in saved.names_under("fitted"):
+        set_damping(model, saved.read(DAMPING))
+    elif spec.rows_apart:
+        if saved:
+            log.info("The checkpoint does not hold the damping of the new rows, so that is fitted again.")
         scorer.take(replace(path, trims_last_layer=False))  # the fit reads the head's input at every position
         fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(inputs.corpus)])
     scorer.take(path)
@@ -126,7 +136,7 @@ def _compiler_fault(device: torch.device) -> str | None:
 
 
 def _some_text(corpus: Corpus) -> Iterator[Segment]:
-    """A few texts to fit the damping to. They are the same at every resume, since no checkpoint holds the fit."""
+    """A few texts to fit the damping to. They must stay the same, since older checkpoints do not hold the fit."""
     for source in corpus.train:
         count = min(len(source), max(1, _DAMPING_TEXTS // len(corpus.train)))
         for number in range(count):

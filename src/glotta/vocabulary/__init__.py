@@ -8,7 +8,14 @@ from glotta.vocabulary.embeddings import (
     grow_embeddings,
     never_trained,
 )
-from glotta.vocabulary.new_rows import CHANGE, fit_damping, train_rows_apart, with_rows_in_place
+from glotta.vocabulary.new_rows import (
+    CHANGE,
+    damping_of,
+    fit_damping,
+    set_damping,
+    train_rows_apart,
+    with_rows_in_place,
+)
 
 __all__ = [
     "CHANGE",
@@ -16,9 +23,11 @@ __all__ = [
     "adopt_vocabulary",
     "calibrate_rows",
     "carry_embeddings",
+    "damping_of",
     "fit_damping",
     "grow_embeddings",
     "never_trained",
+    "set_damping",
     "train_rows_apart",
     "with_rows_in_place",
 ]

@@ -69,8 +69,21 @@ def fit_damping(model: PreTrainedModel, read_text: Callable[[], object]) -> None
     _, spreads, directions = torch.linalg.svd(hidden_TD, full_matrices=False)
     count = int(_DAMPED_SHARE * len(spreads))
     damping_KD = (1 - spreads[count] / spreads[:count]).sqrt()[:, None] * directions[:count]
-    for rows in (module for module in head.modules() if isinstance(module, _Rows)):
-        rows.damping_KD = damping_KD.to(rows.damping_KD)
+    set_damping(model, damping_KD)
+
+
+def set_damping(model: PreTrainedModel, damping_KD: Tensor) -> None:
+    for rows in _rows_of_head(model):
+        rows.damping_KD = damping_KD.to(rows.damping_KD).contiguous()
+
+
+def damping_of(model: PreTrainedModel) -> Tensor | None:
+    """The damping, without which the row changes mean nothing. None if no rows train apart."""
+    return next((rows.damping_KD for rows in _rows_of_head(model)), None)
+
+
+def _rows_of_head(model: PreTrainedModel) -> list[_Rows]:
+    return [module for module in model.get_output_embeddings().modules() if isinstance(module, _Rows)]
 
 
 def with_rows_in_place(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:

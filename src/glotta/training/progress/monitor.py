@@ -1,6 +1,6 @@
 """Reports a run's progress to metrics.jsonl, the trackers and the progress bar."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
@@ -18,6 +18,7 @@ from glotta.training.step import Stepper, Update
 class Monitor:
     steps: int
     every: int  # the steps between two logged ones
+    may_be_kept: Callable[[int], bool]  # whether keep_best may choose a step, which is then logged too
     corpus: Corpus
     has_perplexity: bool
     file: MetricsFile | None  # None on all but the main process
@@ -28,7 +29,7 @@ class Monitor:
     def step(self, position: Position, totals: Totals, update: Update) -> None:
         step, work = position.step, self.utilization.last
         mfu = self.utilization.of(work)
-        is_logged = step in (1, self.steps) or step % self.every == 0 or update.skipped
+        is_logged = step in (1, self.steps) or step % self.every == 0 or update.skipped or self.may_be_kept(step)
         if is_logged:
             metrics: Metrics = {"step": step, "loss": totals.loss, **totals.metrics}
             metrics |= {"lr": update.learning_rate, "grad_norm": update.grad_norm}
@@ -93,6 +94,7 @@ def monitoring(plan: Plan, stepper: Stepper, identity: Identity, run: RunFolder,
         yield Monitor(
             steps=steps,
             every=job.recipe.log.every,
+            may_be_kept=lambda step: job.recipe.checkpoint.keep_best and job.calendar.validates_at(step),
             corpus=inputs.corpus,
             has_perplexity=inputs.objective.has_perplexity,
             file=run.metrics if is_main else None,
