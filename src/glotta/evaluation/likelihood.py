@@ -18,6 +18,7 @@ from glotta.evaluation.totals import Totals
 from glotta.evaluation.windows import segments_of, windows_of
 from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for, probe_ids
 from glotta.inference.language_model import LanguageModel
+from glotta.model import require_same_at_every_position
 from glotta.objectives import shifted
 from glotta.recipe import Data
 from glotta.records import BadRecord, BadRecordPolicy, Conversation, Document
@@ -124,6 +125,8 @@ def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips
 @torch.no_grad()
 def _total_nats(model: LanguageModel, encoded: _Encoded) -> float:
     encoder, segments, is_exact = encoded.encoder, encoded.segments, model.dtype == torch.float32
+    if model.is_adapter:
+        require_same_at_every_position(model.files, "score")
     scorer = Scorer(model.load(encoder.size), model.device, None if is_exact else model.dtype).eval()
     longest = model.context or sys.maxsize
     kernels = kernels_for(model.device, model.dtype, max(map(len, segments)))

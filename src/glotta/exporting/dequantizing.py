@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from glotta.console import Progress
 from glotta.exporting.streaming import Streamed
-from glotta.model import layers_of, quantizable, quantize
+from glotta.model import freeze_all_but_adapter, layers_of, quantizable, quantize
 
 _CPU = torch.device("cpu")
 
@@ -24,8 +24,8 @@ def round_as_trained(base: Streamed, kind: str, frozen_type: torch.dtype, scratc
 
     With `scratch`, the quantized weights wait there, since quantizing on a CPU is too slow to repeat at each reading.
     """
-    layers = layers_of(base.model.requires_grad_(False))
-    linears = [linear for layer in layers for linear in quantizable(layer).values()]
+    freeze_all_but_adapter(base.model)
+    linears = [linear for layer in layers_of(base.model) for linear in quantizable(layer).values()]
     with Progress("Quantizing", len(linears)) as progress:
         for done, linear in enumerate(linears, start=1):
             # Training narrows the weights first, which decides to which side some of them round.

@@ -1,7 +1,6 @@
 """Merges an adapter with peft's own code, one module at a time where the weights are not in memory."""
 
 import copy
-import warnings
 from functools import partial
 
 from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
@@ -24,8 +23,7 @@ def merged(adapted: Streamed) -> Streamed:
             for name, weight in plain.named_parameters():
                 result.defer(weight, partial(_merged_weight, adapted, module, name))
     tuner.model = model
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # on tied weights; the result is checked
-        tuner.merge_and_unload()
+    tuner.merge_and_unload()
     return result
 
 

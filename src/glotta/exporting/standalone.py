@@ -20,7 +20,15 @@ from glotta.exporting.offloading import load_offloaded
 from glotta.exporting.streaming import NotStreamable, Streamed
 from glotta.extras import require_extra
 from glotta.hardware import DTYPES, use_every_core
-from glotta.model import StoredModel, fit_vocabulary, is_stored_quantized, load_adapter, load_model
+from glotta.model import (
+    AdapterMismatch,
+    StoredModel,
+    fit_vocabulary,
+    is_stored_quantized,
+    load_adapter,
+    load_model,
+    merging,
+)
 from glotta.tokenizer import find_stop_ids
 
 
@@ -73,6 +81,7 @@ def _standalone(source: StoredModel, scratch: Path | None) -> Standalone:
     files, trained = source.files, _load_base(source, scratch)
     if source.is_adapter:
         _put_adapter_on(trained, source)
+        _round_as_trained(trained, source, scratch)
     ids = _probe_ids(source)
     try:
         logits = logits_of(trained, ids)
@@ -84,9 +93,7 @@ def _standalone(source: StoredModel, scratch: Path | None) -> Standalone:
         if trained.readers:  # it may use a layer's weights without calling the layer
             raise NotStreamable("its logits are not finite when it is read a layer at a time")
         raise UserError(f"{files.name} gives logits that are not finite, so its weights are broken.", "Train it again.")
-    plain = _merged(trained, source) if source.is_adapter else trained
-    if source.is_adapter:
-        require_same_logits(logits_of(plain, ids), logits, "fp32", "The merged model")
+    plain = _merged(trained, source, ids, logits) if source.is_adapter else trained
     return Standalone(plain, _stop_ids(plain.model, source), ids, logits)
 
 
@@ -101,9 +108,6 @@ def _load_base(source: StoredModel, scratch: Path | None) -> Streamed:
         fit_vocabulary(base.model, source, size)
     else:
         base = Streamed(load_model(source, vocabulary=size, dtype=torch.float32, device=torch.device("cpu")))
-    if quantized:
-        log.info("The adapter was trained on %s weights, so it is merged into those, dequantized.", quantized.kind)
-        round_as_trained(base, quantized.kind, DTYPES[quantized.precision], scratch)
     return base
 
 
@@ -119,21 +123,25 @@ def _put_adapter_on(base: Streamed, source: StoredModel) -> None:
     try:
         base.model = load_adapter(base.model, source)
     except UserError as error:
-        if base.readers:
+        if base.readers and not isinstance(error, AdapterMismatch):
             raise NotStreamable(f"the adapter does not load without the base's weights: {error.problem}") from None
         raise
     if base.readers and not base.is_intact():
         raise NotStreamable("the adapter uses the base's weights as it loads")
 
 
-def _merged(adapted: Streamed, source: StoredModel) -> Streamed:
-    if adapted.model.active_peft_config.is_prompt_learning:
-        raise UserError(f"{source.files.name} is a learned prompt, which no weights can hold.", "Use it through peft.")
-    was_tied = getattr(adapted.model.config, "tie_word_embeddings", False)
-    plain = merged(adapted)
+def _round_as_trained(adapted: Streamed, source: StoredModel, scratch: Path | None) -> None:
+    """As in training, this follows the loading of the adapter, which may have changed the base."""
+    if quantized := source.files.trained_quantized:
+        log.info("The adapter was trained on %s weights, so it is merged into those, dequantized.", quantized.kind)
+        round_as_trained(adapted, quantized.kind, DTYPES[quantized.precision], scratch)
+
+
+def _merged(adapted: Streamed, source: StoredModel, ids: list[int], logits: Tensor) -> Streamed:
+    with merging(adapted.model, source.files):
+        found = logits_of(plain := merged(adapted), ids)  # weights that are on disk are merged as they are read
+    require_same_logits(found, logits, "fp32", "The merged model")
     log.info("Merged the adapter into %s.", source.files.full_model.name)
-    if was_tied and not plain.model.config.tie_word_embeddings:
-        log.info("The adapter has a head apart from the embedding, so the two are no longer tied.")
     return plain
 
 

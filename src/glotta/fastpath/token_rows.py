@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from peft.tuners.trainable_tokens import TrainableTokensLayer
+from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 
 from glotta.fastpath.fusing import overlay
@@ -60,6 +61,8 @@ def set_rows_apart(model: Model, apart: bool) -> None:
 
 def weights_of(head: nn.Module) -> tuple[Tensor, TrainedRows | None]:
     """The head's weight matrix, and the trained rows that replace some of its rows, if any."""
+    if isinstance(head, BaseTunerLayer):  # its `weight` is the base's alone
+        raise NotImplementedError("the head has an adapter")
     layer = getattr(head, "token_adapter", None)
     if isinstance(layer, _RowsApart):
         return layer.base_layer.weight, TrainedRows(layer.ids, layer.rows)

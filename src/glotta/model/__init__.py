@@ -1,5 +1,8 @@
 """Opening, building and saving a transformers model, with its quantization, adapter and frozen weights."""
 
+from glotta.model.adapters.config import require_same_at_every_position
+from glotta.model.adapters.loading import AdapterMismatch, freeze_all_but_adapter, load_adapter
+from glotta.model.adapters.merging import merging
 from glotta.model.blueprint import Blueprint
 from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing
 from glotta.model.config import Task, context_length, is_stored_quantized, new_model, require_task
@@ -7,7 +10,6 @@ from glotta.model.layers import layers_of, whole_shape
 from glotta.model.loading import (
     Model,
     fit_vocabulary,
-    load_adapter,
     load_model,
     load_quantized,
     read_weights,
@@ -23,6 +25,7 @@ from glotta.model.stored import StoredModel, Trust
 
 __all__ = [
     "BYTES_PER_WEIGHT",
+    "AdapterMismatch",
     "Blueprint",
     "Model",
     "ModelSpec",
@@ -37,17 +40,20 @@ __all__ = [
     "continued_lora",
     "enable_checkpointing",
     "fit_vocabulary",
+    "freeze_all_but_adapter",
     "import_bitsandbytes",
     "is_stored_quantized",
     "layers_of",
     "load_adapter",
     "load_model",
     "load_quantized",
+    "merging",
     "new_model",
     "quantizable",
     "quantize",
     "read_weights",
     "recompute_buffers_in_fp32",
+    "require_same_at_every_position",
     "require_task",
     "save_model",
     "set_stop_tokens",

@@ -1,6 +1,6 @@
 """Building the model that a job trains: its weights, its adapter, and which parts learn."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,12 +10,16 @@ from transformers import PreTrainedModel
 
 from glotta.console import log, muted
 from glotta.errors import UserError
+from glotta.model.adapters.config import adapter_config
+from glotta.model.adapters.loading import adapter_weights, load_adapter, stored_names
+from glotta.model.adapters.merging import merge_adapter
+from glotta.model.adapters.rows import PREFIX, TOKEN_ROWS, add_token_rows
 from glotta.model.config import is_stored_quantized
 from glotta.model.freezing import freeze
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
-from glotta.model.loading import Model, convert, load_adapter, load_model, stored_type, unwrapped
-from glotta.model.lora import add_lora, rows_that_train
-from glotta.model.quantization import import_bitsandbytes, quantize
+from glotta.model.loading import Model, convert, load_model, loading_type, unwrapped
+from glotta.model.lora import add_lora
+from glotta.model.quantization import import_bitsandbytes, quantizable, quantize
 from glotta.model.spec import ModelSpec
 from glotta.model.stored import StoredModel
 from glotta.recipe import Lora
@@ -82,17 +86,16 @@ def _load_base(stored: StoredModel, spec: ModelSpec, tokenizer: RunTokenizer, de
     is_quantized = is_stored_quantized(spec.config)
     if is_quantized and spec.quantize:
         log.info("%s is stored quantized, and stays as it is whatever model.quantize says.", stored.files.name)
-    # An adapter's fp32 copies of whole modules, and a merge, would be rounded in a narrower base.
-    needs_fp32 = stored.is_adapter and (not spec.lora or spec.lora.modules_to_save)
+    needs_fp32 = stored.is_adapter and not spec.lora  # a merge would be rounded in a narrower base
     respelling = None if stored.is_adapter and spec.lora else spec.vocabulary.respelling  # that adapter's rows are set
     model = load_model(
         stored,
         vocabulary=respelling.old_size if respelling else tokenizer.encoder.size,
-        dtype=spec.frozen_type if is_quantized else torch.float32 if needs_fp32 else stored_type(stored),
+        dtype=spec.frozen_type if is_quantized else torch.float32 if needs_fp32 else loading_type(stored),
         device=device if is_quantized else torch.device("cpu"),
     )
     if stored.is_adapter and not spec.lora:
-        model = load_adapter(model, stored).merge_and_unload().requires_grad_()
+        model = merge_adapter(load_adapter(model, stored), stored.files).requires_grad_()
     if respelling and (respelling.pieces or respelling.replaces):
         carry_embeddings(model, respelling, tokenizer.tokenizer)
         log.info(
@@ -124,12 +127,34 @@ def _with_adapter(
         if rows:
             listed = _spelled(rows, tokenizer)
             log.info("The base has not learned these tokens, so their rows train beside the adapter: %s", listed)
-        return add_lora(base, lora, rows, causal=spec.task == "causal")
-    model = load_adapter(base, spec.adapter, lora)
-    if (covered := rows_that_train(model)) is not None and rows - covered:
-        missing = _spelled(rows - covered, tokenizer)
-        log.warning("The adapter has no rows for %s, so it may not learn to write them.", missing)
+        return add_lora(base, lora, rows, causal=spec.task == "causal", resumed=spec.resumed_shapes or ())
+    if rows and spec.resumed_shapes is not None and not _has_more_rows(spec.resumed_shapes, spec.adapter):
+        if add_token_rows(adapter_config(spec.adapter.files), base, rows):
+            log.warning(
+                "This run began without rows for %s, so it may not learn to write them.", _spelled(rows, tokenizer)
+            )
+        rows = frozenset()
+    if added := {id_ for ids in add_token_rows(adapter_config(spec.adapter.files), base, rows).values() for id_ in ids}:
+        log.info("The adapter has no rows for these tokens, so they are added to it: %s", _spelled(added, tokenizer))
+    model = load_adapter(base, spec.adapter, lora, rows)
+    if spec.quantize:
+        _require_quantizable(model, spec.adapter)
     return model
+
+
+def _require_quantizable(model: PeftModel, adapter: StoredModel) -> None:
+    """Refuses to quantize a weight of the base that the adapter replaces, since it could not be saved again."""
+    packed = {module.weight for layer in layers_of(model) for module in quantizable(layer).values()}
+    for name, weight in model.named_parameters():
+        if weight in packed and name in stored_names(model):
+            problem = f"{adapter.files.name} has its own {name.removeprefix(PREFIX)}, which quantizing would lose."
+            raise UserError(problem, "Remove model.quantize.")
+
+
+def _has_more_rows(checkpoint: Mapping[str, torch.Size], adapter: StoredModel) -> bool:
+    """Whether a run has added token rows to the adapter that it began from. The first release never did."""
+    now = sum(shape[0] for name, shape in checkpoint.items() if TOKEN_ROWS in name)
+    return now > sum(len(tensor) for name, tensor in adapter_weights(adapter).items() if TOKEN_ROWS in name)
 
 
 def _require_adaptable(base: PreTrainedModel, lora: Lora, adapter: StoredModel | None) -> None:

@@ -1,28 +1,29 @@
-"""Reading a stored model's weights into a transformers model, and its adapter into a peft one."""
+"""Reading a stored model's weights into a transformers model."""
 
 import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from peft import PeftConfig, PeftModel, get_peft_model, load_peft_weights, set_peft_model_state_dict
+from peft import PeftModel
 from safetensors import SafetensorError, safe_open
 from torch import nn
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.hardware import DTYPES
 from glotta.internals import huggingface, pytorch
+from glotta.model.adapters.config import adapter_config, rewrites_base
+from glotta.model.adapters.loading import adapter_weights, freeze_all_but_adapter, keep_readable, load_adapter
+from glotta.model.adapters.rows import stored_size
 from glotta.model.config import auto_class, is_stored_quantized
 from glotta.model.layers import layers_of, outside_layers
 from glotta.model.quantization import import_bitsandbytes, keep_trainable, quantizable, quantize
 from glotta.model.stored import StoredModel
-from glotta.recipe import Lora
 from glotta.runs import opening
 from glotta.tokenizer import quiet_transformers, replaces_base_vocabulary
-from glotta.vocabulary import adopt_vocabulary, grow_embeddings
+from glotta.vocabulary import adopt_vocabulary, grow_embeddings, resize_embeddings
 
 Model: TypeAlias = PreTrainedModel | PeftModel
 
@@ -78,6 +79,8 @@ def fit_vocabulary(base: PreTrainedModel, stored: StoredModel, size: int) -> Non
     """Resizes the embeddings of `stored`'s base to at least `size` rows, and to an adapter's own vocabulary."""
     if stored.is_adapter and replaces_base_vocabulary(stored.files.folder):  # the adapter holds every row that differs
         adopt_vocabulary(base, stored.tokenizer, stored.encoder.size)
+    elif stored.is_adapter and (made_for := stored_size(base, adapter_weights(stored))):
+        resize_embeddings(base, made_for)
     grow_embeddings(base, size)
 
 
@@ -97,27 +100,9 @@ def stored_type(stored: StoredModel) -> torch.dtype:
     return torch.bfloat16 if floats == {"BF16"} else torch.float16 if floats == {"F16"} else torch.float32
 
 
-def load_adapter(base: PreTrainedModel, stored: StoredModel, lora: Lora | None = None) -> PeftModel:
-    """Load the stored adapter onto its base. With `lora`, it is trainable, with that dropout.
-
-    A base on the meta device gets the adapter's shapes alone.
-    """
-    files, config = stored.files, PeftConfig.from_pretrained(stored.files.folder)
-    if lora:
-        config.lora_dropout = lora.dropout
-    import_bitsandbytes()
-    if base.device.type == "meta":
-        return get_peft_model(base, replace(config, inference_mode=False, base_model_name_or_path=None))
-    stored.weight_files()
-    if (files.folder / "generation_config.json").exists():  # peft would leave the base's stop tokens in force
-        base.generation_config = GenerationConfig.from_pretrained(files.folder)
-    try:
-        with quiet_transformers():
-            return PeftModel.from_pretrained(
-                base, files.folder, config=config, is_trainable=lora is not None, torch_device=str(base.device)
-            )
-    except (RuntimeError, ValueError, SafetensorError) as error:
-        raise UserError(f"{files.name} cannot be put on {files.full_model.name}: {first_line(error)}") from None
+def loading_type(stored: StoredModel) -> torch.dtype:
+    """The narrowest dtype of the base in which neither its weights nor putting its adapter on it loses anything."""
+    return torch.float32 if stored.is_adapter and rewrites_base(adapter_config(stored.files)) else stored_type(stored)
 
 
 def load_quantized(
@@ -128,17 +113,16 @@ def load_quantized(
     `dtype` is the type of the weights that are not quantized.
     """
     cpu, trained = torch.device("cpu"), stored.files.trained_quantized
-    model: Model = load_model(stored, vocabulary=vocabulary, dtype=stored_type(stored), device=cpu)
+    model: Model = load_model(stored, vocabulary=vocabulary, dtype=loading_type(stored), device=cpu)
     model = load_adapter(model, stored) if stored.is_adapter else model
-    for name, weight in model.named_parameters():  # what has trained is neither rounded nor quantized
-        weight.requires_grad_(isinstance(model, PeftModel) and model.active_adapter in name.split("."))
+    freeze_all_but_adapter(model)
+    if isinstance(model, PeftModel):
+        keep_readable(model)
     for layer in layers_of(model):
         convert(model, list(quantizable(layer).values()), DTYPES[trained.precision] if trained else dtype, cpu)
         convert(model, list(layer.modules()), dtype, device)
         quantize(layer, kind, dtype, device)
     convert(model, outside_layers(model), dtype, device)
-    if isinstance(model, PeftModel):  # its copies of whole modules were read into the base's narrower type
-        set_peft_model_state_dict(model, load_peft_weights(str(stored.files.folder), device="cpu"))
     return model.requires_grad_(False)
 
 

@@ -11,30 +11,40 @@ from transformers.pytorch_utils import Conv1D
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
+from glotta.model.adapters.config import require_same_at_every_position
+from glotta.model.adapters.rows import is_named, table_paths
 from glotta.model.quantization import import_bitsandbytes
+from glotta.model.state_space import unadaptable
 from glotta.recipe import Lora, decided
 from glotta.runs import ModelFiles
 from glotta.storage import read_json
 
 
-def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool) -> PeftModel:
-    """Puts a new adapter on the model. `token_rows` are rows of the embedding and the head that train with it."""
+def add_lora(
+    model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool, resumed: Collection[str] = ()
+) -> PeftModel:
+    """Puts a new adapter on the model. `token_rows` are rows of the embedding and the head that train with it.
+
+    `resumed` are the names of the weights in a checkpoint that is continued, whose targets are kept.
+    """
     for key, names in (("targets", lora.targets), ("modules_to_save", lora.modules_to_save)):
         _require_modules(model, key, [] if names == "all-linear" else list(names))
-    embedding, head = _embedding_and_head(model)
+    embedding, head = table_paths(model)
     is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
-    saved = [name for name in (embedding, head) if any(_is_named(name, part) for part in lora.modules_to_save)]
+    saved = [name for name in (embedding, head) if any(is_named(name, part) for part in lora.modules_to_save)]
     # peft follows a tied head by itself, and leaves an untied one frozen unless it is named.
     untied_rows = [name for name in (embedding, head) if name not in saved]
     with_rows = ([] if saved else [embedding]) if is_tied else untied_rows
     for name in [] if lora.targets == "all-linear" else (embedding, head):
-        if any(_is_named(name, target) for target in lora.targets) and (is_tied or (token_rows and name in with_rows)):
+        if any(is_named(name, target) for target in lora.targets) and (is_tied or (token_rows and name in with_rows)):
             reason = "is tied, so an update to it could not be merged" if is_tied else "has new rows to train"
             raise UserError(f"lora.targets: {name} {reason}.", "Name it in lora.modules_to_save instead.")
     # peft keeps a pair tied only under the names that Llama gives it, unless both are named.
     pair = [name.rpartition(".")[2] for name in (embedding, head)] if is_tied and saved else []
     # Some routers are linear layers that return more than a tensor.
-    routers = [name for name, module in model.named_modules() if _is_router(module) and lora.targets == "all-linear"]
+    routers = [name for name, module in model.named_modules() if _is_router(module)]
+    unused = [path for path in unadaptable(model) if not any(f".{path}.lora_" in name for name in resumed)]
+    excluded = routers + unused if lora.targets == "all-linear" else []
     config = LoraConfig(
         task_type="CAUSAL_LM" if causal else None,
         r=lora.rank,
@@ -42,7 +52,7 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
         lora_dropout=lora.dropout,
         use_rslora=lora.rslora,
         target_modules=lora.targets,
-        exclude_modules=routers or None,
+        exclude_modules=excluded or None,
         modules_to_save=list(dict.fromkeys([*lora.modules_to_save, *pair])) or None,
         ensure_weight_tying=is_tied and bool(saved),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
@@ -56,25 +66,17 @@ def add_lora(model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *,
         raise UserError(f"lora: {first_line(error)}", "Choose other targets or modules_to_save.") from None
 
 
-def rows_that_train(model: PeftModel) -> set[int] | None:
-    """The rows of the head that an adapter can change, or None for all."""
-    config = model.peft_config[model.active_adapter]
-    rows = config.trainable_token_indices or []
-    if not rows and any(weight.requires_grad for weight in model.get_output_embeddings().parameters()):
-        return None
-    return {row for listed in rows.values() for row in listed} if isinstance(rows, dict) else set(rows)
-
-
 def continued_lora(adapter: ModelFiles, lora: Lora) -> Lora:
     """The LoRA settings for continuing a stored adapter. `lora` may omit or repeat its shape, but not change it."""
     stored = read_json(adapter.folder / "adapter_config.json")
     if stored.get("peft_type") != "LORA":
         raise UserError(f"{adapter.name} is a {stored.get('peft_type')} adapter, not LoRA.", "Remove lora to merge it.")
+    require_same_at_every_position(adapter, "train")
     settled = {
         "rank": stored["r"],
         "alpha": stored["lora_alpha"],
         "rslora": stored.get("use_rslora", False),
-        "targets": _module_names(stored["target_modules"]),
+        "targets": _module_names(stored.get("target_modules") or stored.get("target_parameters") or "all-linear"),
         "modules_to_save": _module_names((stored.get("modules_to_save") or []) + (stored.get("modules_to_tie") or [])),
     }
     for key in sorted(lora.model_fields_set & settled.keys()):
@@ -93,7 +95,7 @@ def _module_names(paths: list[str] | str) -> list[str]:
 
 
 def _contradicts(asked: Any, settled: Any, *, subset: bool) -> bool:
-    if isinstance(asked, list):
+    if isinstance(asked, list) and asked != settled:  # which may be a regular expression
         names = set(_module_names(asked))
         return not names <= set(settled) if subset else names != set(settled)
     return asked not in (settled, "auto", "all-linear")
@@ -103,7 +105,7 @@ def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None
     """Refuses a name that matches no module. peft passes over it as long as another one matches."""
     modules = dict(model.named_modules())
     for wanted in names:
-        if not any(_is_named(name, wanted) for name in modules):
+        if not any(is_named(name, wanted) for name in modules):
             layers = (name for name, module in modules.items() if isinstance(module, nn.Linear | Conv1D | nn.Embedding))
             known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in layers))
             raise UserError(f'lora.{key}: the model has no module "{wanted}".', f"Its layers are: {known}.")
@@ -111,12 +113,3 @@ def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None
 
 def _is_router(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear) and type(module).__name__.endswith("Router")
-
-
-def _is_named(path: str, name: str) -> bool:
-    return path == name or path.endswith(f".{name}")
-
-
-def _embedding_and_head(model: PreTrainedModel) -> tuple[str, str]:
-    names = {module: name for name, module in model.named_modules()}
-    return names[model.get_input_embeddings()], names[model.get_output_embeddings()]

@@ -12,6 +12,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from glotta.hardware import give_back_freed_memory
+from glotta.model.state_space import step_projections
 from glotta.runs import hub
 
 # With the scales: NF4 has a byte for each 64 weights, and a float for each 256 of those.
@@ -35,10 +36,14 @@ def import_bitsandbytes() -> None:
 
 def quantizable(layer: nn.Module) -> dict[str, Any]:
     """The frozen linear maps in one of the model's repeated layers. The embedding and the head stay as they are."""
+    read_directly = step_projections(layer)
     return {
         name: module
         for name, module in layer.named_modules()
-        if type(module) in (nn.Linear, Conv1D) and not module.weight.requires_grad and "lora_" not in name
+        if type(module) in (nn.Linear, Conv1D)
+        and not module.weight.requires_grad
+        and "lora_" not in name
+        and module not in read_directly
     }
 
 
@@ -59,10 +64,31 @@ def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: tor
             quantized = Linear8bitLt(**shape, has_fp16_weights=False, threshold=_OUTLIER_THRESHOLD)
             quantized.weight = Int8Params(weight.cpu(), requires_grad=False, has_fp16_weights=False)
         quantized.bias = linear.bias
+        if linear.bias is not None and linear.bias.requires_grad:
+            quantized.__class__ = _with_exact_bias(type(quantized))
         with hub.offline():  # on an Apple GPU, the first use looks for a kernel there
             layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
+        if name.endswith("base_layer"):  # an adapter on a Conv1D must know that its weight is no longer transposed
+            for module in layer.get_submodule(name.rpartition(".")[0]).modules():
+                if "fan_in_fan_out" in vars(module):
+                    module.fan_in_fan_out = False  # type: ignore[assignment]
     keep_trainable(layer)
     give_back_freed_memory()
+
+
+@cache
+def _with_exact_bias(kind: Any) -> Any:
+    """A subclass that adds its bias itself. bitsandbytes would round it in place, and small updates would be lost."""
+
+    def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
+        bias, self.bias = self.bias, None
+        try:
+            product = kind.forward(self, x)
+        finally:
+            self.bias = bias
+        return product + bias.to(product.dtype)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 def keep_trainable(model: nn.Module) -> None:

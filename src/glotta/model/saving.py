@@ -5,13 +5,16 @@ from pathlib import Path
 
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from glotta.console import log
 from glotta.internals import huggingface
+from glotta.model.adapters.loading import stored_names
 from glotta.model.loading import Model, unwrapped
 from glotta.model.spec import ModelSpec
+from glotta.storage import atomic
 from glotta.tokenizer import NEVER_CHATTED, RunTokenizer, find_stop_ids, mark_new, mark_replacing, quiet_transformers
 from glotta.vocabulary import with_rows_in_place
 
@@ -19,8 +22,12 @@ from glotta.vocabulary import with_rows_in_place
 def tensors_to_save(model: Model) -> dict[str, Tensor]:
     """The adapter's tensors, or without one the whole model's, under all their names. They may be shards."""
     if isinstance(model, PeftModel):
-        weights = model.named_parameters(remove_duplicate=False)
-        return {name: weight for name, weight in weights if model.active_adapter in name.split(".")}
+        tensors = (*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False))
+        return {
+            name: tensor
+            for name, tensor in tensors
+            if model.active_adapter in name.split(".") or tensor.requires_grad or name in stored_names(model)
+        }
     return model.state_dict(keep_vars=True)
 
 
@@ -52,6 +59,7 @@ def save_model(
             _name_base(model, spec)
             # Trained rows are part of the adapter, so the embeddings need not be.
             model.save_pretrained(str(folder), save_embedding_layers=False, state_dict=weights)
+            _add_weights_of_base(model, weights, folder / "adapter_model.safetensors")
             (folder / "README.md").unlink(missing_ok=True)  # a form with nothing filled in
             if base.can_generate():
                 base.generation_config.save_pretrained(folder)
@@ -76,6 +84,15 @@ def set_stop_tokens(model: PreTrainedModel, stop_ids: list[int], pad_id: int | N
         ids = {key: getattr(generation, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
         generation = model.generation_config = GenerationConfig(**ids)
     huggingface.keep_as_saved(generation)
+
+
+def _add_weights_of_base(model: PeftModel, weights: dict[str, Tensor], file: Path) -> None:
+    """Adds the base's tensors that the adapter replaces, such as a resized embedding. peft loads them by name."""
+    saved = load_file(file)
+    of_base = {name: weight for name, weight in weights.items() if model.active_adapter not in name.split(".")}
+    if absent := {name: weight.clone() for name, weight in of_base.items() if name not in saved}:
+        with atomic.new_file(file) as draft:
+            save_file(saved | absent, draft, {"format": "pt"})
 
 
 def _name_base(model: PeftModel, spec: ModelSpec) -> None:

@@ -47,6 +47,7 @@ class ModelSpec:
     quantize: str | None
     frozen_type: torch.dtype
     keeps_dropout: bool  # the model's own, as its config sets it
+    resumed_shapes: dict[str, torch.Size] | None = None  # of the trained weights in the checkpoint that is continued
 
     @property
     def base(self) -> StoredModel | None:

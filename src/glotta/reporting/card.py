@@ -28,7 +28,11 @@ def model_card(name: str, files: ModelFiles, run: RunFolder | None, *, is_masked
         sections += [_origin(recipe, identity.steps), _data(recipe), _scores(run), _recipe(recipe)]
     else:
         merged = f"The adapter `{_public(files.name)}`, merged into " if files.base else "A copy of "
-        sections.append(f"{merged}`{_public(base)}`, exported with glotta. How it was trained is not recorded.")
+        quantized = files.trained_quantized if files.base else None
+        rounded = f" (quantized to {quantized.kind} as in training, and dequantized)" if quantized else ""
+        sections.append(
+            f"{merged}`{_public(base)}`{rounded}, exported with glotta. How it was trained is not recorded."
+        )
     sections.append(_usage(str(metadata["pipeline_tag"]), gguf))
     return "\n\n".join(sections) + "\n"
 

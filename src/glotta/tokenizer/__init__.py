@@ -9,7 +9,7 @@ from glotta.tokenizer.learning.extension import Extension, learn_extension, requ
 from glotta.tokenizer.learning.text_sample import Sample, draw_sample
 from glotta.tokenizer.learning.training import train_into
 from glotta.tokenizer.learning.whole_words import with_whole_words
-from glotta.tokenizer.loading import load_tokenizer, quiet_transformers, with_pipeline
+from glotta.tokenizer.loading import as_reloaded, load_tokenizer, quiet_transformers, with_pipeline
 from glotta.tokenizer.marks import NEVER_CHATTED, mark_new, mark_replacing, marked_new, replaces_base_vocabulary
 from glotta.tokenizer.pipeline import BYTE_TOKENS, SPACE, Pipeline, is_byte_level, is_plain_bpe, pipeline_of, steps_of
 from glotta.tokenizer.prepare import RunTokenizer, leading_ids, prepare_tokenizer, shims_needed_by
@@ -32,6 +32,7 @@ __all__ = [
     "Tools",
     "Turn",
     "any_of",
+    "as_reloaded",
     "draw_sample",
     "features_of",
     "find_stop_ids",

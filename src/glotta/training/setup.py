@@ -35,6 +35,8 @@ def set_up(plan: Plan, world: World, checkpoint: SavedCheckpoint | None = None) 
     job, inputs = plan
     saved = StateReader(checkpoint.files) if checkpoint else None
     spec, dtype, strategy = inputs.model, job.strategy.dtype, make_strategy(job.strategy, world)
+    if saved:
+        spec = replace(spec, resumed_shapes={name: saved.shape(name) for name in saved.names_under("weights")})
     model = build_model(spec, inputs.tokenizer, Placement(world.device, strategy.place, strategy.shards_weights))
     if job.strategy.activation_checkpointing:
         enable_checkpointing(model)

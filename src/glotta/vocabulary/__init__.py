@@ -7,6 +7,7 @@ from glotta.vocabulary.embeddings import (
     carry_embeddings,
     grow_embeddings,
     never_trained,
+    resize_embeddings,
 )
 from glotta.vocabulary.new_rows import (
     CHANGE,
@@ -27,6 +28,7 @@ __all__ = [
     "fit_damping",
     "grow_embeddings",
     "never_trained",
+    "resize_embeddings",
     "set_damping",
     "train_rows_apart",
     "with_rows_in_place",

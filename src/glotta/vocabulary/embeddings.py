@@ -44,6 +44,14 @@ def grow_embeddings(model: PreTrainedModel, vocabulary: int) -> None:
     log.info("The embeddings grew by %s, for tokens that the base does not have.", counted(vocabulary - old, "row"))
 
 
+def resize_embeddings(model: PreTrainedModel, size: int) -> None:
+    """Give the embedding and the head exactly `size` rows, as an adapter's trainer did. That may drop spare ones."""
+    if size < len(model.get_input_embeddings().weight):
+        _resize(model, size)
+        log.info("The embeddings are cut to the %s that the adapter was trained with.", counted(size, "row"))
+    grow_embeddings(model, size)
+
+
 @torch.no_grad()
 def carry_embeddings(model: PreTrainedModel, respelling: Respelling, tokenizer: PreTrainedTokenizerBase) -> None:
     """Give the model rows for `tokenizer`, each blended from those of the old tokens that spell the same text."""

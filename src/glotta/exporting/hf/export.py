@@ -12,7 +12,7 @@ from glotta.exporting.offloading import load_offloaded
 from glotta.exporting.standalone import scratch_in, stream_standalone
 from glotta.exporting.streaming import Streamed
 from glotta.model import StoredModel, read_weights, set_stop_tokens
-from glotta.tokenizer import quiet_transformers
+from glotta.tokenizer import as_reloaded, quiet_transformers
 
 
 def export_hf(source: StoredModel, folder: Path) -> float:
@@ -41,8 +41,11 @@ def _check_tokenizer(source: StoredModel, reloaded: PreTrainedTokenizerBase) -> 
     if reloaded.chat_template != source.tokenizer.chat_template:
         raise NotTheSame("The reloaded tokenizer has another chat template than the source.")
     text = source.prompt(PROBE_TEXT) + "".join(source.tokenizer.get_added_vocab())
+    expected = source.tokenizer
+    if source.is_adapter:  # its tokenizer may never have lain beside the model's config
+        expected = as_reloaded(expected, source.config, trust_remote_code=source.trust.remote_code)
     with quiet_transformers():  # the text may be longer than the model's context
-        require_same_ids(reloaded(text).input_ids, source.tokenizer(text).input_ids, "The reloaded tokenizer")
+        require_same_ids(reloaded(text).input_ids, expected(text).input_ids, "The reloaded tokenizer")
 
 
 def _reloaded(exported: StoredModel, scratch: Path | None) -> Streamed:
