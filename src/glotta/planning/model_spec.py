@@ -179,7 +179,7 @@ def _beside(config: object) -> str:
     """The folder of a model.config file, if it also holds a tokenizer."""
     if isinstance(config, str):
         folder = Path(config) if Path(config).is_dir() else Path(config).parent
-        if (folder / "tokenizer.json").exists():
+        if any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model")):
             return str(folder)
     raise UserError(
         "A model from scratch needs model.tokenizer.",

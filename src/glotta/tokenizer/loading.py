@@ -14,6 +14,7 @@ from glotta.errors import UserError, first_line
 from glotta.runs import hub, opening
 from glotta.storage import read_json, write_json
 from glotta.tokenizer.pipeline import Pipeline, pipeline_of
+from glotta.tokenizer.sentencepiece_model import as_sentencepiece
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -45,7 +46,7 @@ def quiet_transformers() -> Iterator[None]:
 def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
     from transformers import AutoTokenizer  # it imports PyTorch, which the rest of this package does without
 
-    remedy = "Set model.tokenizer to a folder or hub id that has a tokenizer.json."
+    remedy = "Set model.tokenizer to a folder or hub id that has a tokenizer.json or a tokenizer.model."
     with opening(name, trust_remote_code=trust_remote_code) as location, quiet_transformers():
         if not Path(name).is_dir() and hub.is_away():
             remedy = "The cached copy may be incomplete. Run this again when the hub answers."
@@ -58,7 +59,7 @@ def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> PreTrainedT
         raise UserError(f"{name}: {type(tokenizer).__name__} is not built on the tokenizers library.", f"{remedy}")
     if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:  # without files, transformers makes an empty one
         raise UserError(f"{name} has no tokenizer files.", f"{remedy}")
-    return tokenizer
+    return as_sentencepiece(tokenizer, name)
 
 
 def as_reloaded(
@@ -81,8 +82,8 @@ def as_reloaded(
         )
     if replaced := [step.replace("_", "-") for step in _PIPELINE_STEPS if given[step] != found[step]]:
         log.warning(
-            "Beside a %s model, transformers replaces this tokenizer's %s with that of %s. Training uses the "
-            "replacement too, so that inference gets the same ids.",
+            "Beside a %s model, transformers replaces this tokenizer's %s with that of %s. glotta uses the "
+            "replacement too, so that the saved model gets the same ids.",
             config.model_type,
             " and ".join(replaced),
             type(reloaded).__name__,
