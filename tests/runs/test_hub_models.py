@@ -219,6 +219,15 @@ def test_a_resume_keeps_to_the_revision_that_the_run_began_on(hub, recipe_for, t
         glotta.train(recipe, [f"model.revision={newer}"])
 
 
+def test_an_adaptation_keeps_to_its_revision_and_records_it(hub, tmp_path):
+    (text := tmp_path / "text.txt").write_text(tiny.foreign_text(), encoding="utf-8")
+    first, options = hub.newest["me/tiny"], {"text": text, "tokens": 500, "new_tokens": 0, "output": tmp_path / "out"}
+    glotta.adapt("me/tiny", **options)
+    hub.publish("me/tiny", other_weights(tmp_path))
+    result = glotta.adapt("me/tiny", **options)
+    assert json.loads((result.model / "provenance.json").read_text())["base_revision"] == first
+
+
 def test_model_revision_chooses_the_weights_and_the_tokenizer(hub, recipe_for, base_model, tmp_path):
     first = hub.newest["me/tiny"]
     hub.publish("me/tiny", tiny.save_model(tmp_path / "other", tokens=tiny.sentencepiece()))

@@ -20,7 +20,7 @@ from glotta.inference.language_model import LanguageModel
 from glotta.model import StoredModel, Trust, require_task
 from glotta.records import Conversation
 from glotta.reporting import Answers, model_card, write_report
-from glotta.runs import AdaptationFolder, Scores, Summary, locate_model
+from glotta.runs import AdaptationFolder, Scores, Summary, hub, locate_model
 from glotta.storage import atomic
 from glotta.tokenizer import draw_sample, require_extensible
 
@@ -73,6 +73,7 @@ class Adaptation:
             if plan.chat_tokens:
                 chain.check(stages[-1], start)
             chain.train(stages, start)
+            self._base.as_base().write(folder.model)
 
             if is_new := not folder.has_summary():
                 log.info("\nMeasuring the result.")
@@ -109,7 +110,7 @@ class Adaptation:
                     if folder.exists():
                         log.info("Moved the old adaptation to %s.", aside := folder.move_aside())
                         (aside / draft.name).rename(draft)
-                    folder.note(request=identity, course=asdict(plan))
+                    folder.note(request=identity, course=asdict(plan), commits=hub.commits())
         return AdaptationPlan(**folder.recall("course"))
 
     def _compare(self, plan: AdaptationPlan, stages: list[Stage]) -> Summary:

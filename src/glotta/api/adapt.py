@@ -7,7 +7,7 @@ from pathlib import Path
 from glotta.adapting import Request
 from glotta.api.scope import command_scope
 from glotta.records import Files, Texts
-from glotta.runs import AdaptationFolder, Summary, locate_model
+from glotta.runs import AdaptationFolder, Summary, hub, locate_model
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,9 @@ def adapt(
     def texts(files: Files, flag: str) -> Texts:
         return Texts.of(files, skip_bad_records=skip_bad_records, name=flag)
 
+    folder = AdaptationFolder(Path(output).expanduser().absolute())
+    if not restart:  # a resume keeps to the revision that it began on
+        hub.keep_to(folder.recall("commits") or {})
     request = Request(
         text=texts(text, "--text"),
         replay=None if replay is None else texts(replay, "--replay"),
@@ -61,7 +64,6 @@ def adapt(
         trust_remote_code=trust_remote_code,
         allow_pickle=allow_pickle,
     )
-    folder = AdaptationFolder(Path(output).expanduser().absolute())
     request.require_outside(folder.path)
     folder.require_ours_or_empty()
     from glotta.adapting.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
