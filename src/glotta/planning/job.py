@@ -11,7 +11,7 @@ from glotta.planning.estimates.memory import Footprint
 from glotta.planning.inputs import Inputs
 from glotta.planning.speed_options import SpeedOptions
 from glotta.recipe import Recipe
-from glotta.runs import Identity
+from glotta.runs import Identity, hub
 
 
 @dataclass(frozen=True)
@@ -40,5 +40,5 @@ class Plan(NamedTuple):
         """The identity that a resume is compared with. It fetches the base's weights, for their fingerprint."""
         job, started = self.job, self.job.started.isoformat(timespec="seconds")
         contents, files = self.inputs.fingerprints(), self.inputs.corpus.file_fingerprints()
-        steps = job.calendar.steps
-        return Identity(job.recipe, job.chosen, contents, steps, started, job.hardware, file_fingerprints=files)
+        known = job.recipe, job.chosen, contents, job.calendar.steps, started, job.hardware
+        return Identity(*known, file_fingerprints=files, commits=hub.commits())

@@ -47,6 +47,7 @@ class Identity:
     name: str = ""  # random; unlike the folder's, it stays the same for the life of the run
     origin: str | None = None  # the checkpoint that --from named
     file_fingerprints: dict[str, str] = field(default_factory=dict)  # of the data. The first release kept none
+    commits: dict[str, str] = field(default_factory=dict)  # of the hub models that it opened; a resume keeps to them
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"recipe": self.recipe.model_dump(mode="json")}

@@ -7,8 +7,16 @@ from glotta.vocabulary.embeddings import (
     carry_embeddings,
     grow_embeddings,
     never_trained,
+    resize_embeddings,
 )
-from glotta.vocabulary.new_rows import CHANGE, fit_damping, train_rows_apart, with_rows_in_place
+from glotta.vocabulary.new_rows import (
+    CHANGE,
+    damping_of,
+    fit_damping,
+    set_damping,
+    train_rows_apart,
+    with_rows_in_place,
+)
 
 __all__ = [
     "CHANGE",
@@ -16,9 +24,12 @@ __all__ = [
     "adopt_vocabulary",
     "calibrate_rows",
     "carry_embeddings",
+    "damping_of",
     "fit_damping",
     "grow_embeddings",
     "never_trained",
+    "resize_embeddings",
+    "set_damping",
     "train_rows_apart",
     "with_rows_in_place",
 ]
