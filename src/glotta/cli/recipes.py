@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from glotta.api.import_rulm import import_rulm
 from glotta.api.init import init
+from glotta.console import for_stdout
 
 import_app = typer.Typer(no_args_is_help=True, help="Print the recipe for another trainer's config.")
 
@@ -23,7 +24,7 @@ def init_command(
     ] = None,
 ) -> None:
     """Look at some data, and print a recipe for it."""
-    print(init(data, base, columns=columns), end="")
+    print(for_stdout(init(data, base, columns=columns)), end="")
 
 
 @import_app.command("rulm")
@@ -33,4 +34,4 @@ def _rulm(
     val: Annotated[str, Option(metavar="FILE", help="The validation data.")],
 ) -> None:
     """Print the recipe that trains as a rulm (Saiga) config does."""
-    print(import_rulm(config, train=train, val=val), end="")
+    print(for_stdout(import_rulm(config, train=train, val=val)), end="")

@@ -31,10 +31,10 @@ __all__ = [
     "output_folder",
     "places_needed",
     "read_json",
-    "remembered_hash",
-    "running_hash",
     "real_path",
     "refusing_damage",
+    "remembered_hash",
+    "running_hash",
     "write_json",
     "writing_to",
 ]
