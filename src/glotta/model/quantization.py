@@ -65,7 +65,7 @@ def quantize(layer: nn.Module, kind: str, compute_type: torch.dtype, device: tor
             quantized.weight = Int8Params(weight.cpu(), requires_grad=False, has_fp16_weights=False)
         quantized.bias = linear.bias
         if linear.bias is not None and linear.bias.requires_grad:
-            quantized.__class__ = _with_exact_bias(type(quantized))
+            quantized.__class__ = _with_exact_bias(Linear4bit if kind == "nf4" else Linear8bitLt)
         with hub.offline():  # on an Apple GPU, the first use looks for a kernel there
             layer.set_submodule(name, quantized.to(device))  # moving it is what quantizes it
         if name.endswith("base_layer"):  # an adapter on a Conv1D must know that its weight is no longer transposed
