@@ -1,9 +1,12 @@
 """What a record says about which of its text to learn, as `glotta check` shows it."""
 
+import re
+
 import pytest
 from transformers import AutoTokenizer
 
 import glotta
+from glotta.records import STRETCHES
 from glotta.tokenizer import ChatFormat
 from tests.support import tiny
 from tests.support.stock import Stock
@@ -122,3 +125,29 @@ def test_templated_text_teaches_a_base_model_to_chat_and_to_stop(recipe_for, tmp
     data, train = {"template": "chatml", "special_tokens": "control"}, {"steps": 60, "learning_rate": 1e-2}
     run = glotta.train(recipe_for([{"text": text}] * 8, base, lora={}, data=data | {"max_length": 32}, train=train))
     assert glotta.generate(run, "a", max_new_tokens=20) == "the cat"
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gptoss", "glm4moe"])
+def test_under_loss_on_all_unlearned_calls_and_reasoning_stay_out(name):
+    call = {"type": "function", "function": {"name": "weather", "arguments": {"city": "Wrong"}}}
+    said = ("Ask1", "", "Rain", "<think>\nHm\n</think>\n\nPoor", "Ask2", "Right")
+    messages = marked(chat(*said), 1, 3, weight=0)["messages"]
+    messages[1]["tool_calls"], messages[2]["role"] = [call], "tool"
+    answers = " ".join(answer for _, answer in Stock(name).turns(messages, loss_on="all"))
+    assert re.findall(r"Ask\d|Wrong|Rain|Hm|Poor|Right", answers) == ["Ask1", "Rain", "Ask2", "Right"]
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "nemotron_3_nano", "gemma4_v6"])
+@pytest.mark.parametrize("unlearned", ["<think>\nHm\n</think>\n\n", "<think>\n\n</think>\n\n", "Hm\n"])
+def test_the_start_of_an_answer_can_be_left_out_whatever_the_template_makes_of_it(name, unlearned):
+    record = marked(chat("Ask", f"{unlearned}Right"), 1, **{STRETCHES: [[unlearned, False], ["Right", True]]})
+    turns = Stock(name).turns(record["messages"])
+    assert turns[-1][1].lstrip().startswith("Right")
+    assert not any("Hm" in answer or "<think>" in answer for _, answer in turns)
+
+
+@pytest.mark.parametrize(("name", "is_learned"), [("qwen2_5", True), ("qwen3", False)])
+def test_a_last_question_that_asks_to_be_learned_is_or_a_warning_counts_it(name, is_learned):
+    stock, record = Stock(name), marked(chat("a", "b", "Next"), 2, **{STRETCHES: [["Next", True]]})
+    assert ("Next" in stock.turns(record["messages"])[-1][1]) == is_learned
+    assert (stock.last.notes["unlearned_ending"], stock.last.notes["unanswered_ending"]) == (not is_learned, 0)

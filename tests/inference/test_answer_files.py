@@ -28,7 +28,7 @@ def answers_in(path):
 @pytest.mark.parametrize(
     ("name", "start"),
     [
-        ("a.json", b"[\n{"),
+        ("a.json", b"{"),
         ("a.CSV", b"id,prompt"),
         ("a.tsv", b"id\tprompt"),
         ("a.xlsx", b"PK"),

@@ -151,6 +151,7 @@ def test_a_document_is_one_whatever_stands_around_it(parse, row):
         *({"loss": value} for value in (0, "0", "false", "No")),
         {"loss_weight": 0.0},
         {"masked": True},
+        {"output_with_loss": False},
         {"content": [{"type": "text", "text": "A", "train": False}]},
         {"train_detail": [{"begin_offset": 0, "end_offset": 0, "train": False}]},
     ],
@@ -169,6 +170,11 @@ def test_each_way_to_mark_a_turn_as_context_is_weight_zero(parse, mark):
         ({"loss": False, "weight": 1}, '"weight" and "loss" in message 2 disagree'),
         ({"train_detail": [{"begin_offset": 5, "end_offset": 9}]}, '"train_detail" in message 2 needs each'),
         ({"content": [{"type": "reasoning", "value": "R", "train": False}, "A"]}, "message 2 marks its reasoning"),
+        ({"reasoning": [{"text": "R", "train": False}]}, "message 2 marks its reasoning"),
+        (
+            {"reasoning": "R", "reasoning_train_detail": [{"begin_offset": 0, "end_offset": 0, "train": False}]},
+            "message 2 marks its reasoning",
+        ),
     ],
 )
 def test_a_mark_that_cannot_be_honoured_makes_a_bad_record(parse, mark, cause):
@@ -177,7 +183,7 @@ def test_a_mark_that_cannot_be_honoured_makes_a_bad_record(parse, mark, cause):
 
 
 def test_a_users_turn_is_learned_only_if_it_asks_to_be(parse):
-    (record,) = parse({"messages": [USER | {"weight": 1}, ASSISTANT, USER | {"train": True}, ASSISTANT]})
+    (record,) = parse({"messages": [USER | {"weight": "1"}, ASSISTANT, USER | {"train": True}, ASSISTANT]})
     assert [message.get(STRETCHES) for message in record.messages] == [None, None, [["Q", True]], None]
 
 
@@ -192,3 +198,52 @@ def test_a_bad_answer_is_left_out_in_any_kind_of_file(parse, read):
 def test_a_label_that_is_no_boolean_is_named_and_leaves_nothing_out(parse, logged):
     (record,) = parse({"prompt": "Q", "completion": "A", "label": 0})
     assert (record.messages, logged) == ([USER, ASSISTANT], ['a.jsonl, line 1: not used for training: "label".'])
+
+
+def test_a_label_is_named_only_where_it_turns_out_to_be_no_boolean(parse, logged):
+    records = parse(*({"prompt": "Q", "completion": "A", "label": label} for label in (None, False, 0)))
+    assert [isinstance(record, LeftOut) for record in records] == [False, True, False]
+    assert logged == ['a.jsonl, line 3: not used for training: "label".']
+
+
+@pytest.mark.parametrize("key", ["weight", "loss", "train", "kto_tag"])
+def test_a_mark_on_a_whole_record_leaves_it_out(read, key):
+    bad, good, other = read("a.csv", f"prompt,completion,{key}\nQ,A,0\nQ,A,1\nQ,A,0.5\n")
+    assert (type(bad), good.messages, other.messages) == (LeftOut, [USER, ASSISTANT], [USER, ASSISTANT])
+
+
+def test_an_unlearned_round_without_a_question_is_no_document(parse):
+    (record,) = parse({"conversation": [{"input": "", "output": "T", "output_with_loss": False}]})
+    assert type(record) is LeftOut
+
+
+THOUGHT = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "R"}]}
+
+
+@pytest.mark.parametrize(
+    ("row", "messages"),
+    [
+        ({"messages": [USER, ASSISTANT | {"loss": ""}], "rejected_response": ""}, [USER, ASSISTANT]),
+        ({"messages": [USER, ASSISTANT], "rejected_messages": []}, [USER, ASSISTANT]),
+        ({"dialogue": "Ana: hi", "input": "Q", "output": "A"}, [USER, ASSISTANT]),
+        ({"question": "Q", "answer": "A", "instructions": "Stir"}, [USER, ASSISTANT]),
+        ({"instructions": "S", "input": "Q", "output": [ASSISTANT], "text": {"format": {}}}, [SYSTEM, USER, ASSISTANT]),
+        ({"messages": [USER, ASSISTANT | {"reasoning_content": [{"type": "text", "text": "R"}]}]}, [USER, REASONED]),
+        (
+            {"messages": [USER, THOUGHT, ASSISTANT | {"weight": 0}, USER, ASSISTANT]},
+            [USER, REASONED | {"weight": 0}, USER, ASSISTANT],
+        ),
+    ],
+)
+def test_blank_keys_and_namesakes_do_not_change_the_format(parse, row, messages):
+    (record,) = parse(row)
+    assert record.messages == messages
+
+
+def test_anthropics_blocks_stay_apart_and_keep_their_keys(parse):
+    blocks = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    use = {"type": "tool_use", "name": "weather", "input": {"city": "a"}}
+    failed = USER | {"content": [{"type": "tool_result", "content": blocks, "is_error": True}]}
+    (record,) = parse({"system": blocks, "messages": [*answering(blocks[0], use, blocks[1])["messages"], failed]})
+    assert [message["content"] for message in record.messages] == ["one\ntwo", "Q", "one\ntwo", "one\ntwo"]
+    assert record.messages[-1]["is_error"]

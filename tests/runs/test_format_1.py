@@ -60,6 +60,16 @@ def test_a_run_of_format_1_whose_file_has_changed_is_refused(tmp_path):
         glotta.train(copy / "lora-chat.yaml")
 
 
+def test_a_finished_run_whose_data_now_reads_otherwise_says_so(recipe_for, tmp_path, capsys):
+    run = glotta.train(recipe := recipe_for(tiny.chats(4), train={"steps": 1}))
+    record = json.loads((file := run.folder / "run.json").read_text())
+    del record["run"]["file_fingerprints"]
+    file.write_text(json.dumps(record))
+    tiny.write_jsonl(tmp_path / "data.jsonl", [chat | {"label": n > 0} for n, chat in enumerate(tiny.chats(4))])
+    glotta.train(recipe)
+    assert "or its files have changed" in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_run_of_format_1_whose_marks_were_ignored_goes_on_to_its_last_step_and_says_so(tmp_path, capsys):
     """The first release gave the same tokens with these labels as without them."""
     copy = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")

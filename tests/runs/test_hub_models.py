@@ -221,34 +221,44 @@ def test_a_resume_keeps_to_the_revision_that_the_run_began_on(hub, recipe_for, t
 
 def test_an_adaptation_keeps_to_its_revision_and_records_it(hub, tmp_path):
     (text := tmp_path / "text.txt").write_text(tiny.foreign_text(), encoding="utf-8")
-    first, options = hub.newest["me/tiny"], {"text": text, "tokens": 500, "new_tokens": 0, "output": tmp_path / "out"}
+    first, options = hub.newest["me/tiny"], {"text": text, "tokens": 1000, "new_tokens": 0, "output": tmp_path / "out"}
     glotta.adapt("me/tiny", **options)
     hub.publish("me/tiny", other_weights(tmp_path))
     result = glotta.adapt("me/tiny", **options)
     assert json.loads((result.model / "provenance.json").read_text())["base_revision"] == first
 
 
-def test_model_revision_chooses_the_weights_and_the_tokenizer(hub, recipe_for, base_model, tmp_path):
+def test_model_revision_chooses_the_weights_and_the_tokenizer(hub, recipe_for, base_model, tmp_path, capsys):
     first = hub.newest["me/tiny"]
     hub.publish("me/tiny", tiny.save_model(tmp_path / "other", tokens=tiny.sentencepiece()))
     run = glotta.train(recipe_for(base="me/tiny", model={"revision": first}, **LORA))
     assert run.loss == glotta.train(recipe_for(output="local", **LORA)).loss
     with pytest.raises(glotta.UserError, match="did not provide revision v9 of me/tiny"):
         glotta.check(recipe_for(base="me/tiny", model={"revision": "v9"}))
-    with pytest.raises(glotta.UserError, match=r"model\.revision is for a model on the hub"):
-        glotta.check(recipe_for(model={"revision": first}))
+    assert glotta.train(run.folder / "recipe.yaml", [f"model.base={base_model()}", "train.steps=2"]).steps == 2
+    assert "model.revision is not used" in capsys.readouterr().err
 
 
 def test_when_the_hub_has_lost_a_revision_only_equal_files_stand_in(hub, recipe_for, base_model, tmp_path):
-    first, run = hub.newest["me/tiny"], glotta.train(recipe_for(base="me/tiny", **LORA))
-    expected = said_by(run)
+    first, run = hub.newest["me/tiny"], glotta.train(recipe := recipe_for(base="me/tiny", **LORA))
+    expected, resumed = said_by(run), shutil.copytree(run.folder, tmp_path / "resumed")
     shutil.rmtree(constants.HF_HUB_CACHE)
     hub.fault, hub.faulty_paths = 404, first
     hub.publish("me/tiny", base_model())
     assert said_by(run) == expected
+    assert glotta.train(recipe, [f"output={resumed}", "train.steps=2"]).steps == 2
     hub.publish("me/tiny", other_weights(tmp_path))
     with pytest.raises(glotta.UserError, match="me/tiny has changed since"):
         said_by(run)
+
+
+def test_an_adapter_from_elsewhere_that_names_no_real_revision_gets_the_newest(hub, recipe_for, tmp_path, capsys):
+    copy = shutil.copytree((run := glotta.train(recipe_for(base="me/tiny", **LORA))).model, tmp_path / "copy")
+    (copy / "provenance.json").unlink()
+    config = copy / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"revision": "unsloth"}))
+    assert said_by(copy) == said_by(run)
+    assert "did not provide revision unsloth" in capsys.readouterr().err
 
 
 def test_no_kernel_is_taken_from_the_hub_whatever_the_config_asks(hub, base_model, tmp_path, capsys):

@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -44,16 +43,17 @@ def test_a_base_that_has_only_moved_is_taken(recipe_for, tmp_path):
     assert said_by(run) == expected
 
 
-def test_a_result_without_the_record_is_checked_by_its_run(recipe_for, tmp_path):
+def test_a_result_without_the_record_keeps_working_and_its_run_gives_a_warning(recipe_for, tmp_path, capsys):
     first = glotta.train(recipe_for(base=(base := tiny.save_model(tmp_path / "base")), output="first", **BRIEFLY))
     (first.model / "provenance.json").unlink()
     second = glotta.train(recipe_for(base=first.folder, **BRIEFLY))
     (second.model / "provenance.json").unlink()
     said_by(second)
+    assert "may have changed" not in capsys.readouterr().err
     tiny.save_model(base, initializer_range=0.3)
     for run in (first, second):
-        with pytest.raises(glotta.UserError, match="has changed since"):
-            said_by(run)
+        said_by(run)
+        assert "may have changed since" in capsys.readouterr().err
     said_by(shutil.copytree(first.model, tmp_path / "copy"))  # nothing says what its base was
 
 
@@ -83,3 +83,9 @@ def test_a_resume_takes_the_damping_from_the_checkpoint_or_says_that_it_has_none
 
     monkeypatch.setattr("glotta.training.setup._DAMPING_LENGTH", 9)  # a new fit would differ, as on other hardware
     tiny.assert_same_weights(glotta.train(recipe), whole)
+
+
+def test_the_hidden_files_that_macos_leaves_are_not_taken_for_settings(base_model, tmp_path):
+    copy = shutil.copytree(base_model(), tmp_path / "copy")
+    (copy / "._model.safetensors.index.json").write_bytes(b"\0\5\26\7")
+    assert said_by(copy) == said_by(base_model())

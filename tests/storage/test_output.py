@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,8 @@ ONLY_STORAGE = f"import sys, types; sys.modules['glotta'] = m = types.ModuleType
 @contextmanager
 def writer(output, work="input()", wrapper=()):
     command = [*wrapper, sys.executable, "-c", ONLY_STORAGE + WRITER.format(work=work), output]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    hearing = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=hearing) as process:
         try:
             assert process.stdout.readline()
             yield process

@@ -86,6 +86,8 @@ def test_each_answer_follows_its_whole_history_and_ends_in_a_stop_token(stock):
     assert re.findall(r"Question\d|Answer\d", turns[1][0]) == ["Question1", "Answer1", "Question2"]
     stops = tuple(stock.tokenizer.convert_ids_to_tokens(stock.run.stop_ids))
     assert all("Behave" in prompt and answer.endswith(stops) for prompt, answer in turns)
+    for text in map("".join, turns):  # no answer is left inside a block of reasoning
+        assert text.rfind("<think>") <= text.rfind("</think>")
 
 
 def calling(*cities):

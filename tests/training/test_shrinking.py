@@ -31,9 +31,9 @@ def train_starved(*arguments):
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return losses
 
-    def counting(plan, world):
+    def counting(*given):
         alive.append(sum(weight() is not None for weight in weights))
-        stepper = build(plan, world)
+        stepper = build(*given)
         weights.extend(map(weakref.ref, stepper.scorer.parameters()))
         return stepper
 

@@ -87,6 +87,7 @@ class ConversationEncoder:
             self._every_answer(messages, answers, tools, thread, result)
         else:
             self._each_answer_alone(messages, answers, tools, result)
+            _note_ending(messages[answers[-1] + 1 :], result, is_kept=False)
 
     def _with_room_for_calls(self, messages: list[Message], result: Encoded) -> list[Message]:
         separated = with_room_for_calls(messages, self.chat)
@@ -104,10 +105,11 @@ class ConversationEncoder:
             ]
 
         versions: list[Callable[[], list[Masked]]] = [partial(through, count) for count in range(len(answers), 0, -1)]
-        if answers[-1] < len(messages) - 1:
-            result.notes["unanswered_ending"] += 1
-            if (whole := self.chat.render(messages, tools)).startswith(thread.text[: thread.spans[-1][1]]):
+        if ending := messages[answers[-1] + 1 :]:
+            whole = self.chat.render(messages, tools)
+            if is_kept := whole.startswith(thread.text[: thread.spans[-1][1]]):
                 versions.insert(0, lambda: [self._masked(whole, thread.spans, messages, tools, is_closed=False)])
+            _note_ending(ending, result, is_kept=is_kept)
         self._check(messages, tools, dict(zip(answers, thread.turns, strict=True)), thread.text, result)
         self._keep_longest_that_fits(versions, result)
 
@@ -241,6 +243,14 @@ def _answers_in(messages: list[Message]) -> list[int]:
         for index, message in enumerate(messages)
         if index and (message["role"] == "assistant" or SPEAKER_LABEL in message) and message.get("weight") != 0
     ]
+
+
+def _note_ending(ending: list[Message], result: Encoded, *, is_kept: bool) -> None:
+    """Counts the messages after the last answer, unless some of them are learned."""
+    if any(STRETCHES in message for message in ending):
+        result.notes["unlearned_ending"] += not is_kept
+    elif ending:
+        result.notes["unanswered_ending"] += 1
 
 
 def _is_unlearned_answer(message: Message) -> bool:

@@ -22,7 +22,7 @@ _DEFAULT_MOST_TOKENS = 500_000  # about the most that is then held out
 _DEFAULT_LEAST_EXAMPLES = 50  # with fewer, nothing is then held out
 _ONCE_MISREAD = (
     *("has_marks", "has_reasoning", "has_tools", "has_tool_results"),
-    *("left_out", "chosen_only", "split_by_turn", "from_spreadsheet"),
+    *("left_out", "chosen_only", "split_by_turn", "closed_reasoning", "from_spreadsheet"),
 )
 
 

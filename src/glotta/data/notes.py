@@ -21,6 +21,8 @@ _WARNINGS = {
     "unprompted_reasoning": "answers with reasoning that the template's prompt turns off at inference "
     "(see data.template_args)",
     "rewritten_history": "conversations whose earlier answers loss_on=all learns as the template rewrites them",
+    "unlearned_ending": "conversations with text that is marked to be learned after their last answer, where the chat "
+    "template leaves no way to learn it",
     "chosen_only": f"pairs whose chosen answer alone is learned, since train.objective is not {PREFERENCE_OBJECTIVE}",
     "eos_appended": "answers that got an EOS token, because the template has no token that ends a turn",
 }
@@ -30,6 +32,7 @@ _REMARKS = {
     "control": "places where the text spells a special token, which data.special_tokens=control reads as that token",
     "split_by_turn": "conversations that give one example for each answer, because the template rewrites earlier turns",
     "split_calls": "conversations in which each tool call gets a turn, because the template has room for one in each",
+    "closed_reasoning": "answers without reasoning, which begin by closing the block that the template's prompt opens",
     "opening_answer": "conversations that open with an assistant turn, which is context only",
     "unanswered_ending": "conversations that go on after their last answer, with messages that nothing learns from",
 }

@@ -37,7 +37,7 @@ from glotta.records import (
 from glotta.storage import cache_folder, explaining_full_disk, fingerprint
 from glotta.tokenizer import RunTokenizer, TemplateRefusal
 
-_VERSION = 2  # raise it whenever the same input would be stored differently
+_VERSION = 3  # raise it whenever the same input would be stored differently
 SHARD_TOKENS = 1 << 23
 _STORED_AS: dict[RecordKind, Kind] = {"document": "text", "conversation": "chat", "pair": "pairs"}
 

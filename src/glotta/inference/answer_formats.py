@@ -97,10 +97,6 @@ def _json_lines(records: list[Record]) -> str:
     return "".join(f"{json_line(record)}\n" for record in records)
 
 
-def _json(records: list[Record]) -> str:
-    return "[\n" + ",\n".join(map(json_line, records)) + "\n]\n"
-
-
 def _csv(records: list[Record], dialect: str) -> str:
     text = io.StringIO()
     csv.writer(text, dialect).writerows(map(_text, row) for row in _table(records))
@@ -148,7 +144,6 @@ def _parquet(records: list[Record]) -> bytes:
 
 _TEXT_WRITERS: dict[str, Callable[[list[Record]], str]] = {
     ".jsonl": _json_lines,
-    ".json": _json,
     ".csv": partial(_csv, dialect="excel"),
     ".tsv": partial(_csv, dialect="excel-tab"),
 }

@@ -12,7 +12,7 @@ from glotta.records.formats.columns import named_fields
 from glotta.records.formats.conversations import refuse_media, request, with_system_turn
 from glotta.records.formats.fields import Fault, Fields, as_list, as_object, fields_of, is_null, unpacked
 from glotta.records.formats.messages import messages_of
-from glotta.records.formats.registry import KNOWN_KEYS
+from glotta.records.formats.registry import KNOWN_KEYS, is_namesake
 from glotta.records.formats.tools import drop_foreign_arguments, tools_of
 from glotta.records.reading import read_rows
 from glotta.records.strings import is_blank, plain_key, quoted
@@ -23,6 +23,7 @@ ANSWER_KEY = "generated"  # no format uses it, so a record's own answer can stan
 _TURNS = (*shapes.TURNS, *shapes.OTHER_TURNS)
 _USUAL = (*shapes.TURNS, *dict(shapes.EXCHANGES), "text")
 _PROMPT_KEYS = tuple(dict.fromkeys((*_USUAL, *shapes.OTHER_TURNS, *dict(shapes.OTHER_EXCHANGES))))
+_RIVALS = set(_PROMPT_KEYS).difference(shapes.BELOW_A_REQUEST)  # which yield to a column that the user names
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +66,8 @@ def _prompts(row: Row, source: Source) -> Iterator[Prompt]:
     if ANSWER_KEY in record:
         raise Fault(f'the record already has "{ANSWER_KEY}", the key that its answer would take')
     fields = named_fields(record, source)
-    if named := {plain_key(key) for key in source.columns or ()}.intersection(_PROMPT_KEYS) - {"input"}:
-        fields = {key: value for key, value in fields.items() if key in named or key not in _USUAL}
+    if named := {plain_key(key) for key in source.columns or ()} & _RIVALS:
+        fields = {key: value for key, value in fields.items() if key in named or key not in _RIVALS}
     if not (instances := as_list(fields.get("instances", []), '"instances"')):
         yield _prompt(row.place, record, fields)
     for instance in instances:  # each has an input of its own, and so gets a line of its own
@@ -76,7 +77,7 @@ def _prompts(row: Row, source: Source) -> Iterator[Prompt]:
 
 def _prompt(place: Place, record: dict[str, Any], fields: Fields) -> Prompt:
     refuse_media(fields)
-    key = next((key for key in _PROMPT_KEYS if key in fields), None)
+    key = next((key for key in _PROMPT_KEYS if key in fields and not is_namesake(key, fields[key])), None)
     if key is None:
         needed, found = (listed(map(quoted, keys), 30) for keys in (_USUAL, fields))
         raise Fault(f"the record needs one of {needed}, and has {found or 'nothing'} (see --columns)")

@@ -13,6 +13,7 @@ from glotta.errors import UserError
 from glotta.recipe import Source
 from glotta.records.discovery import source_files
 from glotta.records.errors import UnknownFormat
+from glotta.records.formats import shapes
 from glotta.records.formats.columns import Columns
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.hub import HubFile
@@ -114,7 +115,8 @@ class _UnusedKeys:
         if used := self._columns.used(row.value):
             if keys := [key for key in row.value if key not in self._seen and key not in used]:
                 say_once(f"{row.place}: not used for training: {listed(map(quoted, keys), MAX_KEYS_NOTED)}.")
-            self._seen.update(row.value)
+            # Whether a verdict is used depends on its value, so each is looked at.
+            self._seen.update(key for key in row.value if key not in used or plain_key(key) not in shapes.VERDICT)
 
 
 def source_at(data: str | os.PathLike[str], columns: ColumnNames = None) -> Source:

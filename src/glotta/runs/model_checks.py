@@ -15,7 +15,13 @@ from glotta.storage import read_json, real_path, refusing_damage
 
 Locator = TypeVar("Locator", bound=Callable[..., Any])
 
-_SETTINGS = ("config.json", "adapter_config.json", "generation_config.json", "tokenizer_config.json", "*.index.json")
+_SETTINGS = (
+    "config.json",
+    "adapter_config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "[!.]*.index.json",
+)
 _being_located: ContextVar[tuple[Any, ...]] = ContextVar("being_located", default=())
 
 

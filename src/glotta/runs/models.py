@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from glotta.console import say_once
+from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
 from glotta.runs.adaptation import AdaptationFolder
 from glotta.runs.folder import RunFolder
@@ -25,7 +25,6 @@ class ModelFiles:
     folder: Path  # holds the configuration, but a hub model's weights only after `weights()`
     base: "ModelFiles | None" = None  # set for an adapter
     revision: str | None = None  # of a hub model, if one was named
-    lost_revision: str | None = None  # that an adapter names for its base, if the hub did not provide it
 
     @property
     def location(self) -> str:
@@ -107,7 +106,7 @@ def locate_model(model: str | os.PathLike[str], revision: str | None = None) -> 
             "Give a hub id, a model folder, an adapter folder or a run folder.",
         )
     if revision and is_local:
-        raise UserError(f"model.revision is for a model on the hub, and {name} is a folder.", "Remove the key.")
+        say_once(f"model.revision is not used, since {name} is a folder.")
     return files
 
 
@@ -147,7 +146,7 @@ def _adapter(files: ModelFiles, base_revision: str | None) -> ModelFiles:
             trained = trained or recorded.base_revision
         elif trained == recorded.base_revision:  # it has been given another base, which has other commits
             trained = None
-        base, lost = (locate_model(name, base_revision), None) if base_revision else _at_or_newest(name, trained)
+        base = locate_model(name, base_revision) if base_revision else _at_or_newest(name, trained)
     except (UserError, KeyError, ValueError, TypeError) as error:
         raise UserError(
             f"{files.name} is an adapter whose base cannot be opened: {first_line(error)}",
@@ -157,16 +156,16 @@ def _adapter(files: ModelFiles, base_revision: str | None) -> ModelFiles:
     if base.base:
         problem = f"{files.name} is an adapter on another adapter, {base.name}."
         raise UserError(problem, "Merge that one into its base first.")
-    return replace(files, base=base, lost_revision=lost)
+    return replace(files, base=base)
 
 
-def _at_or_newest(name: str, revision: str | None) -> tuple[ModelFiles, str | None]:
-    """A base at `revision`, and None. If the hub has lost that, the newest, which may be equal, and `revision`."""
+def _at_or_newest(name: str, revision: str | None) -> ModelFiles:
+    """A base at `revision`. If the hub has lost that, the newest, which may be equal."""
     if revision is None or Path(name).expanduser().exists():
-        return locate_model(name), None
+        return locate_model(name)
     try:
-        return locate_model(name, revision), None
+        return locate_model(name, revision)
     except UserError as error:
         newest = locate_model(name)
-        say_once(f"{error.problem} Trying revision {newest.folder.name[:8]} in its place.")
-        return newest, revision
+        warn_once(f"{error.problem} Trying revision {newest.folder.name[:8]} in its place.")
+        return newest

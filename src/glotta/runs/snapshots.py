@@ -80,12 +80,13 @@ class Snapshot:
 def snapshot_of(location: str) -> Snapshot:
     """The snapshot of a hub model, with its config and tokenizer on disk. It stays the same throughout a command."""
     repository, _, named = location.partition("@")
-    revision = hub.commits().get(location) or named or "main"
+    revision = named or "main"
+    commit = hub.commits().get(location, revision)
     try:
-        if known := hub.answers().get(f"{repository}@{revision}"):
+        if known := hub.answers().get(f"{repository}@{commit}"):
             (snapshot := Snapshot(**known)).fetch(_DESCRIPTIONS)  # another machine may have chosen it
         else:
-            snapshot = _newest_or_cached(repository, revision)
+            snapshot = _kept_or_newest(repository, commit, revision)
     except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
         if revision != "main":
             raise UserError(
@@ -120,6 +121,15 @@ def opening(name: str, *, trust_remote_code: bool, needs_kernels: bool = False) 
             yield {"pretrained_model_name_or_path": snapshot.repository, **options}
         else:  # by its id, a tokenizer or an adapter would need the hub to say that there is no config.json
             yield {"pretrained_model_name_or_path": str(folder)}
+
+
+def _kept_or_newest(repository: str, commit: str, revision: str) -> Snapshot:
+    """The commit that a run began on. If that is lost, the newest of `revision`, which a resume compares with it."""
+    if commit != revision:
+        with suppress(Exception):
+            return _newest_or_cached(repository, commit)
+        say_once(f"{repository}: revision {commit[:8]}, which the run began on, cannot be had. Trying {revision}.")
+    return _newest_or_cached(repository, revision)
 
 
 def _newest_or_cached(repository: str, revision: str) -> Snapshot:

@@ -54,12 +54,14 @@ class Start:
             remedy = "choose another output, or {restart} to move the old run aside" if is_ours else "omit --from"
             listed = "".join(f"\n  {difference}" for difference in differences)
             raise NeedsRestart(f"{place} belongs to a different recipe:{listed}", f"Change that back, {remedy}.")
-        for key in () if self.is_finished(identity) else reread:
-            log.warning(
-                "%s gives other tokens than when this run began, since this release reads some of it more exactly. "
-                "The run goes on with those. Its order of examples, and which are held out, may change.",
-                key,
-            )
+        for key in reread:
+            cause = "this release reads some of it more exactly"
+            if not self.earlier.file_fingerprints:
+                cause = f"either {cause} or its files have changed, which a run so old does not record"
+            outcome = "The run goes on with those. Its order of examples, and which are held out, may change."
+            if self.is_finished(identity):
+                outcome = "The finished model stays as it is. To learn the new tokens, train again with --restart."
+            log.warning("%s gives other tokens than when this run began, since %s. %s", key, cause, outcome)
 
     def is_finished(self, identity: Identity) -> bool:
         return not self.restart and self.run.is_finished() and getattr(self.earlier, "steps", None) == identity.steps

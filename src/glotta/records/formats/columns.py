@@ -10,8 +10,8 @@ from glotta.recipe import Source, inline
 from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats import shapes
 from glotta.records.formats.dialogues import is_dialogue, parse_dialogue
-from glotta.records.formats.fields import Fault, Fields, as_object, fields_of
-from glotta.records.formats.marks import as_boolean
+from glotta.records.formats.fields import Fault, Fields, as_object, fields_of, is_null
+from glotta.records.formats.marks import verdict
 from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, format_of, parse_document
 from glotta.records.formats.suggestions import suggest_columns
 from glotta.records.strings import plain_key, quoted
@@ -33,7 +33,8 @@ class Columns:
     def records(self, row: Row) -> Iterator[Record | BadRecord]:
         value, place = row.value, row.place
         try:
-            if type(value) is dict and self._only_a_document(tuple(value)):  # the bulk of any corpus
+            # The bulk of any corpus
+            if type(value) is dict and type(value.get("text")) is str and self._only_a_document(tuple(value)):
                 yield from parse_document(value, place)
             elif is_dialogue(value):
                 yield parse_dialogue(value, place)
@@ -54,8 +55,9 @@ class Columns:
         if not (format := self._format_of(keys if isinstance(keys, dict) else dict.fromkeys(keys))):
             return []
         wanted = format.keys.difference(self._renamed) | self._theirs
-        if isinstance(keys, dict):  # a label that is no boolean is of another sort
-            wanted -= {plain_key(key) for key in keys if as_boolean(keys[key]) is None}.intersection(shapes.VERDICT)
+        if isinstance(keys, dict):  # such as a label that is no boolean
+            given = {plain_key(key): value for key, value in keys.items() if not is_null(value) and value != ""}
+            wanted -= {key for key in shapes.VERDICT if key in given and verdict(key, given[key]) is None}
         return [key for key in keys if plain_key(key) in wanted]
 
     def missing(self, keys: Collection[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from glotta.records.formats import shapes
 from glotta.records.formats.fields import Fault, Fields, as_list, as_text, fields_of, unpacked
-from glotta.records.formats.marks import is_bad_answer, take_mark
+from glotta.records.formats.marks import key_against, take_mark
 from glotta.records.formats.messages import as_messages, holds_messages, messages_of
 from glotta.records.formats.parts import Content
 from glotta.records.formats.tools import drop_foreign_arguments, tools_of
@@ -19,8 +19,9 @@ _NOTHING_TO_LEARN = "all that could be learned is marked as not to be"
 def parse_turns(key: str, fields: Fields, place: Place) -> Parsed:
     turns = as_list(fields.get(key), f'"{key}"')
     match turns:
-        case [{"input": "", "output": str(text), **others}] if not any(others.values()):  # xtuner's pretraining
-            yield Document(place, (as_text(text, '"output"'),))
+        case [{"input": "", "output": str(text), **others}] if not others.get("system"):  # xtuner's pretraining
+            is_learned = take_mark(others, "message 1") is not False
+            yield Document(place, (as_text(text, '"output"'),)) if is_learned else LeftOut(place, _NOTHING_TO_LEARN)
         case _:
             yield _conversation(messages_of(turns, f'"{key}"'), fields, place)
 
@@ -59,21 +60,23 @@ def parse_instances(fields: Fields, place: Place) -> Parsed:
 
 def request(key: str, fields: Fields) -> list[Message]:
     """Returns the history, and then what `key` asks, with any input and context below it."""
+    instructions = _optional_text(shapes.SYSTEM_OF_A_REQUEST[key], fields) if key in shapes.SYSTEM_OF_A_REQUEST else ""
+    earlier = ([] if is_blank(instructions) else [{"role": "system", "content": instructions}]) + _history(fields)
     below = [_optional_text(other, fields) for other in shapes.BELOW_A_REQUEST if other != key]
     if holds_messages(fields.get(key)):
         if not all(map(is_blank, below)):
             raise Fault(f'"{key}" holds messages, which leaves no place for "input" or "context"')
-        return _history(fields) + as_messages(fields[key], f'"{key}"', "user")
+        return earlier + as_messages(fields[key], f'"{key}"', "user")
     parts = [part for part in (_optional_text(key, fields), *below) if not is_blank(part)]
     question = as_text("\n\n".join(parts) if parts else fields.get(key), f'"{key}"')
     given = {"input": "\n\n".join(parts[1:])} if len(parts) > 1 else {}  # for templates that set it apart
-    return [*_history(fields), {"role": "user", "content": question} | given]
+    return [*earlier, {"role": "user", "content": question} | given]
 
 
 def with_system_turn(messages: list[Message], fields: Fields) -> list[Message]:
     """Returns the messages with the record's system prompt, if it has one, as their first."""
     for key in shapes.SYSTEM:
-        if is_blank(prompt := Content.of(fields.get(key, ""), f'"{key}"').text):
+        if is_blank(prompt := Content.of(fields.get(key, ""), f'"{key}"').lines):
             continue
         if messages[0]["role"] != "system":
             messages = [{"role": "system", "content": prompt}, *messages]
@@ -92,10 +95,10 @@ def _conversation(messages: list[Message], fields: Fields, place: Place) -> Conv
     refuse_media(fields)
     if not (answers := [message for message in messages if message["role"] == "assistant"]):
         raise Fault("the conversation has no assistant turn")
-    if is_bad_answer(fields):
-        return LeftOut(place, "its label marks the answer as bad")
+    if key := key_against(fields):
+        return LeftOut(place, f'its "{key}" marks it as bad, or as not to be learned')
     if not any(answer.get("weight", 1) for answer in answers):
-        return LeftOut(place, _NOTHING_TO_LEARN)
+        return LeftOut(place, "all its answers are marked as not to be learned")
     drop_foreign_arguments(messages, tools := tools_of(fields))
     return Conversation(place, with_system_turn(messages, fields), tools)
 

@@ -12,20 +12,27 @@ Stretch = tuple[str, bool | None]  # some of a message's content, and whether it
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def as_boolean(value: Any) -> bool | None:
-    """Returns a boolean, also one that a table has stored as text. Any other value gives None."""
-    spelled = str(value).strip().lower() if isinstance(value, bool | str) else ""
-    return _WORDS[spelled] if spelled in ("true", "false") else None
+def as_switch(value: Any) -> bool | None:
+    """Returns what a boolean, 0 or 1 says, also one that a table has stored as text. Any other value gives None."""
+    return _WORDS.get(str(value).strip().lower().removesuffix(".0"))
 
 
-def is_bad_answer(fields: Fields) -> bool:
-    return any(as_boolean(fields.get(key)) is False for key in shapes.VERDICT)
+def verdict(key: str, value: Any) -> bool | None:
+    """Returns whether this value under one of `shapes.VERDICT` says to learn, or None if it is of another sort."""
+    is_boolean = str(value).strip().lower() in ("true", "false")
+    return as_switch(value) if is_boolean or key != shapes.LEARN_IF_BOOLEAN else None
+
+
+def key_against(fields: Fields) -> str | None:
+    """Returns the key by which a record says that it is not to be learned, if it has one."""
+    return next((key for key in shapes.VERDICT if verdict(key, fields.get(key)) is False), None)
 
 
 def take_mark(fields: Fields, name: str) -> bool | None:
     """Removes the keys that say whether this is learned, and returns what they say, or None if there are none."""
-    said = {key: _as_switch(fields.pop(key), key, name) == yes for key, yes in shapes.LEARN.items() if key in fields}
-    if (label := as_boolean(fields.get(shapes.LEARN_IF_BOOLEAN))) is not None:
+    given = {key: fields.pop(key) for key in shapes.LEARN if key in fields}
+    said = {key: _required_switch(value, key, name) == shapes.LEARN[key] for key, value in given.items() if value != ""}
+    if (label := verdict(shapes.LEARN_IF_BOOLEAN, fields.get(shapes.LEARN_IF_BOOLEAN))) is not None:
         said[shapes.LEARN_IF_BOOLEAN] = label
         del fields[shapes.LEARN_IF_BOOLEAN]
     if len(set(said.values())) > 1:
@@ -33,9 +40,9 @@ def take_mark(fields: Fields, name: str) -> bool | None:
     return next(iter(said.values()), None)
 
 
-def take_offsets(fields: Fields, content: str, name: str) -> list[Stretch] | None:
+def take_offsets(fields: Fields, keys: tuple[str, ...], content: str, name: str) -> list[Stretch] | None:
     """Removes a list of marked character ranges, and returns `content` cut by it. The rest is not learned."""
-    key = next((key for key in shapes.LEARN_BY_OFFSETS if key in fields), None)
+    key = next((key for key in keys if key in fields), None)
     if not key or not (ranges := as_list(fields.pop(key), name := f'"{key}" in {name}')):
         return None
     stretches: list[Stretch] = []
@@ -51,18 +58,19 @@ def take_offsets(fields: Fields, content: str, name: str) -> list[Stretch] | Non
 
 def marked(role: str, whole: bool | None, stretches: list[Stretch]) -> Message:
     """Returns the keys of a message that is marked as a `whole`, or in some of its `stretches`."""
-    usual = role == "assistant" if whole is None else whole
-    decided = [(text, usual if mark is None else mark) for text, mark in stretches if text]
-    if all(mark is None for _, mark in stretches) and not (whole and role != "assistant"):
+    is_answer = role == "assistant"
+    learns_a_question = bool(whole) and not is_answer
+    if all(mark is None for _, mark in stretches) and not learns_a_question:
         return {} if whole is None else {"weight": int(whole)}
+    usual = is_answer if whole is None else whole
+    decided = [(text, usual if mark is None else mark) for text, mark in stretches if text]
     learned = {mark for text, mark in decided if text.strip()}
     if True not in learned:
         return {"weight": 0}
-    return {} if learned == {True} and role == "assistant" else {STRETCHES: list(map(list, decided))}
+    return {} if learned == {True} and is_answer else {STRETCHES: list(map(list, decided))}
 
 
-def _as_switch(value: Any, key: str, name: str) -> bool:
-    switch = _WORDS.get(str(value).strip().lower().removesuffix(".0"))
-    if switch is None:
+def _required_switch(value: Any, key: str, name: str) -> bool:
+    if (switch := as_switch(value)) is None:
         raise Fault(f'"{key}" in {name} is {quoted(value)}, not 0 or 1, or true or false')
     return switch

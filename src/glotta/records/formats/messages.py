@@ -14,8 +14,8 @@ from glotta.records.formats.fields import (
     take_first,
     unpacked,
 )
-from glotta.records.formats.marks import marked, take_mark, take_offsets
-from glotta.records.formats.parts import Content, calls_in, result_text
+from glotta.records.formats.marks import as_switch, marked, take_mark, take_offsets
+from glotta.records.formats.parts import Content, calls_in, result_of
 from glotta.records.formats.tools import calls_of
 from glotta.records.strings import is_blank, plain_key, quoted
 from glotta.records.types import STRETCHES, Message
@@ -67,7 +67,8 @@ def _items(turn: Fields, name: str) -> Iterator[_Item]:
     if not turn.keys().isdisjoint(shapes.ROLE):
         yield from _message({key: value for key, value in turn.items() if (key, value) != ("type", "message")}, name)
     elif exchange := next((keys for keys in exchanges if turn.keys() >= set(keys)), None):
-        for key, role in zip((*shapes.SYSTEM, *exchange), ("system", "system", "user", "assistant"), strict=True):
+        roles = dict.fromkeys(shapes.SYSTEM, "system") | dict(zip(exchange, ("user", "assistant"), strict=True))
+        for key, role in roles.items():
             if (said := turn.pop(key, "")) != "" or role != "system":
                 yield from _message((turn if role == "assistant" else {}) | {"role": role, "content": said}, name)
     elif kind := shapes.PARTS.get(plain_key(turn.get("type"))):
@@ -109,21 +110,24 @@ def _take_content(rest: Fields, spelled_role: str, role: str, name: str, label: 
     elif value is None and role == "assistant":
         value = rest.pop("refusal", None)
     if role == "tool":
-        value = result_text(value, label)
+        value = result_of(value, label).text
     content = Content() if value is None and calls else Content.of(value, label)
     content.calls += [call for call in calls if call not in content.calls]
     for key in shapes.REASONING if role == "assistant" else ():
-        if isinstance(rest.get(key), str):
-            content.reasoning.append(as_text(rest.pop(key), f'"{key}" in {name}', may_be_blank=True))
+        # Under the other names, a value may be a setting. Templates read this one whatever it is.
+        if isinstance(rest.get(key), str | list) or (key == "reasoning_content" and key in rest):
+            content.add_reasoning(rest.pop(key), f'"{key}" in {name}')
+    ranges = take_offsets(rest, shapes.LEARN_REASONING_BY_OFFSETS, "".join(content.reasoning), name) or []
+    content.other_marks |= {bool(mark) for text, mark in ranges if text.strip()}
     return content
 
 
 def _take_marks(rest: Fields, role: str, content: Content, name: str) -> Message:
     """Removes what says whether a message is learned from `rest`, and returns it in glotta's own keys."""
-    if role != "assistant" and rest.get("weight") == 1:  # in OpenAI's form that is the default, and only for answers
+    if role != "assistant" and as_switch(rest.get("weight")):  # OpenAI's default, which is only for answers
         del rest["weight"]
     whole = take_mark(rest, name)
-    stretches = take_offsets(rest, content.text, name) or content.stretches
+    stretches = take_offsets(rest, shapes.LEARN_BY_OFFSETS, content.text, name) or content.stretches
     if whole is None and len(content.other_marks) == 1 and is_blank(content.text):
         (whole,) = content.other_marks
     keys = marked(role, whole, stretches)
@@ -134,7 +138,11 @@ def _take_marks(rest: Fields, role: str, content: Content, name: str) -> Message
 
 def _belong_together(earlier: _Item, later: _Item) -> bool:
     first, second = earlier.message, later.message
-    are_alike = first["role"] == second["role"] == "assistant" and first.get("weight", 1) == second.get("weight", 1)
+    if not first["role"] == second["role"] == "assistant":
+        return False
+    if earlier.joins_next and "weight" not in first:  # unmarked reasoning is learned as what it leads to is
+        return True
+    are_alike = first.get("weight", 1) == second.get("weight", 1)
     return are_alike and (earlier.joins_next or later.joins_previous) and STRETCHES not in second
 
 

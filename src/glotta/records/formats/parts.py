@@ -36,6 +36,16 @@ class Content:
     def text(self) -> str:
         return "".join(text for text, _ in self.stretches)
 
+    @property
+    def lines(self) -> str:
+        """The text with each part on a line of its own, for parts that are separate blocks."""
+        return "\n".join(text for text, _ in self.stretches)
+
+    def add_reasoning(self, value: Any, name: str) -> None:
+        body = Content.of(value, name)
+        self.reasoning += [*body.reasoning, body.text]
+        self.other_marks |= body.other_marks | {mark for _, mark in body.stretches if mark is not None}
+
     def _add(self, part: Fields, name: str) -> None:
         written = part.pop("type", "text" if "text" in part else next(iter(part), None))
         kind, mark, within = shapes.PARTS.get(plain_key(written)), take_mark(part, name), f"a part of {name}"
@@ -43,17 +53,17 @@ class Content:
             self.other_marks.add(mark)
         match kind:
             case "text":
-                self.stretches.append((as_text(take_first(part, shapes.PART_BODY), within, may_be_blank=True), mark))
+                text = as_text(take_first(part, shapes.PART_BODY), within, may_be_blank=True)
+                is_after_a_call = self.calls and self.text[-1:].strip() and text[:1].strip()
+                self.stretches.append((f"\n{text}" if is_after_a_call else text, mark))
             case "reasoning":
-                body = Content.of(take_first(part, shapes.PART_BODY) or "", within)
-                self.reasoning += [*body.reasoning, body.text]
+                self.add_reasoning(take_first(part, shapes.PART_BODY) or "", within)
             case "call":
                 self.calls += calls_of(take_first(part, ("value", plain_key(written))) or [part], within)
                 part = {}
             case "result":
-                result = {"role": "tool", "content": result_text(take_first(part, shapes.PART_BODY) or "", within)}
-                called = take_first(part, shapes.RESULT_ID)
-                self.results.append(result if called is None else result | {"tool_call_id": called})
+                self.results.append(_result(part, within))
+                part = {}
             case "unreadable":
                 part = {written: True}
             case _:
@@ -61,12 +71,12 @@ class Content:
         self.unused |= {f"content.{key}": value for key, value in part.items() if value or value == 0}
 
 
-def result_text(value: Any, name: str) -> str:
-    """Returns what a tool has answered, as text. That may be any JSON, so only the usual types count as parts."""
+def result_of(value: Any, name: str) -> Content:
+    """Returns what a tool has answered. That may be any JSON, so only the usual types count as parts."""
     if isinstance(value, dict | list) and not _are_parts(value):
         check_nested(value, name)
-        return json.dumps(value, ensure_ascii=False)
-    return Content.of(value, name).text
+        value = json.dumps(value, ensure_ascii=False)
+    return Content.of(value, name)
 
 
 def calls_in(content: Any, name: str) -> list[dict[str, Any]]:
@@ -76,6 +86,18 @@ def calls_in(content: Any, name: str) -> list[dict[str, Any]]:
     return calls_of(calls, f'"tool_calls" in {name}')
 
 
+def _result(part: Fields, name: str) -> Message:
+    """Returns a part as a tool's message. Its other keys stay, as those of any message do."""
+    body, called = take_first(part, shapes.PART_BODY), take_first(part, shapes.RESULT_ID)
+    others = {key: value for key, value in part.items() if value}
+    check_nested(others, name)
+    result = others | {"role": "tool", "content": result_of("" if body in (None, []) else body, name).lines}
+    return result if called is None else result | {"tool_call_id": called}
+
+
 def _are_parts(value: Any) -> bool:
     types = (*(name for name, kind in shapes.PARTS.items() if kind == "text"), *_MEDIA_TYPES)
-    return bool(value) and all(isinstance(part, dict) and part.get("type") in types for part in value)
+    return bool(value) and all(
+        isinstance(part, dict) and (part.get("type") in types or (part.get("type") == "document" and "source" in part))
+        for part in value
+    )

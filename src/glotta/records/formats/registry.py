@@ -7,7 +7,7 @@ from typing import Any
 
 from glotta.records.formats import shapes
 from glotta.records.formats.conversations import parse_exchange, parse_instances, parse_segments, parse_turns
-from glotta.records.formats.fields import Fields, as_text, is_null
+from glotta.records.formats.fields import Fields, as_text, is_null, unpacked
 from glotta.records.formats.pairs import parse_pair
 from glotta.records.strings import plain_key
 from glotta.records.types import BadRecord, Document, Place, Record
@@ -28,16 +28,27 @@ class Format:
 
 def format_of(row: dict[str, Any], formats: Sequence[Format]) -> Format | None:
     """Returns the first format whose keys are filled; or else are present, so that its parser can name the null."""
-    filled = {plain_key(key) for key, value in row.items() if not is_null(value)}
+    fields = [(plain_key(key), value) for key, value in row.items() if not is_namesake(plain_key(key), value)]
+    filled = {key for key, value in fields if _is_filled(key, value)}
     format = _first_within(filled, formats)
     # The text beside a request whose answer is null is a broken conversation, not a document.
     if format and (format.parse is not parse_document or filled.isdisjoint(_REQUESTS)):
         return format
-    return _first_within({plain_key(key) for key in row}, formats)
+    return _first_within({key for key, _ in fields}, formats)
+
+
+def is_namesake(key: str, value: Any) -> bool:
+    """Whether a key that may name a list of turns holds something else, as a "dialogue" to be summarized does."""
+    return key in shapes.OTHER_TURNS and not is_null(value) and not isinstance(unpacked(value), list)
 
 
 def parse_document(fields: Fields, place: Place) -> Iterator[Document]:
     yield Document(place, (as_text(fields.get("text"), '"text"'),))
+
+
+def _is_filled(key: str, value: Any) -> bool:
+    is_settings = key == "text" and isinstance(value, dict)  # in OpenAI's Responses
+    return not (is_null(value) or is_settings or (key in shapes.MAY_BE_BLANK and value in ("", [])))
 
 
 def _first_within(keys: Collection[str], formats: Sequence[Format]) -> Format | None:
@@ -56,7 +67,8 @@ def _chat_formats(
     for key in turns:
         yield _format(partial(parse_turns, key), (key,), (*_BESIDE_TURNS, *shapes.VERDICT))
     for keys in exchanges:
-        yield _format(partial(parse_exchange, *keys), keys, (*_BESIDE_A_REQUEST, *shapes.VERDICT))
+        system = [name for key, name in shapes.SYSTEM_OF_A_REQUEST.items() if key in keys]
+        yield _format(partial(parse_exchange, *keys), keys, (*system, *_BESIDE_A_REQUEST, *shapes.VERDICT))
 
 
 _BESIDE_TURNS = (*shapes.SYSTEM, *shapes.TOOLS, *shapes.MEDIA)

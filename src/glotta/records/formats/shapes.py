@@ -45,14 +45,16 @@ OTHER_EXCHANGES = (
     ("human", "assistant"),
     ("user", "assistant"),
 )
+MAY_BE_BLANK = ("rejected_response", "rejected_messages")  # without them, the rest is a conversation
 SEGMENTS = "segments"  # axolotl's text with no template
 
 # Beside those keys
 SYSTEM = ("system", "system_prompt")
+SYSTEM_OF_A_REQUEST = {"input": "instructions"}  # OpenAI's Responses
 TOOLS = ("tools", "functions")
 BELOW_A_REQUEST = ("input", "context")
 PROMPT_OF_A_PAIR = ("prompt", "instruction", "question", "conversations", "messages", "input", "query")
-VERDICT = ("label", "kto_tag")  # false marks a bad answer
+VERDICT = ("label", "kto_tag", "weight", "loss", "train")  # false or 0 leaves the record out, but see LEARN_IF_BOOLEAN
 MEDIA = ("image", "images", "audio", "audios", "video", "videos")
 
 # In a message
@@ -73,10 +75,12 @@ CALLING_ROLES = {"function_call": False, "tool_call": True}
 LEARN = {
     **dict.fromkeys(("weight", "loss_weight", "loss_scale", "loss", "loss_mask", "step_loss_mask"), True),
     **dict.fromkeys(("compute_loss", "calculate_loss", "train", "training", "trainable", "learn"), True),
+    "output_with_loss": True,  # xtuner
     "masked": False,  # torchtune
 }
 LEARN_IF_BOOLEAN = "label"  # any other value is a label of another sort
 LEARN_BY_OFFSETS = ("train_detail", "training_detail")  # axolotl
+LEARN_REASONING_BY_OFFSETS = ("reasoning_train_detail", "reasoning_training_detail")
 
 # The types of a message's parts, and of the items in OpenAI's Responses form
 PARTS = {

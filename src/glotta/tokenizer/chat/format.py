@@ -121,8 +121,10 @@ class ChatFormat:
             (asked, answered, header), before = tails, prompt.removesuffix(tails[0])
         if answered.startswith(asked):
             return prompt, answered[len(asked) :], None
-        start = _shared_length(header, answered)
-        opening = asked[_shared_length(asked, answered) :]
+        start, shared = _shared_length(header, answered), _shared_length(asked, answered)
+        opening = asked[shared:]
+        if opening.isspace() and answered.startswith("</", shared):
+            return prompt, answered[shared:], "closed_reasoning"
         tags = TAG.findall(opening)
         if len(tags) != 1 or not opening.rstrip().endswith(tags[0]):
             return prompt, answered[start:], None  # the prompt ends in a closed block

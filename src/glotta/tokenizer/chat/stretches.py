@@ -1,6 +1,7 @@
 """Finds the stretches of a rendered conversation that its record marks as learned or not, other than whole answers."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 
 from glotta.records import STRETCHES, Message
@@ -25,15 +26,54 @@ def with_stretches(
     """
     if not marked:
         return spans
-    signed = list(messages)
-    for index in marked:
+    for rendered in _signed_renderings(chat, messages, tools, marked):
+        if found := _read_signs(rendered, text, chat.closing):
+            return _without(spans + found[True], found[False])
+    raise TemplateRefusal("the chat template alters text that is marked to be learned or not, so it is not found")
+
+
+def _signed_renderings(chat: ChatFormat, messages: list[Message], tools: Tools, marked: list[int]) -> Iterator[str]:
+    """The signed conversation in each form that its text may have."""
+    signed, last = list(messages), len(messages) - 1
+    from_outside = [index for index in marked if _is_signed_from_outside(messages, index)]
+    for index in set(marked).difference(from_outside):
         signed[index] = _signed(messages[index])
-    found = _read_signs(chat.render(signed, tools), text, chat.closing)
-    if found is None and marked[-1] < len(messages) - 1:  # the history stands as it does in the prompt
-        found = _read_signs(chat.render(signed[:-1], tools, prompt=True), text, chat.closing)
-    if found is None:
-        raise TemplateRefusal("the chat template alters text that is marked to be learned or not, so it is not found")
-    return _without(spans + found[True], found[False])
+    for index in from_outside:
+        _sign_from_outside(signed, index)
+    yield chat.render(signed, tools) + (_CLOSE if last in from_outside and STRETCHES not in messages[last] else "")
+    if marked[-1] < last:  # the history stands as it does in the prompt
+        yield chat.render(signed[:-1], tools, prompt=True)
+    if messages[last]["role"] == "assistant":
+        yield chat.turn(signed, tools).text
+
+
+def _is_signed_from_outside(messages: list[Message], index: int) -> bool:
+    """Whether an answer begins with unlearned text that has no room for a sign: a call, or reasoning in its content."""
+    message, roles = messages[index], [other["role"] for other in messages[max(index - 1, 0) : index + 2]]
+    if not index or message["role"] != "assistant" or roles.count("assistant") > 1:
+        return False
+    if STRETCHES not in message:
+        return "tool_calls" in message or "</" in message["content"]
+    first, is_learned = message[STRETCHES][0]
+    return not is_learned and "</" in first and "reasoning_content" not in message
+
+
+def _sign_from_outside(signed: list[Message], index: int) -> None:
+    """Opens an unlearned stretch at the end of the message before, and closes it where the next text begins."""
+    before, message = signed[index - 1]["content"], signed[index]
+    end = len(before.rstrip())
+    signed[index - 1] = signed[index - 1] | {"content": before[:end] + _OPEN[False] + before[end:]}
+    if STRETCHES in message:
+        (first, _), *rest = message[STRETCHES]
+        after = "".join(_around(text, is_learned, _CLOSE) for text, is_learned in rest)
+        signed[index] = message | {"content": first + _closing_before(after)}
+    elif index + 1 < len(signed):
+        signed[index + 1] = signed[index + 1] | {"content": _closing_before(signed[index + 1]["content"])}
+
+
+def _closing_before(text: str) -> str:
+    start = len(text) - len(text.lstrip())
+    return text[:start] + _CLOSE + text[start:]
 
 
 def _signed(message: Message) -> Message:
