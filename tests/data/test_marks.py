@@ -143,7 +143,7 @@ def test_the_start_of_an_answer_can_be_left_out_whatever_the_template_makes_of_i
     record = marked(chat("Ask", f"{unlearned}Right"), 1, **{STRETCHES: [[unlearned, False], ["Right", True]]})
     turns = Stock(name).turns(record["messages"])
     assert turns[-1][1].lstrip().startswith("Right")
-    assert not any("Hm" in answer or "<think>" in answer for _, answer in turns)
+    assert not any(word in answer for word in unlearned.split() for _, answer in turns)
 
 
 @pytest.mark.parametrize(("name", "is_learned"), [("qwen2_5", True), ("qwen3", False)])

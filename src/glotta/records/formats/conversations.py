@@ -20,7 +20,7 @@ def parse_turns(key: str, fields: Fields, place: Place) -> Parsed:
     turns = as_list(fields.get(key), f'"{key}"')
     match turns:
         case [{"input": "", "output": str(text), **others}] if not others.get("system"):  # xtuner's pretraining
-            is_learned = take_mark(others, "message 1") is not False
+            is_learned = take_mark(fields_of(others, "message 1"), "message 1") is not False
             yield Document(place, (as_text(text, '"output"'),)) if is_learned else LeftOut(place, _NOTHING_TO_LEARN)
         case _:
             yield _conversation(messages_of(turns, f'"{key}"'), fields, place)
