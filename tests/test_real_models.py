@@ -48,9 +48,8 @@ def test_a_model_that_the_hub_lacks_is_the_users_mistake(recipe_for):
         glotta.check(recipe_for(base="HuggingFaceTB/SmolLM2-135M-Instrukt"))
 
 
-@pytest.mark.parametrize(
-    "override", ["train.precision=bf16", pytest.param("model.quantize=int8", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("override", ["train.precision=bf16", "model.quantize=int8"])
 def test_rounding_does_not_cost_smollm2_its_fast_path(recipe_for, override):
     path = ready(recipe_for(base=INSTRUCT, lora={}), override)[1].scorer.path
     assert (path.layout, path.head) == ("packed", "chunked")

@@ -69,6 +69,7 @@ def test_when_one_process_is_killed_all_end_with_one_message(recipe_for):
         assert_all_end(workers)
 
 
+@pytest.mark.slow
 def test_workers_do_not_outlive_a_launcher_that_is_killed(recipe_for):
     with training(recipe_for(train=ENDLESS), "--devices=2") as (process, workers):
         process.kill()
@@ -142,6 +143,7 @@ def test_running_out_of_memory_says_what_to_change_and_resumes_with_that(recipe_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+@pytest.mark.slow
 def test_an_automatic_micro_batch_is_lowered_until_the_step_fits(recipe_for, tmp_path):
     base = tiny.save_model(tmp_path / "base", intermediate_size=32768)
     recipe = recipe_for(tiny.documents(100), base, data={"max_length": 64}, train={"batch_size": 24, "steps": 1})
