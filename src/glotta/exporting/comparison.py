@@ -16,7 +16,9 @@ PROBE_TEXT = (
 PROBE_TOKENS = 64
 
 # The largest error in any logit, as a share of the logits' range, so that a model with small logits is held as tightly.
-_TOLERANCES = {"fp32": 1e-4, "f16": 5e-3, "q8_0": 5e-2}
+_TOLERANCES = {"fp32": 1e-4, "f16": 5e-3, "bf16": 4e-2, "q8_0": 5e-2}
+# llama.cpp makes these from an F16 file that has passed. Their logits only show a wreck, and bits per byte the cost.
+_TOLERANCES |= dict.fromkeys(("q6_k", "q5_k_m", "q4_k_m"), 0.5)
 
 
 class NotTheSame(GlottaError):

@@ -1,37 +1,78 @@
 """Writing the GGUF and its Modelfile, and checking the file with llama.cpp."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import GGML_QUANT_VERSION, GGUFWriter, LlamaFileType
 
 from glotta.console import log
+from glotta.errors import UserError
 from glotta.exporting.comparison import PROBE_TEXT, PROBE_TOKENS, logits_of, require_same_ids, require_same_logits
 from glotta.exporting.gguf import llama_cpp
 from glotta.exporting.gguf.architecture import Architecture
+from glotta.exporting.gguf.calibration import Calibration, choose_calibration
 from glotta.exporting.gguf.modelfile import modelfile
+from glotta.exporting.gguf.quantizing import K_QUANTS, Quantization, measure, quantize, require_programs
 from glotta.exporting.gguf.tensors import write_tensors
 from glotta.exporting.gguf.vocabulary import Vocabulary
 from glotta.exporting.standalone import Standalone, scratch_in, stream_standalone
 from glotta.exporting.streaming import Streamed
 from glotta.model import StoredModel
+from glotta.recipe import Source
 
-_FILE_TYPES = {"f16": LlamaFileType.MOSTLY_F16, "q8_0": LlamaFileType.MOSTLY_Q8_0}
+_FILE_TYPES = {
+    "fp32": LlamaFileType.ALL_F32,
+    "bf16": LlamaFileType.MOSTLY_BF16,
+    "f16": LlamaFileType.MOSTLY_F16,
+    "q8_0": LlamaFileType.MOSTLY_Q8_0,
+}
+
+
+@dataclass(frozen=True)
+class GgufExport:
+    logit_error: float | None  # the largest, of the final file in llama.cpp. None if that is not on the PATH
+    quantization: Quantization | None = None  # for a type of llama-quantize's, if there was text to calibrate on
 
 
 def export_gguf(source: StoredModel, file: Path, type: str, name: str) -> float | None:
+    return write_gguf(source, file, type, name).logit_error
+
+
+def write_gguf(source: StoredModel, file: Path, type: str, name: str, calibration: Sequence[Source] = ()) -> GgufExport:
     """Write the GGUF `file` and a Modelfile beside it, and verify the file with llama.cpp.
 
-    Returns the largest logit error in llama.cpp, or None if llama.cpp is not on the PATH.
+    The types of llama-quantize are calibrated on `calibration`, or else on the model's own training data.
     """
     architecture, vocabulary = Architecture.of(source.config, source.files.name), Vocabulary.of(source)
+    texts = _calibration(source, type, calibration, architecture.context)
     with scratch_in(file.parent) as scratch:
         standalone = stream_standalone(source, scratch)  # only now, so that a refusal does not wait for the weights
-        _write(file, standalone, architecture, vocabulary, type, name)
+        first, first_type = (scratch / "model-f16.gguf", "f16") if type in K_QUANTS else (file, type)
+        _write(first, standalone, architecture, vocabulary, first_type, name)
         _write_modelfile(file, vocabulary, standalone.stop_ids)
-        _check_ids(file, vocabulary)
-        return _check_logits(file, source, standalone.streamed, architecture.context, type)
+        _check_ids(first, vocabulary)
+        error = _check_logits(first, source, standalone.streamed, architecture.context, first_type)
+        if type not in K_QUANTS:
+            return GgufExport(error)
+        quantize(first, file, type, texts)
+        if error is not None:
+            error = _check_logits(file, source, standalone.streamed, architecture.context, type)
+        return GgufExport(error, measure(first, file, type, texts, source.encoder) if texts else None)
+
+
+def _calibration(source: StoredModel, type: str, given: Sequence[Source], context: int) -> Calibration | None:
+    if type not in K_QUANTS:
+        if given:
+            problem = f"--calibration is of no use to --type {type}, which is written without an importance matrix."
+            raise UserError(problem, f"Remove it, or give one of {', '.join(K_QUANTS)}.")
+        return None
+    require_programs(type, calibrates=bool(given))
+    calibration = choose_calibration(source, given, context)
+    require_programs(type, calibrates=calibration is not None)
+    return calibration
 
 
 def _write(
@@ -74,6 +115,7 @@ def _check_logits(file: Path, source: StoredModel, model: Streamed, context: int
         return None
     text = source.tokenizer.decode(source.encoder.encode_text(PROBE_TEXT)[: min(PROBE_TOKENS, context // 2)])
     ids, logits = llama_cpp.last_logits(file, text)
-    error = require_same_logits(logits, logits_of(model, ids)[-1], type, "llama.cpp")
-    log.info("llama.cpp gives logits within %.2g.", error)
+    precision = "f16" if type == "fp32" else type  # llama.cpp looks some activations up in a table of F16
+    error = require_same_logits(logits, logits_of(model, ids)[-1], precision, "llama.cpp")
+    log.info("llama.cpp gives logits within %.2g in %s.", error, type.upper())
     return error

@@ -17,6 +17,12 @@ from glotta.exporting.gguf.architecture import Architecture
 from glotta.exporting.gguf.refusal import Unsupported
 from glotta.exporting.streaming import Reader, Streamed
 
+_KINDS = {
+    "fp32": GGMLQuantizationType.F32,
+    "bf16": GGMLQuantizationType.BF16,
+    "f16": GGMLQuantizationType.F16,
+    "q8_0": GGMLQuantizationType.Q8_0,
+}
 _Q8_BLOCK = gguf.GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0][0]
 
 
@@ -47,12 +53,13 @@ def write_tensors(writer: GGUFWriter, streamed: Streamed, architecture: Architec
 def _kind(shape: torch.Size, type: str) -> GGMLQuantizationType:
     if len(shape) == 1:
         return GGMLQuantizationType.F32  # llama.cpp takes norms and biases in no other type
-    return GGMLQuantizationType.Q8_0 if type == "q8_0" and shape[1] % _Q8_BLOCK == 0 else GGMLQuantizationType.F16
+    return GGMLQuantizationType.F16 if type == "q8_0" and shape[-1] % _Q8_BLOCK else _KINDS[type]
 
 
 def _encoded(tensor: Tensor, kind: GGMLQuantizationType, name: str, model: str) -> np.ndarray:
-    if tensor.ndim > 1 and not torch.maximum(tensor.max(), -tensor.min()) <= np.finfo(np.float16).max.item():
-        raise Unsupported(model, f"{name} has values beyond the range of F16")
+    is_narrow = kind in (GGMLQuantizationType.F16, GGMLQuantizationType.Q8_0)
+    if is_narrow and not torch.maximum(tensor.max(), -tensor.min()) <= np.finfo(np.float16).max.item():
+        raise Unsupported(model, f"{name} has values beyond the range of F16, which only --type bf16 and fp32 hold")
     return gguf.quantize(tensor.numpy(), kind)
 
 
