@@ -47,6 +47,6 @@ def test_a_mixer_trains_on_a_quantized_base(recipe_on):
 
 def test_a_stored_run_keeps_its_targets(recipe_on, monkeypatch):
     with monkeypatch.context() as as_released:
-        as_released.setattr("glotta.model.lora.unadaptable", lambda _: [])
+        as_released.setattr("glotta.model.adapters.targets.unadaptable", lambda _: [])
         names = tiny.saved_weights(glotta.train(recipe := recipe_on("jamba"))).keys()
     assert tiny.saved_weights(glotta.train(recipe, ["train.steps=2"])).keys() == names

@@ -5,6 +5,7 @@ experts that it fuses, it writes to the scratch folder one by one.
 """
 
 import logging
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from glotta.errors import first_line
 from glotta.exporting.streaming import NotStreamable, Streamed
 from glotta.model import (
     StoredModel,
-    layers_of,
+    all_layers_of,
     load_model,
     read_weights,
     recompute_buffers_in_fp32,
@@ -31,12 +32,14 @@ def load_offloaded(source: StoredModel, scratch: Path) -> Streamed:
     It is opened twice. The offloaded one only serves weights, since peft would write offloaded copies of its own.
     """
     model = load_model(source, vocabulary=0, dtype=torch.float32, device=torch.device("meta"))
-    if not (layers := set(layers_of(model))):
+    if not (layers := set(all_layers_of(model))):
         raise NotStreamable("it has no repeated layers")
     dtype = stored_type(source)  # in any other type, loading would read every weight
     logging.getLogger("accelerate.big_modeling").setLevel(logging.ERROR)  # it would say that weights are offloaded
     try:
-        stored, missing = read_weights(source, dtype, _device_map(model, layers), scratch)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The following device_map keys")  # those of weights, not of modules
+            stored, missing = read_weights(source, dtype, _device_map(model, layers), scratch)
     except (KeyError, RuntimeError, ValueError) as error:
         raise NotStreamable(f"transformers cannot leave its layers on disk: {first_line(error)}") from None
     if absent := [name for name in missing if stored.get_parameter_or_buffer(name).is_meta]:

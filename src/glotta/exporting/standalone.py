@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,11 +25,16 @@ from glotta.model import (
     StoredModel,
     fit_vocabulary,
     is_stored_quantized,
+    is_wrapper,
+    language_model_of,
     load_adapter,
     load_model,
     merging,
+    require_separable,
+    towers_of,
 )
 from glotta.tokenizer import find_stop_ids
+from glotta.vocabulary import placeholders_of
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,20 @@ def load_standalone(source: StoredModel) -> Standalone:
     return _standalone(source, scratch=None)
 
 
-def stream_standalone(source: StoredModel, scratch: Path) -> Standalone:
-    """The standalone model with its layers on disk, if that is possible. They are readable while `scratch` exists."""
+def stream_standalone(source: StoredModel, scratch: Path, *, text_only: bool = False) -> Standalone:
+    """The standalone model with its layers on disk, if that is possible. They are readable while `scratch` exists.
+
+    With `text_only`, a multimodal wrapper gives its language model alone.
+    """
+    if not (text_only and is_wrapper(source.config)):
+        return _streamed_if_possible(source, scratch)
+    require_separable(source.config, source.files.name)
+    whole = _streamed_if_possible(source, scratch)
+    log.info("Taking the language model alone, without %s.", ", ".join(towers_of(whole.model)))
+    return replace(whole, streamed=Streamed(language_model_of(whole.model), whole.streamed.readers))
+
+
+def _streamed_if_possible(source: StoredModel, scratch: Path) -> Standalone:
     try:
         return _standalone(source, scratch)
     except NotStreamable as reason:
@@ -147,6 +164,7 @@ def _merged(adapted: Streamed, source: StoredModel, ids: list[int], logits: Tens
 
 def _probe_ids(source: StoredModel) -> list[int]:
     """The ids on which logits are compared. They begin with the newest special tokens, the likeliest to be lost."""
-    ids = sorted(source.encoder.added)[-8:] + source.encoder.encode_text(PROBE_TEXT)
+    newest = sorted(set(source.encoder.added).difference(placeholders_of(source.config).values()))[-8:]
+    ids = newest + source.encoder.encode_text(PROBE_TEXT)
     positions = source.context or 2 * PROBE_TOKENS
     return ids[: min(PROBE_TOKENS, positions // 2)]  # some models reserve positions

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from glotta.hardware import give_back_freed_memory
-from glotta.model import Model, layers_of
+from glotta.model import Model, all_layers_of
 
 Reader: TypeAlias = Callable[[], Tensor]  # gives a new fp32 tensor at each call
 
@@ -62,7 +62,7 @@ class Streamed:
                 _drop(weight)
 
         with ExitStack() as hooks:
-            for layer in layers_of(self.model):
+            for layer in all_layers_of(self.model):
                 hooks.enter_context(layer.register_forward_pre_hook(fill))
                 hooks.enter_context(layer.register_forward_hook(empty))
             yield self.model

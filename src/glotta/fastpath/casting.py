@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from glotta.fastpath.fusing import overlay
 from glotta.internals import pytorch
-from glotta.model import Model, layers_of
+from glotta.model import Model, expert_stacks, layers_of
 
 
 class _AutocastExperts(nn.Module):
@@ -29,10 +29,7 @@ class _AutocastExperts(nn.Module):
 def trained_experts(model: Model) -> list[nn.Module]:
     """The modules that hold a stack of experts' matrices, if those train."""
     return [
-        module
-        for module in model.modules()
-        if hasattr(module, "num_experts")
-        and any(weight.ndim == 3 and weight.requires_grad for weight in module.parameters(recurse=False))
+        module for module in model.modules() if any(stack.requires_grad for stack in expert_stacks(module).values())
     ]
 
 

@@ -2,11 +2,12 @@
 
 from glotta.model.adapters.config import require_same_at_every_position
 from glotta.model.adapters.loading import AdapterMismatch, freeze_all_but_adapter, load_adapter
+from glotta.model.adapters.lora import continued_lora
 from glotta.model.adapters.merging import merging
 from glotta.model.blueprint import Blueprint
 from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing
 from glotta.model.config import Task, context_length, is_stored_quantized, new_model, require_task
-from glotta.model.layers import layers_of, whole_shape
+from glotta.model.layers import all_layers_of, expert_stacks, layers_of, whole_shape
 from glotta.model.loading import (
     Model,
     fit_vocabulary,
@@ -17,11 +18,11 @@ from glotta.model.loading import (
     stored_type,
     unwrapped,
 )
-from glotta.model.lora import continued_lora
 from glotta.model.quantization import BYTES_PER_WEIGHT, import_bitsandbytes, quantizable, quantize, without_outliers
 from glotta.model.saving import save_model, set_stop_tokens, tensors_to_save
 from glotta.model.spec import ModelSpec, VocabularyChange
 from glotta.model.stored import StoredModel, Trust
+from glotta.model.wrappers import drop_encoders, is_wrapper, language_model_of, require_separable, towers_of
 
 __all__ = [
     "BYTES_PER_WEIGHT",
@@ -34,15 +35,20 @@ __all__ = [
     "Task",
     "Trust",
     "VocabularyChange",
+    "all_layers_of",
     "build_model",
     "build_skeleton",
     "context_length",
     "continued_lora",
+    "drop_encoders",
     "enable_checkpointing",
+    "expert_stacks",
     "fit_vocabulary",
     "freeze_all_but_adapter",
     "import_bitsandbytes",
     "is_stored_quantized",
+    "is_wrapper",
+    "language_model_of",
     "layers_of",
     "load_adapter",
     "load_model",
@@ -54,11 +60,13 @@ __all__ = [
     "read_weights",
     "recompute_buffers_in_fp32",
     "require_same_at_every_position",
+    "require_separable",
     "require_task",
     "save_model",
     "set_stop_tokens",
     "stored_type",
     "tensors_to_save",
+    "towers_of",
     "unwrapped",
     "whole_shape",
     "without_outliers",

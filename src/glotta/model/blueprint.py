@@ -10,6 +10,7 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBa
 
 from glotta.console import log
 from glotta.errors import UserError, did_you_mean, first_line
+from glotta.model.wrappers import opens_as_text_model
 from glotta.recipe import SIZES, Model, Size
 from glotta.storage import fingerprint, read_json
 from glotta.tokenizer import quiet_transformers
@@ -68,10 +69,11 @@ class Blueprint:
     def _config_with(self, **more: Any) -> PreTrainedConfig:
         try:
             with quiet_transformers():
-                return CONFIG_MAPPING[self.architecture](**self.fields | more)
+                config = CONFIG_MAPPING[self.architecture](**self.fields | more)
         except Exception as error:  # each config class validates in its own way
             cause = " ".join(str(error).split())
             raise UserError(f"model.config does not describe a valid {self.architecture}: {cause}") from None
+        return config.get_text_config() if opens_as_text_model(config) else config
 
     def fitted(self, tokenizer: PreTrainedTokenizerBase, vocabulary: int, max_length: int) -> PreTrainedConfig:
         """The config for this tokenizer and this length."""

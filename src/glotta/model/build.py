@@ -12,16 +12,17 @@ from glotta.console import log, muted
 from glotta.errors import UserError
 from glotta.model.adapters.config import adapter_config
 from glotta.model.adapters.loading import adapter_weights, load_adapter, stored_names
+from glotta.model.adapters.lora import add_lora
 from glotta.model.adapters.merging import merge_adapter
 from glotta.model.adapters.rows import PREFIX, TOKEN_ROWS, add_token_rows
 from glotta.model.config import is_stored_quantized
 from glotta.model.freezing import freeze
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
 from glotta.model.loading import Model, convert, load_model, loading_type, unwrapped
-from glotta.model.lora import add_lora
 from glotta.model.quantization import import_bitsandbytes, quantizable, quantize
 from glotta.model.spec import ModelSpec
 from glotta.model.stored import StoredModel
+from glotta.model.wrappers import drop_encoders, towers_of
 from glotta.recipe import Lora
 from glotta.tokenizer import RunTokenizer, quiet_transformers
 from glotta.vocabulary import carry_embeddings, never_trained, train_rows_apart
@@ -44,7 +45,8 @@ def build_model(spec: ModelSpec, tokenizer: RunTokenizer, placement: Placement) 
     if spec.base is None:
         return _from_scratch(spec, placement).train()
     spec.base.as_base()  # now, since the files may be replaced while the job runs
-    base = _load_base(spec.base, spec, tokenizer, placement.device)
+    stored = spec.base.as_trained(spec.resumed_shapes) if spec.resumed_shapes else spec.base
+    base = _load_base(stored, spec, tokenizer, placement.device)
     unlearned = never_trained(base, tokenizer.markup_ids) if spec.lora or spec.rows_apart else set()
     return _place(_add_trained_parts(base, spec, tokenizer, unlearned), spec, placement).train()
 
@@ -110,12 +112,22 @@ def _load_base(stored: StoredModel, spec: ModelSpec, tokenizer: RunTokenizer, de
 def _add_trained_parts(base: PreTrainedModel, spec: ModelSpec, tokenizer: RunTokenizer, unlearned: set[int]) -> Model:
     """Adds LoRA, or separate rows for new tokens. `unlearned` are tokens that only the weights show to be new."""
     if spec.lora:
-        return _with_adapter(base, spec.lora, spec, tokenizer, spec.vocabulary.changed_ids | unlearned)
+        model = _with_adapter(base, spec.lora, spec, tokenizer, spec.vocabulary.changed_ids | unlearned)
+        drop_encoders(model)
+        return model
+    _freeze_towers(base, spec.resumed_shapes or {})
     if spec.rows_apart:
         rows = spec.vocabulary.new_ids | unlearned
         log.info("The rows of these tokens train %s: %s", spec.rows_apart, _spelled(rows, tokenizer))
-        train_rows_apart(base, rows, alone=spec.rows_apart == "alone")
+        train_rows_apart(base, rows, alone=spec.rows_apart == "alone", resumed=spec.resumed_shapes or ())
     return base
+
+
+def _freeze_towers(base: PreTrainedModel, resumed: Collection[str]) -> None:
+    """Freezes what text gives no gradient, unless an older checkpoint has it among its trained weights."""
+    for path, tower in towers_of(base).items():
+        if not any(f"{path}." in name for name in resumed):
+            tower.requires_grad_(False)
 
 
 def _with_adapter(
@@ -127,7 +139,7 @@ def _with_adapter(
         if rows:
             listed = _spelled(rows, tokenizer)
             log.info("The base has not learned these tokens, so their rows train beside the adapter: %s", listed)
-        return add_lora(base, lora, rows, causal=spec.task == "causal", resumed=spec.resumed_shapes or ())
+        return add_lora(base, lora, rows, causal=spec.task == "causal", resumed=spec.resumed_shapes or {})
     if rows and spec.resumed_shapes is not None and not _has_more_rows(spec.resumed_shapes, spec.adapter):
         if add_token_rows(adapter_config(spec.adapter.files), base, rows):
             log.warning(

@@ -4,12 +4,20 @@ import copy
 from typing import Any, Literal
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForMultimodalLM,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
 
 from glotta.console import say_once
 from glotta.errors import UserError, first_line
 from glotta.internals import huggingface
+from glotta.model.wrappers import is_wrapper
 from glotta.runs import ModelFiles, hub, opening
 from glotta.tokenizer import quiet_transformers
 
@@ -41,7 +49,7 @@ def load_config(files: ModelFiles, *, trust_remote_code: bool) -> PreTrainedConf
 
 def new_model(config: PreTrainedConfig, task: Task, *, trust_remote_code: bool) -> PreTrainedModel:
     """A model of this shape with random weights in fp32, on the default device."""
-    build = auto_class(task).from_config
+    build = auto_class(config, task).from_config
     try:
         # On CUDA, some constructors look for a kernel on the hub.
         with hub.offline(hub.is_away() or not trust_remote_code), quiet_transformers():
@@ -53,8 +61,11 @@ def new_model(config: PreTrainedConfig, task: Task, *, trust_remote_code: bool) 
         ) from None
 
 
-def auto_class(task: Task) -> Any:
-    return AutoModelForMaskedLM if task == "masked" else AutoModelForCausalLM
+def auto_class(config: PreTrainedConfig, task: Task) -> Any:
+    """The auto class that gives a model the class that it is published in."""
+    if task == "masked":
+        return AutoModelForMaskedLM
+    return AutoModelForMultimodalLM if is_wrapper(config) else AutoModelForCausalLM
 
 
 def require_task(config: PreTrainedConfig, task: Task, name: str) -> None:
@@ -76,7 +87,8 @@ def task_of(config: PreTrainedConfig) -> Task | None:
     is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING or "AutoModelForMaskedLM" in remote
     if is_encoder and not getattr(config, "is_decoder", False):
         return "masked"
-    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in remote else None
+    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in remote
+    return "causal" if is_causal or is_wrapper(config) else None
 
 
 def is_stored_quantized(config: PreTrainedConfig) -> bool:

@@ -7,6 +7,7 @@ from transformers import PreTrainedModel
 
 from glotta.data import random_words
 from glotta.internals import huggingface
+from glotta.model.wrappers import towers_of
 
 _STREAM = 4  # keeps the seeds of initialization apart from other uses of the run's seed
 
@@ -15,14 +16,20 @@ class NotInitializable(Exception):
     """The model sets some weights only in its constructor, so it cannot be initialized in parts."""
 
 
-def layers_of(module: nn.Module) -> list[nn.Module]:
-    """A model's repeated layers: the entries of its outermost module lists."""
-    found: list[nn.Module] = []
-    is_list = isinstance(module, nn.ModuleList) and not isinstance(module, ParametrizationList)
-    for child in module.children():
-        is_layer = is_list and not isinstance(child, nn.ModuleList | nn.Embedding)
-        found += [child] if is_layer else layers_of(child)
-    return found
+def layers_of(model: nn.Module) -> list[nn.Module]:
+    """The language model's repeated layers. Those of a wrapper's towers are not among them."""
+    return _repeated(model, set(towers_of(model).values()))
+
+
+def all_layers_of(model: nn.Module) -> list[nn.Module]:
+    """The repeated layers of the language model and of any towers."""
+    return _repeated(model, set())
+
+
+def expert_stacks(module: nn.Module) -> dict[str, torch.Tensor]:
+    """The module's own weights that hold a matrix for each expert."""
+    weights = module.named_parameters(recurse=False) if hasattr(module, "num_experts") else ()
+    return {name: weight for name, weight in weights if len(whole_shape(weight)) == 3}
 
 
 def outside_layers(model: nn.Module) -> list[nn.Module]:
@@ -54,6 +61,17 @@ def initialize(model: PreTrainedModel, modules: list[nn.Module], seed: int, part
         model.tie_weights()
     if any(tensor.isnan().any() for tensor in _own_floats(modules)):
         raise NotInitializable
+
+
+def _repeated(module: nn.Module, skipped: set[nn.Module]) -> list[nn.Module]:
+    """The entries of the outermost module lists."""
+    found: list[nn.Module] = []
+    is_list = isinstance(module, nn.ModuleList) and not isinstance(module, ParametrizationList)
+    for child in module.children():
+        is_layer = is_list and not isinstance(child, nn.ModuleList | nn.Embedding)
+        if child not in skipped:
+            found += [child] if is_layer else _repeated(child, skipped)
+    return found
 
 
 def _own_tensors(modules: list[nn.Module]) -> list[torch.Tensor]:

@@ -21,6 +21,7 @@ from glotta.model.config import auto_class, is_stored_quantized
 from glotta.model.layers import layers_of, outside_layers
 from glotta.model.quantization import import_bitsandbytes, keep_trainable, quantizable, quantize
 from glotta.model.stored import StoredModel
+from glotta.model.wrappers import drop_encoders
 from glotta.runs import opening
 from glotta.tokenizer import quiet_transformers, replaces_base_vocabulary
 from glotta.vocabulary import adopt_vocabulary, grow_embeddings, resize_embeddings
@@ -53,7 +54,7 @@ def read_weights(
         # Some quantized formats cannot be computed without a kernel from the hub.
         opened = opening(files.location, trust_remote_code=trust.remote_code, needs_kernels=is_quantized)
         with opened as location, quiet_transformers():
-            model, report = auto_class(stored.task).from_pretrained(
+            model, report = auto_class(stored.config, stored.task).from_pretrained(
                 **location,
                 config=copy.deepcopy(stored.config),
                 dtype=dtype,
@@ -116,6 +117,7 @@ def load_quantized(
     model: Model = load_model(stored, vocabulary=vocabulary, dtype=loading_type(stored), device=cpu)
     model = load_adapter(model, stored) if stored.is_adapter else model
     freeze_all_but_adapter(model)
+    drop_encoders(model)
     if isinstance(model, PeftModel):
         keep_readable(model)
     for layer in layers_of(model):

@@ -1,15 +1,21 @@
 """A model on disk or on the hub, opened without its weights. Training, inference and export all start from one."""
 
+import copy
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import torch
+from safetensors import safe_open
 from transformers import PreTrainedTokenizerBase
 
 from glotta.errors import UserError
-from glotta.model.config import Task, context_length, load_config, task_of
+from glotta.model.config import Task, context_length, load_config, new_model, task_of
+from glotta.model.wrappers import backbone_path, opens_as_text_model, text_config_of
 from glotta.runs import ModelFiles, Provenance, locate_model, require_unchanged_base
+from glotta.storage import refusing_damage
 from glotta.tokenizer import NEVER_CHATTED, ChatFormat, Encoder, load_tokenizer
 
 
@@ -29,6 +35,8 @@ class StoredModel:
         self.files = model if isinstance(model, ModelFiles) else locate_model(model)
         self.trust = trust
         self.config = load_config(self.files, trust_remote_code=trust.remote_code)
+        if self.is_adapter and opens_as_text_model(self.config):
+            self.config = self.as_trained(self._adapter_keys()).config
         self.context = context_length(self.config)
         self._is_checked = False
         self._provenance: Provenance | None = None
@@ -90,4 +98,31 @@ class StoredModel:
         return self._provenance
 
     def without_adapter(self) -> "StoredModel":
-        return StoredModel(self.files.base, self.trust) if self.files.base else self
+        if self.files.base is None:
+            return self
+        base = StoredModel(self.files.base, self.trust)
+        base.config = self.config
+        return base
+
+    def as_trained(self, names: Iterable[str]) -> "StoredModel":
+        """The model in the class whose weights have these names.
+
+        Some wrappers can be opened as their language model alone, and an adapter or a checkpoint may be made for that.
+        """
+        if not opens_as_text_model(self.config):
+            return self
+        with torch.device("meta"):
+            inside = backbone_path(new_model(self.config, "causal", trust_remote_code=self.trust.remote_code))
+        if any(f"{inside}." in name for name in names):
+            return self
+        alone = copy.copy(self)
+        alone.config = text_config_of(self.config)
+        return alone
+
+    def _adapter_keys(self) -> list[str]:
+        file = replace(self.files, base=None).weights(allow_pickle=self.trust.pickle)[0]
+        with refusing_damage(file, "Fetch it again."):
+            if file.suffix != ".safetensors":
+                return list(torch.load(file, "meta", weights_only=True))
+            with safe_open(file, "pt") as tensors:
+                return list(tensors.keys())

@@ -7,6 +7,8 @@ from glotta.vocabulary.embeddings import (
     carry_embeddings,
     grow_embeddings,
     never_trained,
+    per_layer_tables,
+    placeholders_of,
     resize_embeddings,
 )
 from glotta.vocabulary.new_rows import (
@@ -28,6 +30,8 @@ __all__ = [
     "fit_damping",
     "grow_embeddings",
     "never_trained",
+    "per_layer_tables",
+    "placeholders_of",
     "resize_embeddings",
     "set_damping",
     "train_rows_apart",

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
+from glotta.vocabulary.embeddings import per_layer_tables
+
 CHANGE = "row_changes"  # in the name of each parameter that holds them
 
 _DAMPED_SHARE = 1 / 16  # of all directions
@@ -47,11 +49,19 @@ class _Rows(nn.Module):
         return table.index_add(0, ids, (unit * damped_ND).to(table.dtype))
 
 
-def train_rows_apart(model: PreTrainedModel, ids: Collection[int], *, alone: bool) -> None:
-    """Give the rows `ids` of the embedding and the head parameters of their own. `alone` freezes all else."""
+def train_rows_apart(
+    model: PreTrainedModel, ids: Collection[int], *, alone: bool, resumed: Collection[str] = ()
+) -> None:
+    """Give the rows `ids` of the embeddings and the head parameters of their own. `alone` freezes all else.
+
+    `resumed` are the names of the weights in a checkpoint that is continued. An older one has no per-layer rows.
+    """
     if alone:
         model.requires_grad_(False)
-    modules = (model.get_input_embeddings(), model.get_output_embeddings())
+    modules = [model.get_input_embeddings(), model.get_output_embeddings()]
+    for path, table in per_layer_tables(model).items():
+        if not resumed or any(path in name and CHANGE in name for name in resumed):
+            modules.append(table)
     rows = {table: _Rows(table, ids) for table in {module.weight: None for module in modules}}  # one for a tied pair
     for module in modules:
         parametrize.register_parametrization(module, "weight", rows[module.weight], unsafe=True)

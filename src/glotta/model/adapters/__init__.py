@@ -1,1 +1,1 @@
-"""Stored peft adapters, made by glotta or elsewhere: each gives peft's own logits, or is refused."""
+"""peft adapters: new LoRA ones, and stored ones from anywhere, which give peft's own logits or are refused."""

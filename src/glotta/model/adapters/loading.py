@@ -18,6 +18,7 @@ from glotta.errors import UserError, first_line
 from glotta.hardware import is_out_of_memory
 from glotta.model.adapters import rows
 from glotta.model.adapters.config import adapter_config, rewrites_base
+from glotta.model.adapters.dropout import dropout_beside_experts
 from glotta.model.quantization import import_bitsandbytes
 from glotta.model.stored import StoredModel
 from glotta.recipe import Lora
@@ -112,7 +113,7 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 def _wrapped(base: PreTrainedModel, stored: StoredModel, config: PeftConfig) -> PeftModel:
     import_bitsandbytes()
-    with _explaining_failure(stored):
+    with _explaining_failure(stored), dropout_beside_experts(config, base):
         model = MODEL_TYPE_TO_PEFT_MODEL_MAPPING.get(config.task_type, PeftModel)(base, config)
     # peft makes these separate weights in shared memory, which would drift apart once they are moved or sharded.
     if not config.inference_mode and getattr(config, "target_modules_to_tie", None):

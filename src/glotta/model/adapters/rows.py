@@ -8,6 +8,8 @@ from peft.tuners.tuners_utils import check_target_module_exists
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from glotta.vocabulary import per_layer_tables
+
 PREFIX = "base_model.model."  # of the base's modules, in an adapter's keys
 TOKEN_ROWS = "trainable_tokens_delta"  # in the name of the rows that train beside an adapter. They replace the base's
 _COPIES = ("base_layer", "original_module", "modules_to_save", "token_adapter", "default")
@@ -47,7 +49,7 @@ def add_token_rows(config: PeftConfig, base: PreTrainedModel, ids: Collection[in
     tables = [path for path in (embedding, head) if not _trains_every_row(config, path)]
     is_tied = base.get_output_embeddings().weight is base.get_input_embeddings().weight
     if is_tied and len(tables) < 2 and config.ensure_weight_tying:  # what trains for one then serves both
-        return {}
+        tables = []
     if is_tied and embedding in tables:
         # Rows on a tied embedding go to the head too, unless that has other rows.
         if embedding not in rows and (head in rows or head not in tables):
@@ -55,6 +57,7 @@ def add_token_rows(config: PeftConfig, base: PreTrainedModel, ids: Collection[in
         elif rows.get(head, rows.get(embedding)) == rows.get(embedding):
             tables = [embedding]
             rows.pop(head, None)
+    tables += [path for path in per_layer_tables(base) if not _trains_every_row(config, path)]
     added = {path: new for path in tables if (new := sorted(set(ids).difference(rows.get(path, ()))))}
     if added:
         config.trainable_token_indices = rows | {path: rows.get(path, []) + new for path, new in added.items()}
@@ -89,7 +92,7 @@ def tables_without(ids: range, model: PeftModel, loaded: Collection[str]) -> lis
     base, lacking = model.get_base_model(), []
     names = {module: name for name, module in model.named_modules()}
     given = {weight for name, weight in model.named_parameters(remove_duplicate=False) if name in loaded}
-    for table in (base.get_input_embeddings(), base.get_output_embeddings()):
+    for table in (base.get_input_embeddings(), base.get_output_embeddings(), *per_layer_tables(base).values()):
         parts = dict(table.named_children())
         rows = parts["token_adapter"].token_indices[model.active_adapter] if "token_adapter" in parts else ()
         name, weight = _own_weight(table, names[table])
@@ -112,6 +115,7 @@ def _token_axes(base: PreTrainedModel, weights: Mapping[str, Tensor]) -> dict[st
     """The keys of the tensors that have an entry for each token, with that axis."""
     embedding, head = table_paths(base)
     axes = {f"{embedding}.weight": 0, f"{embedding}.lora_embedding_A": 1}
+    axes |= {f"{path}.weight": 0 for path in per_layer_tables(base)}
     axes |= {
         f"{head}.{name}": 0 for name in ("weight", "bias", "lora_B.weight", "lora_B.bias", "lora_magnitude_vector")
     }

@@ -1,34 +1,35 @@
 """LoRA through peft: adding a new adapter, and the settings for continuing a stored one."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
-from torch import nn
+from torch import Size
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.model.adapters.config import require_same_at_every_position
+from glotta.model.adapters.dropout import dropout_beside_experts
 from glotta.model.adapters.rows import is_named, table_paths
+from glotta.model.adapters.targets import targets_for_peft
 from glotta.model.quantization import import_bitsandbytes
-from glotta.model.state_space import unadaptable
 from glotta.recipe import Lora, decided
 from glotta.runs import ModelFiles
 from glotta.storage import read_json
+from glotta.vocabulary import per_layer_tables
 
 
 def add_lora(
-    model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool, resumed: Collection[str] = ()
+    model: PreTrainedModel, lora: Lora, token_rows: Collection[int], *, causal: bool, resumed: Mapping[str, Size]
 ) -> PeftModel:
     """Puts a new adapter on the model. `token_rows` are rows of the embedding and the head that train with it.
 
-    `resumed` are the names of the weights in a checkpoint that is continued, whose targets are kept.
+    `resumed` are the shapes of the weights in a checkpoint that is continued, whose targets are kept.
     """
-    for key, names in (("targets", lora.targets), ("modules_to_save", lora.modules_to_save)):
-        _require_modules(model, key, [] if names == "all-linear" else list(names))
+    targets = targets_for_peft(model, lora, resumed)
     embedding, head = table_paths(model)
     is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     saved = [name for name in (embedding, head) if any(is_named(name, part) for part in lora.modules_to_save)]
@@ -41,18 +42,16 @@ def add_lora(
             raise UserError(f"lora.targets: {name} {reason}.", "Name it in lora.modules_to_save instead.")
     # peft keeps a pair tied only under the names that Llama gives it, unless both are named.
     pair = [name.rpartition(".")[2] for name in (embedding, head)] if is_tied and saved else []
-    # Some routers are linear layers that return more than a tensor.
-    routers = [name for name, module in model.named_modules() if _is_router(module)]
-    unused = [path for path in unadaptable(model) if not any(f".{path}.lora_" in name for name in resumed)]
-    excluded = routers + unused if lora.targets == "all-linear" else []
+    for name in per_layer_tables(model):
+        is_whole = any(is_named(name, part) for part in [*lora.modules_to_save, *lora.targets])
+        with_rows += [name] if not is_whole and (not resumed or any(name in each for each in resumed)) else []
     config = LoraConfig(
         task_type="CAUSAL_LM" if causal else None,
         r=lora.rank,
         lora_alpha=decided(lora.alpha),
         lora_dropout=lora.dropout,
+        **targets,
         use_rslora=lora.rslora,
-        target_modules=lora.targets,
-        exclude_modules=excluded or None,
         modules_to_save=list(dict.fromkeys([*lora.modules_to_save, *pair])) or None,
         ensure_weight_tying=is_tied and bool(saved),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
@@ -60,7 +59,8 @@ def add_lora(
     )
     import_bitsandbytes()
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # advice on settings chosen above
+        # peft's warnings are advice on the settings chosen above.
+        with warnings.catch_warnings(action="ignore", category=UserWarning), dropout_beside_experts(config, model):
             return get_peft_model(model, config)
     except (ValueError, TypeError) as error:
         raise UserError(f"lora: {first_line(error)}", "Choose other targets or modules_to_save.") from None
@@ -99,17 +99,3 @@ def _contradicts(asked: Any, settled: Any, *, subset: bool) -> bool:
         names = set(_module_names(asked))
         return not names <= set(settled) if subset else names != set(settled)
     return asked not in (settled, "auto", "all-linear")
-
-
-def _require_modules(model: PreTrainedModel, key: str, names: list[str]) -> None:
-    """Refuses a name that matches no module. peft passes over it as long as another one matches."""
-    modules = dict(model.named_modules())
-    for wanted in names:
-        if not any(is_named(name, wanted) for name in modules):
-            layers = (name for name, module in modules.items() if isinstance(module, nn.Linear | Conv1D | nn.Embedding))
-            known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in layers))
-            raise UserError(f'lora.{key}: the model has no module "{wanted}".', f"Its layers are: {known}.")
-
-
-def _is_router(module: nn.Module) -> bool:
-    return isinstance(module, nn.Linear) and type(module).__name__.endswith("Router")
