@@ -24,6 +24,15 @@ def test_packed_attention_equals_attention_under_a_block_diagonal_mask(causal, s
     assert_same_values_and_gradients(packed_attention(*inputs, lengths, causal=causal, softcap=softcap), plain, inputs)
 
 
+@pytest.mark.parametrize("causal", [True, False])
+def test_attention_with_sinks_equals_a_softmax_with_one_more_column(causal):
+    lengths = [3, 1, 9]
+    *tensors, sinks = inputs = random_tensors((1, 4, 13, 8), (1, 2, 13, 8), (1, 2, 13, 8), (4,))
+    allowed = torch.block_diag(*(torch.ones(n, n) for n in lengths)).bool()
+    plain = plain_attention(*tensors, allowed.tril() if causal else allowed, sinks_H=sinks).transpose(1, 2)
+    assert_same_values_and_gradients(packed_attention(*tensors, lengths, causal=causal, sinks_H=sinks), plain, inputs)
+
+
 @pytest.mark.parametrize("kernel", [partial(packed_attention, causal=True), blocked_attention], ids=["sdpa", "blocked"])
 @pytest.mark.parametrize("key_lengths", [(300, 1, 129, 7), (300, 200, 140, 7)], ids=["alone", "after-prefixes"])
 def test_causal_kernels_equal_attention_under_a_mask(kernel, key_lengths):

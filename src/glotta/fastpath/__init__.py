@@ -4,6 +4,7 @@ from glotta.fastpath.compiling import compile_layers
 from glotta.fastpath.fusing import fusable_norms
 from glotta.fastpath.packing import KEPT_KEYS, kernels_for
 from glotta.fastpath.probe import Wishes, choose_path, probe_ids
+from glotta.fastpath.recurrent import mixers_of
 from glotta.fastpath.reference import TokenLosses
 from glotta.fastpath.scorer import Scorer
 
@@ -16,5 +17,6 @@ __all__ = [
     "compile_layers",
     "fusable_norms",
     "kernels_for",
+    "mixers_of",
     "probe_ids",
 ]

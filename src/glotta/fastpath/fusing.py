@@ -1,8 +1,9 @@
 """Swaps glotta's kernels into the modules of one model instance. Names, weights and saved files do not change."""
 
 import copy
+import inspect
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -42,6 +43,18 @@ class _FusedNorm(nn.Module):
         return fused_rms_norm(x, self.weight, _epsilon(self))
 
 
+class _FusedOffsetNorm(nn.Module):
+    """For a norm whose weight is its scale's difference from 1, as Gemma 3's and Qwen 3.5's are."""
+
+    weight: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return fused_rms_norm(x, 1 + self.weight.float(), _epsilon(self), x.dtype)
+
+
+_OFFSETS: dict[type[nn.Module], float] = {_FusedNorm: 0.0, _FusedOffsetNorm: 1.0}
+
+
 def fusable_layers(model: Model) -> list[lora.Linear]:
     """The layers that the fused LoRA kernel supports: plain LoRA without dropout, on a frozen `nn.Linear`."""
     return [
@@ -57,11 +70,11 @@ def fusable_layers(model: Model) -> list[lora.Linear]:
     ]
 
 
-def fusable_norms(model: Model) -> list[nn.Module]:
-    """The modules that compute an RMS norm, whatever they are called."""
+def fusable_norms(model: Model) -> dict[nn.Module, type[nn.Module]]:
+    """The modules that compute an RMS norm, whatever they are called, each with the fused form that equals it."""
     norms = [module for module in model.modules() if _epsilon(module) and _weight_names(module) == ["weight"]]
-    verdicts = {kind: _is_rms_norm(norm) for kind, norm in {_kind_of(norm): norm for norm in norms}.items()}
-    return [norm for norm in norms if verdicts[_kind_of(norm)]]
+    forms = {kind: _fused_form(norm) for kind, norm in {_kind_of(norm): norm for norm in norms}.items()}
+    return {norm: form for norm in norms if (form := forms[_kind_of(norm)])}
 
 
 def set_fused(model: Model, fused: bool) -> None:
@@ -71,7 +84,9 @@ def set_fused(model: Model, fused: bool) -> None:
 
 
 def set_fused_norms(model: Model, fused: bool) -> None:
-    overlay(_FusedNorm, model, fusable_norms(model) if fused else [])
+    norms = fusable_norms(model) if fused else {}
+    for form in _OFFSETS:
+        overlay(form, model, [norm for norm in norms if norms[norm] is form])
 
 
 def set_backend(model: Model, backend: str) -> None:
@@ -110,17 +125,20 @@ def _kind_of(norm: nn.Module) -> tuple[type, torch.Size]:
     return _own_class(norm), whole_shape(norm.weight)  # type: ignore[arg-type]
 
 
-def _is_rms_norm(module: nn.Module) -> bool:
-    """Whether the module computes an RMS norm.
+def _fused_form(module: nn.Module) -> type[nn.Module] | None:
+    """The fused norm that computes what the module does, if there is one.
 
-    It is tried with random weights, since a new model's all-ones weights would hide how they are applied.
+    It is tried with random weights, since a new model's constant weights would hide how they are applied.
     """
     own_class, shape = _kind_of(module)
     generator, twin = torch.Generator().manual_seed(0), copy.copy(module)
     x, weight = torch.randn(1, 3, shape[-1], generator=generator), torch.randn(shape, generator=generator)
     twin.__class__ = own_class
     pytorch.own_parameters(twin, {"weight": nn.Parameter(weight)})
+    if len(shape) != 1 or len(inspect.signature(twin.forward).parameters) != 1:  # a gate may be optional
+        return None
     try:
-        return len(shape) == 1 and torch.allclose(twin.forward(x), plain_rms_norm(x, weight, _epsilon(twin)), atol=1e-5)
-    except Exception:  # it takes other arguments or other shapes
-        return False
+        expected, plain = twin.forward(x), partial(plain_rms_norm, x, eps=_epsilon(twin))
+        return next((form for form, by in _OFFSETS.items() if expected.allclose(plain(by + weight), atol=1e-5)), None)
+    except Exception:  # it takes other shapes
+        return None

@@ -5,22 +5,27 @@ from torch import Tensor, nn
 from glotta.fastpath.fusing import overlay
 from glotta.model import Model, layers_of
 
+_NAMES = ("mlp", "feed_forward", "block_sparse_moe", "shared_mlp")
+
 
 class AtTargets(nn.Module):
     """Mixin that runs a feed-forward block at the positions in `rows`, and gives zeros elsewhere."""
 
     rows: Tensor  # set before each pass, and kept for a checkpoint that repeats it
 
-    def forward(self, x_1TD: Tensor) -> Tensor:
+    def forward(self, x_1TD: Tensor) -> Tensor | tuple[Tensor, ...]:
         if len(self.rows) == x_1TD.shape[1]:
             return super().forward(x_1TD)
-        y_1RD = super().forward(x_1TD.index_select(1, self.rows))
-        return y_1RD.new_zeros(x_1TD.shape).index_copy_(1, self.rows, y_1RD)
+        output = super().forward(x_1TD.index_select(1, self.rows))
+        y, *routing = output if isinstance(output, tuple) else [output]  # experts may add their scores
+        y_1TD = y.new_zeros(x_1TD.shape).index_copy_(1, self.rows, y.reshape(1, -1, x_1TD.shape[2]))
+        return (y_1TD, *routing) if routing else y_1TD
 
 
 def last_feed_forward(model: Model) -> nn.Module | None:
-    """The last layer's `mlp`, as nearly every decoder names it. The probe verifies that it can be trimmed."""
-    return next((getattr(layer, "mlp", None) for layer in layers_of(model)[-1:]), None)
+    """The last layer's feed-forward block, by its usual names. The probe verifies that it can be trimmed."""
+    parts = (part for layer in layers_of(model)[-1:] for part in layer.named_children())
+    return next((module for name, module in parts if name in _NAMES), None)
 
 
 def set_at_targets(model: Model, trimmed: bool) -> list[AtTargets]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from glotta.fastpath.recurrent import Batches
 from glotta.internals import pytorch
 from glotta.kernels import (
     Grid,
@@ -57,6 +58,12 @@ class _Reach:
     window: int | None
     device: torch.device
 
+    def __getitem__(self, index: tuple[slice, ...]) -> "_Reach":
+        """A model may cut its mask to the queries that it keeps. Those are all of them in training."""
+        if any(part.start or part.stop or part.step for part in index):
+            raise NotImplementedError("it cuts its attention mask")
+        return self
+
     def covers(self, length: int) -> bool:
         return self.window is None or length <= self.window
 
@@ -101,6 +108,16 @@ class Packing:
         return [self.send(np.cumsum([0, *each]), torch.int32) for each in (self.lengths, self.key_lengths)]
 
     @cached_property
+    def positions(self) -> Tensor:
+        """Of each token of the row, in its own sequence."""
+        pairs = zip(self.lengths, self.key_lengths, strict=True)
+        return self.send(np.concatenate([np.arange(whole - own, whole) for own, whole in pairs]))
+
+    @cached_property
+    def batches(self) -> Batches:
+        return Batches.of(self.keys, self.send)
+
+    @cached_property
     def grid(self) -> Grid:
         return Grid.of(self.lengths, self.keys, self.send)
 
@@ -130,18 +147,23 @@ class _Attention:
     scale: float | None
     dropout: float
     softcap: float | None
+    sinks: Tensor | None
     sliding_window: int | None  # as transformers gives it to flash attention: a key lies less than this far away
 
     def __call__(self, *tensors: Tensor) -> Tensor:
         packing = self.packing
         if packing.kernel in ("blocked", "sdpa"):
             return self._in_turn(*tensors)
-        can_flash = packing.kernel == "flash" and self.softcap is None and (self._is_unlimited or self._slides)
+        can_flash = packing.kernel == "flash" and self._is_plain_softmax and (self._is_unlimited or self._slides)
         if can_flash and sum(packing.key_lengths) <= KEPT_KEYS * sum(packing.lengths):
             return self._flash(*tensors)
         # Kept for every layer, the gathered keys or a capped softmax would outweigh all other activations.
         recomputed = partial(checkpoint, use_reentrant=False, preserve_rng_state=bool(self.dropout))
         return recomputed(self._flash if can_flash else self._on_grid, *tensors)
+
+    @property
+    def _is_plain_softmax(self) -> bool:
+        return self.softcap is None and self.sinks is None
 
     @property
     def _is_unlimited(self) -> bool:
@@ -171,13 +193,21 @@ class _Attention:
             return self._in_turn(query, key, value)
         grid, masks = self.packing.grid, self.packing.masks(self.reach, query.dtype, causal=self.causal)
         return grid_attention(
-            query, key, value, grid, masks, scale=self.scale, dropout=self.dropout, softcap=self.softcap
+            query,
+            key,
+            value,
+            grid,
+            masks,
+            scale=self.scale,
+            dropout=self.dropout,
+            softcap=self.softcap,
+            sinks_H=self.sinks,
         )
 
     def _in_turn(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         packing = self.packing
         arguments = query, self._with_prefixes(key), self._with_prefixes(value), packing.lengths, packing.key_lengths
-        is_simple = self.causal and not self.dropout and self.softcap is None and self._is_unlimited
+        is_simple = self.causal and not self.dropout and self._is_plain_softmax and self._is_unlimited
         if packing.kernel == "blocked" and is_simple:
             return blocked_attention(*arguments, scale=self.scale)
         return packed_attention(
@@ -186,6 +216,7 @@ class _Attention:
             scale=self.scale,
             dropout=self.dropout,
             softcap=self.softcap,
+            sinks_H=self.sinks,
             pattern=self.reach,
         )
 
@@ -205,13 +236,15 @@ def _attend(
     dropout: float = 0.0,
     scaling: float | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    query_scales: Tensor | None = None,
     is_causal: bool | None = None,
     sliding_window: int | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """The attention function that is registered with transformers.
 
-    Raises NotImplementedError for unsupported models.
+    `s_aux` is its name for attention sinks. Raises NotImplementedError for unsupported models.
     """
     if unknown := [name for name, option in options.items() if isinstance(option, Tensor) and name not in _HARMLESS]:
         raise NotImplementedError(f"its attention takes {unknown[0]}")
@@ -220,11 +253,12 @@ def _attend(
     causal, device = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal), query.device.type
     if packing.shares_keys and not causal:
         raise NotImplementedError("its attention looks ahead")
+    if query_scales is not None:
+        query = (query * query_scales[:, None]).to(query.dtype)
     if torch.is_autocast_enabled(device) and softcap is None:
         query, key, value = (tensor.to(torch.get_autocast_dtype(device)) for tensor in (query, key, value))
-    return _Attention(packing, attention_mask, causal, scaling, dropout, softcap, sliding_window)(
-        query, key, value
-    ), None
+    attention = _Attention(packing, attention_mask, causal, scaling, dropout, softcap, s_aux, sliding_window)
+    return attention(query, key, value), None
 
 
 AttentionInterface.register(PACKED, _attend)

@@ -19,6 +19,7 @@ from glotta.fastpath.casting import trained_experts
 from glotta.fastpath.fusing import fusable_layers, fusable_norms
 from glotta.fastpath.last_layer import last_feed_forward
 from glotta.fastpath.packing import PACKED, Kernel
+from glotta.fastpath.recurrent import mixers_of
 from glotta.fastpath.reference import FromMain, Reference, Trial
 from glotta.fastpath.scorer import ComputePath, Scorer
 from glotta.fastpath.token_rows import layers_with_rows
@@ -174,6 +175,8 @@ class _Probe:
         scorer, losses_now = self.scorer, partial(self.reference.losses_of, self._segments)
         if scorer.has_router_loss:
             return "the router's loss counts every token"
+        if mixers_of(scorer.model):
+            return "its recurrent layers read each example's prefix again"
         losses = losses_now()
         with _with_dropout(scorer):
             if not self._unmoved(losses_now(), losses):

@@ -11,12 +11,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from glotta.data import NO_LOSS, Segment, lay_out
 from glotta.fastpath.casting import set_autocast_experts
 from glotta.fastpath.fusing import set_backend, set_fused, set_fused_norms
 from glotta.fastpath.last_layer import AtTargets, set_at_targets
 from glotta.fastpath.packing import Kernel, Packing
+from glotta.fastpath.recurrent import set_each_sequence
+from glotta.fastpath.temperature import set_own_temperature
 from glotta.fastpath.token_rows import set_rows_apart, weights_of
 from glotta.hardware import to_device
 from glotta.internals import huggingface
@@ -80,7 +83,7 @@ class Scorer(nn.Module):
         self.own_attention: str = huggingface.attention_of(base.config)
         self.path = ComputePath("alone", self.own_attention, "plain")
         self.device = device
-        self._options = {"use_cache": False} if "use_cache" in inspect.signature(base.forward).parameters else {}
+        self._options = {"use_cache": False} if _has_cache(base) else {}
         self.transform: LogitTransform | None = None
         self._at_targets: list[AtTargets] = []  # in a list, which keeps it from becoming a child of this module too
         self.has_router_loss = False  # known after the first pass
@@ -99,6 +102,8 @@ class Scorer(nn.Module):
         set_fused_norms(self.model, path.fused_norms)
         set_autocast_experts(self.model, path.autocast_experts)
         set_rows_apart(self.model, path.rows_apart)
+        set_each_sequence(self.model, path.layout == "packed")
+        set_own_temperature(self.model, path.layout == "packed")
         set_backend(self.model, path.matmul)
         self._at_targets = set_at_targets(self.model, path.trims_last_layer)
         self.path = path
@@ -177,6 +182,13 @@ class Scorer(nn.Module):
         kernel = partial(chunked_head_losses, multiply=BACKENDS[self.path.matmul], compiled=self.path.compiled_head)
         weight, trained_rows = weights_of(head)
         return output, kernel(rows, weight, bias, labels, self.transform, summed=summed, trained_rows=trained_rows)
+
+
+def _has_cache(model: PreTrainedModel) -> bool:
+    """Whether the model takes `use_cache`. Some only pass it on, among their other keyword arguments."""
+    parameters = inspect.signature(model.forward).parameters
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return "use_cache" in parameters or (passes_on and hasattr(model.config.get_text_config(), "use_cache"))
 
 
 def _fit_transform(response: Tensor) -> LogitTransform:

@@ -23,6 +23,7 @@ Pattern = Callable[[int, int], Tensor | None]
 
 # PyTorch 2.11 takes grouped heads as they come, and later releases only when told.
 _GROUPED_HEADS = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
+_CHANNELS_ALIGNED = 8  # fused kernels want a head size that is a multiple of this
 
 
 def packed_attention(
@@ -36,6 +37,7 @@ def packed_attention(
     scale: float | None = None,
     dropout: float = 0.0,
     softcap: float | None = None,
+    sinks_H: Tensor | None = None,
     pattern: Pattern | None = None,
 ) -> Tensor:
     """Attention within each packed sequence, by one call for each. Returns (1, T, H, D).
@@ -53,9 +55,11 @@ def packed_attention(
         length = key.shape[2]
         start = length - query.shape[2]
         allowed = pattern(start, length) if pattern else None
-        if allowed is None and causal and (start or softcap is not None):
+        if allowed is None and causal and (start or softcap is not None or sinks_H is not None):
             allowed = torch.ones(length - start, length, dtype=torch.bool, device=query.device).tril(start)
-        if softcap is None:
+        if sinks_H is not None:
+            output = sink_attention(query, key, value, allowed, sinks_H, scale=scale, dropout=dropout)
+        elif softcap is None:
             output = F.scaled_dot_product_attention(
                 query,
                 key,
@@ -70,6 +74,34 @@ def packed_attention(
             output = plain_attention(query, key, value, allowed, scale=scale, dropout=dropout, softcap=softcap)
         outputs.append(output.transpose(1, 2))
     return torch.cat(outputs, dim=1)
+
+
+def sink_attention(
+    query_RHQD: Tensor,
+    key_RGKD: Tensor,
+    value_RGKD: Tensor,
+    mask_QK: Tensor | None,
+    sinks_H: Tensor,
+    *,
+    scale: float | None = None,
+    dropout: float = 0.0,
+) -> Tensor:
+    """Attention in which each head may also give weight to nothing, by the score `sinks_H`. Returns (R, H, Q, D).
+
+    Fused kernels know no sinks. So a sink is one more key, with a value of zero, that reads its score from one more
+    channel of the query. The mask is boolean or additive.
+    """
+    size = query_RHQD.shape[-1]
+    scale = size**-0.5 if scale is None else scale
+    scores = (sinks_H / scale).to(query_RHQD.dtype)[:, None, None].expand(*query_RHQD.shape[:-1], 1)
+    query = F.pad(torch.cat([query_RHQD, scores], dim=-1), (0, _CHANNELS_ALIGNED - 1))
+    key, value = (F.pad(tensor, (0, _CHANNELS_ALIGNED, 0, 1)) for tensor in (key_RGKD, value_RGKD))
+    key[..., -1, size] = 1
+    if mask_QK is not None:
+        mask_QK = F.pad(mask_QK, (0, 1), value=mask_QK.dtype == torch.bool)
+    is_grouped = query.shape[1] != key.shape[1]
+    output = F.scaled_dot_product_attention(query, key, value, mask_QK, dropout, scale=scale, enable_gqa=is_grouped)
+    return output[..., :size]
 
 
 def flash_attention(
@@ -134,6 +166,7 @@ def plain_attention(
     scale: float | None = None,
     dropout: float = 0.0,
     softcap: float | None = None,
+    sinks_H: Tensor | None = None,
 ) -> Tensor:
     """Reference attention, which materializes the scores and can soft-cap them. Returns (1, H, T, D)."""
     groups = query_1HTD.shape[1] // key_1GTD.shape[1]
@@ -143,5 +176,7 @@ def plain_attention(
         scores = softcap * torch.tanh(scores / softcap)
     if allowed_TT is not None:
         scores = scores.masked_fill(~allowed_TT, -torch.inf)
-    weights = F.dropout(scores.softmax(dim=-1, dtype=torch.float32), dropout)
-    return weights.to(value.dtype) @ value
+    weights = scores.softmax(dim=-1, dtype=torch.float32)
+    if sinks_H is not None:
+        weights = weights * torch.sigmoid(scores.logsumexp(dim=-1, keepdim=True) - sinks_H[:, None, None])
+    return F.dropout(weights, dropout).to(value.dtype) @ value

@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glotta.kernels.attention import plain_attention, tokens_at
+from glotta.kernels.attention import plain_attention, sink_attention, tokens_at
 
 Rule = Callable[[Tensor, Tensor], Tensor]  # whether queries at these positions may attend to keys at those
 Rows = list[list[int]]  # the sequences in each
@@ -83,6 +83,7 @@ def grid_attention(
     scale: float | None = None,
     dropout: float = 0.0,
     softcap: float | None = None,
+    sinks_H: Tensor | None = None,
 ) -> Tensor:
     """Attention within each packed sequence, by one masked call for each block of `grid`. Returns (1, T, H, D)."""
     outputs = []
@@ -92,7 +93,10 @@ def grid_attention(
         if softcap is None:
             groups = query.shape[1] // key.shape[1]  # the memory-efficient kernel takes no grouped heads
             key, value = (t.repeat_interleave(groups, dim=1) if groups > 1 else t for t in (key, value))
-            output = F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
+            if sinks_H is None:
+                output = F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
+            else:
+                output = sink_attention(query, key, value, mask, sinks_H, scale=scale, dropout=dropout)
         else:
             output = plain_attention(query, key, value, mask == 0, scale=scale, dropout=dropout, softcap=softcap)
         outputs.append(output.transpose(1, 2).flatten(0, 1))

@@ -80,7 +80,8 @@ class Activations:
 
     @cached_property
     def _has_flash(self) -> bool:
-        return self._itemsize == 2 and has_flash_attention(self.device) and not self.costs.caps_attention
+        is_plain_softmax = not (self.costs.caps_attention or self.costs.has_sinks)
+        return self._itemsize == 2 and has_flash_attention(self.device) and is_plain_softmax
 
     def _attention(self, load: Load) -> float:
         """The temporary bytes of one layer's attention on a GPU.

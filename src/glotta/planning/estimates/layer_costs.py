@@ -9,7 +9,7 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from glotta.fastpath import fusable_norms
+from glotta.fastpath import fusable_norms, mixers_of
 from glotta.internals import huggingface
 from glotta.model import Model, ModelSpec, layers_of, unwrapped
 
@@ -60,6 +60,8 @@ class ModelCosts:
     key_width: int
     drops_attention: bool
     caps_attention: bool
+    has_sinks: bool
+    has_mixers: bool  # recurrent layers, or convolutions over time
     has_plain_attention: bool  # the model takes no fused kernel
     is_tied: bool
     stream_itemsize: int  # of the residual stream, which has the embedding's type
@@ -73,7 +75,8 @@ class ModelCosts:
     def can_share_prefixes(self) -> bool:
         """Whether the probe will admit shared prefixes, as far as the model's shape tells."""
         drops = self.drops_attention or any(layer.dropouts for layer in self.layers)
-        return not (drops or self.has_plain_attention or any(matrix.drops_input for matrix in self.matrices))
+        drops = drops or any(matrix.drops_input for matrix in self.matrices)
+        return not (drops or self.has_mixers or self.has_plain_attention)
 
 
 def costs_of(skeleton: Model, spec: ModelSpec) -> ModelCosts:
@@ -84,14 +87,14 @@ def costs_of(skeleton: Model, spec: ModelSpec) -> ModelCosts:
     attention_width, key_width = heads * head_size, (settings.get("num_key_value_heads") or heads) * head_size
     # A norm as wide as one head takes all the queries, or all the keys.
     widths, fused = {head_size: (attention_width + key_width) // 2}, set(fusable_norms(skeleton))
-    layers = [
-        _layer(layer, getattr(config, "num_experts_per_tok", None) or 0, widths, fused) for layer in layers_of(skeleton)
-    ]
+    experts_per_token = getattr(config, "num_experts_per_tok", None) or settings.get("top_k_experts") or 0
+    layers = [_layer(layer, experts_per_token, widths, fused) for layer in layers_of(skeleton)]
     embedding_trains = any(weight.requires_grad for weight in base.get_input_embeddings().parameters())
     first = 0 if embedding_trains else next((n for n, layer in enumerate(layers) if layer.learns), len(layers))
     embedding, head = (_table(module) for module in (base.get_input_embeddings(), base.get_output_embeddings()))
     attention_dropouts = [rate for key, rate in settings.items() if key.startswith("att") and "drop" in key]
     caps_attention = bool(settings.get("attn_logit_softcapping"))
+    has_sinks = any(name.endswith(".sinks") for name, _ in base.named_parameters())
     return ModelCosts(
         layers,
         layers[first:],
@@ -102,8 +105,10 @@ def costs_of(skeleton: Model, spec: ModelSpec) -> ModelCosts:
         key_width,
         drops_attention=spec.keeps_dropout and any(attention_dropouts),
         caps_attention=caps_attention,
-        # A cap rules out only the model's own fused attention.
-        has_plain_attention=not (huggingface.supports_sdpa(base) or caps_attention),
+        has_sinks=has_sinks,
+        has_mixers=bool(mixers_of(skeleton)),
+        # A cap or a sink rules out only the model's own fused attention.
+        has_plain_attention=not (huggingface.supports_sdpa(base) or caps_attention or has_sinks),
         is_tied=bool(settings.get("tie_word_embeddings")),
         stream_itemsize=embedding.itemsize,
         is_quantized=spec.quantize is not None,
