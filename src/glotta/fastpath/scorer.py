@@ -24,7 +24,7 @@ from glotta.fastpath.token_rows import set_rows_apart, weights_of
 from glotta.hardware import to_device
 from glotta.internals import huggingface
 from glotta.kernels import BACKENDS, LogitTransform, chunked_head_losses
-from glotta.model import Model, unwrapped
+from glotta.model import Model, is_wrapper, unwrapped
 from glotta.tokenizer import quiet_transformers
 
 # Shown to the model as its head's output. The ends are far out, because a soft cap leaves small logits as they are.
@@ -96,8 +96,9 @@ class Scorer(nn.Module):
         """Switch to `path`. Returns False if the model cannot use the path's attention implementation."""
         base = unwrapped(self.model)
         if huggingface.attention_of(base.config) != path.attention:
+            of_text = {"": path.attention, "text_config": path.attention}  # towers keep their own
             with quiet_transformers():
-                base.set_attn_implementation(path.attention)
+                base.set_attn_implementation(of_text if is_wrapper(base.config) else path.attention)
         set_fused(self.model, path.fused_lora)
         set_fused_norms(self.model, path.fused_norms)
         set_autocast_experts(self.model, path.autocast_experts)

@@ -12,8 +12,8 @@ KERNEL_SETTINGS = ("_attn_implementation", "_experts_implementation")
 
 
 def attention_of(config: PreTrainedConfig) -> str:
-    """The name of the attention implementation that is in use."""
-    return config._attn_implementation
+    """The name of the attention implementation that the language model uses."""
+    return config.get_text_config()._attn_implementation
 
 
 def supports_sdpa(model: PreTrainedModel) -> bool:
