@@ -13,7 +13,7 @@ from glotta.console import counted, log
 from glotta.errors import UserError
 from glotta.exporting import load_standalone, require_plain_weights
 from glotta.hardware import DTYPES, best_precision, describe, memory_of, use_every_core
-from glotta.model import StoredModel, context_length, load_model, stored_type
+from glotta.model import StoredModel, context_length, is_stored_quantized, load_model, stored_type
 from glotta.records import Texts
 from glotta.tokenizer import (
     Encoder,
@@ -87,6 +87,8 @@ def _load(source: StoredModel) -> tuple[PreTrainedModel, torch.dtype]:
     """Load the model on the CPU, and return it with the dtype that saves its old weights unchanged."""
     if source.is_adapter:
         return load_standalone(source).model, torch.float32
+    if is_stored_quantized(source.config):
+        return load_standalone(source).model, source.config.dtype or torch.float32
     dtype, cpu = stored_type(source), torch.device("cpu")
     return load_model(source, vocabulary=source.encoder.size, dtype=dtype, device=cpu), dtype
 

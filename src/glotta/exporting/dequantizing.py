@@ -1,4 +1,4 @@
-"""Rebuilds the base that a QLoRA adapter was trained on, as dequantized fp32 weights."""
+"""Dequantizes to fp32 a base that bitsandbytes has stored, or one that was quantized while an adapter trained on it."""
 
 from functools import partial
 from pathlib import Path
@@ -7,13 +7,37 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.integrations.bitsandbytes import dequantize_bnb_weight
 from transformers.pytorch_utils import Conv1D
 
 from glotta.console import Progress
 from glotta.exporting.streaming import Streamed
-from glotta.model import freeze_all_but_adapter, layers_of, quantizable, quantize
+from glotta.model import all_layers_of, freeze_all_but_adapter, layers_of, quantizable, quantize
 
 _CPU = torch.device("cpu")
+
+
+def dequantized(model: PreTrainedModel, *, deferring: bool) -> Streamed:
+    """`model` with plain linear layers for those of bitsandbytes. If `deferring`, each is widened when it is read."""
+    from bitsandbytes.nn import Linear4bit, Linear8bitLt
+
+    plain, in_layers = Streamed(model), {module for layer in all_layers_of(model) for module in layer.modules()}
+    for path, packed in list(model.named_modules()):
+        if isinstance(packed, Linear4bit | Linear8bitLt):
+            linear = nn.Linear(packed.in_features, packed.out_features, device="meta")
+            linear.weight, linear.bias = nn.Parameter(torch.empty(()).expand(linear.weight.shape)), packed.bias
+            if deferring and packed in in_layers:
+                plain.defer(linear.weight, partial(_widened, packed))
+            else:
+                linear.weight.data = _widened(packed)
+            model.set_submodule(path, linear)
+    model.hf_quantizer.remove_quantization_config(model)
+    return plain
+
+
+def _widened(packed: Any) -> Tensor:
+    return dequantize_bnb_weight(packed.weight, getattr(packed, "state", None)).float().contiguous()
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from glotta.console import log
 from glotta.errors import UserError, first_line
 from glotta.exporting.comparison import PROBE_TEXT, PROBE_TOKENS, logits_of, require_same_logits
-from glotta.exporting.dequantizing import round_as_trained
+from glotta.exporting.dequantizing import dequantized, round_as_trained
 from glotta.exporting.merging import merged
 from glotta.exporting.offloading import load_offloaded
 from glotta.exporting.streaming import NotStreamable, Streamed
@@ -23,6 +23,7 @@ from glotta.hardware import DTYPES, use_every_core
 from glotta.model import (
     AdapterMismatch,
     StoredModel,
+    dequantizing_obstacle,
     fit_vocabulary,
     is_stored_quantized,
     is_wrapper,
@@ -35,6 +36,8 @@ from glotta.model import (
 )
 from glotta.tokenizer import find_stop_ids
 from glotta.vocabulary import placeholders_of
+
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,15 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 
 def require_plain_weights(source: StoredModel) -> None:
-    if is_stored_quantized(source.config):
+    """Refuses a model whose weights are quantized for good. Others are dequantized when they load."""
+    if obstacle := dequantizing_obstacle(source.config):
         raise UserError(
-            f"{source.files.full_model.name} is stored quantized, and this needs ordinary weights.",
+            f"{source.files.full_model.name}: {obstacle}, and this needs ordinary ones.",
             "Use the model that it was made from: for an adapter, as base_model_name_or_path in adapter_config.json.",
         )
+    source.dequantize_on_loading()
+    if is_stored_quantized(source.config):
+        require_extra("quant", f"Dequantizing {source.files.full_model.name}")
 
 
 def _standalone(source: StoredModel, scratch: Path | None) -> Standalone:
@@ -120,11 +127,16 @@ def _load_base(source: StoredModel, scratch: Path | None) -> Streamed:
     size, quantized = source.encoder.size, source.files.trained_quantized if source.is_adapter else None
     if quantized:
         require_extra("quant", f"Merging an adapter that was trained on {quantized.kind} weights")
-    if scratch:
+    if is_stored_quantized(source.config):
+        log.info("%s is stored quantized, so its weights are dequantized.", source.files.full_model.name)
+        base = dequantized(
+            load_model(source, vocabulary=size, dtype=torch.float32, device=_CPU), deferring=bool(scratch)
+        )
+    elif scratch:
         base = load_offloaded(source.without_adapter(), scratch)
         fit_vocabulary(base.model, source, size)
     else:
-        base = Streamed(load_model(source, vocabulary=size, dtype=torch.float32, device=torch.device("cpu")))
+        base = Streamed(load_model(source, vocabulary=size, dtype=torch.float32, device=_CPU))
     return base
 
 
@@ -149,7 +161,7 @@ def _put_adapter_on(base: Streamed, source: StoredModel) -> None:
 
 def _round_as_trained(adapted: Streamed, source: StoredModel, scratch: Path | None) -> None:
     """As in training, this follows the loading of the adapter, which may have changed the base."""
-    if quantized := source.files.trained_quantized:
+    if (quantized := source.files.trained_quantized) and not is_stored_quantized(source.config):
         log.info("The adapter was trained on %s weights, so it is merged into those, dequantized.", quantized.kind)
         round_as_trained(adapted, quantized.kind, DTYPES[quantized.precision], scratch)
 

@@ -6,7 +6,16 @@ from glotta.model.adapters.lora import continued_lora
 from glotta.model.adapters.merging import merging
 from glotta.model.blueprint import Blueprint
 from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing
-from glotta.model.config import Task, context_length, is_stored_quantized, new_model, require_task
+from glotta.model.config import (
+    Task,
+    context_length,
+    dequantizing_obstacle,
+    is_stored_quantized,
+    new_model,
+    quantization_method,
+    require_task,
+)
+from glotta.model.freezing import trained_parts
 from glotta.model.layers import all_layers_of, expert_stacks, layers_of, whole_shape
 from glotta.model.loading import (
     Model,
@@ -40,6 +49,7 @@ __all__ = [
     "build_skeleton",
     "context_length",
     "continued_lora",
+    "dequantizing_obstacle",
     "drop_encoders",
     "enable_checkpointing",
     "expert_stacks",
@@ -56,6 +66,7 @@ __all__ = [
     "merging",
     "new_model",
     "quantizable",
+    "quantization_method",
     "quantize",
     "read_weights",
     "recompute_buffers_in_fp32",
@@ -67,6 +78,7 @@ __all__ = [
     "stored_type",
     "tensors_to_save",
     "towers_of",
+    "trained_parts",
     "unwrapped",
     "whole_shape",
     "without_outliers",

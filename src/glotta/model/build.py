@@ -16,7 +16,7 @@ from glotta.model.adapters.lora import add_lora
 from glotta.model.adapters.merging import merge_adapter
 from glotta.model.adapters.rows import PREFIX, TOKEN_ROWS, add_token_rows
 from glotta.model.config import is_stored_quantized
-from glotta.model.freezing import freeze
+from glotta.model.freezing import freeze, trained_parts
 from glotta.model.layers import NotInitializable, initialize, layers_of, outside_layers
 from glotta.model.loading import Model, convert, load_model, loading_type, unwrapped
 from glotta.model.quantization import import_bitsandbytes, quantizable, quantize
@@ -48,7 +48,9 @@ def build_model(spec: ModelSpec, tokenizer: RunTokenizer, placement: Placement) 
     stored = spec.base.as_trained(spec.resumed_shapes) if spec.resumed_shapes else spec.base
     base = _load_base(stored, spec, tokenizer, placement.device)
     unlearned = never_trained(base, tokenizer.markup_ids) if spec.lora or spec.rows_apart else set()
-    return _place(_add_trained_parts(base, spec, tokenizer, unlearned), spec, placement).train()
+    model = _place(_add_trained_parts(base, spec, tokenizer, unlearned), spec, placement)
+    _say_what_trains(model, spec)
+    return model.train()
 
 
 def build_skeleton(spec: ModelSpec, tokenizer: RunTokenizer) -> Model:
@@ -66,6 +68,14 @@ def build_skeleton(spec: ModelSpec, tokenizer: RunTokenizer) -> Model:
 def enable_checkpointing(model: Model) -> None:
     base = unwrapped(model)  # transformers renamed the method within the releases that are supported
     getattr(base, "activation_checkpointing_enable", base.gradient_checkpointing_enable)({"use_reentrant": False})
+
+
+def _say_what_trains(model: Model, spec: ModelSpec) -> None:
+    if towers := towers_of(unwrapped(model)):
+        log.info("Only the language model trains, and not %s.", ", ".join(towers))
+    if spec.lora or spec.freeze:
+        parts = ", ".join(f"{name} {count:,}" for name, count in trained_parts(model).items())
+        log.info("Weights that train%s, by module: %s.", " in the adapter" if spec.lora else "", parts)
 
 
 def _from_scratch(spec: ModelSpec, placement: Placement) -> Model:
@@ -192,7 +202,12 @@ def _place(
     freeze(model, spec.freeze)
     if not spec.keeps_dropout:
         _remove_dropout(model)
-    parts = [(layer, list(layer.modules())) for layer in layers_of(model)] + [(None, outside_layers(model))]
+    # Without LoRA, a wrapper's towers are saved again, and so must not be rounded.
+    is_rounded = spec.base and not spec.lora and spec.config.dtype != spec.frozen_type
+    exact = {module for tower in towers_of(model).values() for module in tower.modules() if is_rounded}
+    convert(model, list(exact), torch.float32, placement.device)
+    rest = [module for module in outside_layers(model) if module not in exact]
+    parts = [(layer, list(layer.modules())) for layer in layers_of(model)] + [(None, rest)]
     for number, (layer, modules) in enumerate(parts):
         if fill:
             fill(modules, number)

@@ -1,6 +1,7 @@
 """A model's configuration, which is known without loading any weights."""
 
 import copy
+import inspect
 from typing import Any, Literal
 
 import torch
@@ -13,6 +14,7 @@ from transformers import (
     PreTrainedModel,
 )
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from glotta.console import say_once
 from glotta.errors import UserError, first_line
@@ -92,7 +94,38 @@ def task_of(config: PreTrainedConfig) -> Task | None:
 
 
 def is_stored_quantized(config: PreTrainedConfig) -> bool:
-    return bool(getattr(config, "quantization_config", None))
+    """Whether the weights are quantized in their files, and stay so once they are loaded."""
+    return bool((settings := _quantization(config)) and not settings.get("dequantize"))
+
+
+def quantization_method(config: PreTrainedConfig) -> str | None:
+    """The name of the method that the model's files are quantized by, if they are."""
+    settings = _quantization(config)
+    return settings.get("quant_method", "bitsandbytes") if settings else None
+
+
+def dequantizing(config: PreTrainedConfig) -> PreTrainedConfig:
+    """The config with which transformers dequantizes the weights as it loads them, as it can for MXFP4 and FP8.
+
+    For any other model it is `config` itself.
+    """
+    kind = AUTO_QUANTIZATION_CONFIG_MAPPING.get(quantization_method(config))
+    if not (is_stored_quantized(config) and kind and "dequantize" in inspect.signature(kind).parameters):
+        return config
+    result = copy.deepcopy(config)
+    result.quantization_config = _quantization(config) | {"dequantize": True}
+    return result
+
+
+def dequantizing_obstacle(config: PreTrainedConfig) -> str | None:
+    """Why the model's weights cannot be had as ordinary ones, or None if they can."""
+    if is_stored_quantized(dequantizing(config)) and (method := quantization_method(config)) != "bitsandbytes":
+        return f"the weights are stored in {method}, which glotta cannot dequantize"
+    return None
+
+
+def _quantization(config: PreTrainedConfig) -> dict[str, Any]:
+    return dict(getattr(config, "quantization_config", None) or {})
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

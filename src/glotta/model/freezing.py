@@ -1,11 +1,16 @@
-"""Freezing weights by name."""
+"""Which weights train: freezing some by name, and counting the rest."""
 
 import fnmatch
 import re
+from collections import Counter
 
 from torch import nn
 
 from glotta.errors import UserError
+from glotta.model.layers import whole_shape
+
+# What peft and parametrizations put after a module's own name.
+_WRAPPING = re.compile(r"(\.base_layer)*\.(lora_|modules_to_save|token_adapter|parametrizations).*|\.(weight|bias)$")
 
 
 def freeze(model: nn.Module, patterns: list[str]) -> None:
@@ -20,6 +25,15 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
             weights[name].requires_grad = False
     if patterns and not any(weight.requires_grad for weight in weights.values()):
         raise UserError("model.freeze matches everything that would train.", "Narrow its patterns.")
+
+
+def trained_parts(model: nn.Module) -> dict[str, int]:
+    """How many weights train in each kind of module, such as `q_proj` or `experts`, over all layers."""
+    counts = Counter[str]()
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            counts[_WRAPPING.sub("", name).rpartition(".")[2]] += whole_shape(weight).numel()
+    return dict(counts)
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -11,8 +11,9 @@ import torch
 from safetensors import safe_open
 from transformers import PreTrainedTokenizerBase
 
+from glotta.console import say_once
 from glotta.errors import UserError
-from glotta.model.config import Task, context_length, load_config, new_model, task_of
+from glotta.model.config import Task, context_length, dequantizing, load_config, new_model, quantization_method, task_of
 from glotta.model.wrappers import backbone_path, opens_as_text_model, text_config_of
 from glotta.runs import ModelFiles, Provenance, locate_model, require_unchanged_base
 from glotta.storage import refusing_damage
@@ -37,6 +38,8 @@ class StoredModel:
         self.config = load_config(self.files, trust_remote_code=trust.remote_code)
         if self.is_adapter and opens_as_text_model(self.config):
             self.config = self.as_trained(self._adapter_keys()).config
+        if self.is_adapter:  # as its base was while it trained
+            self.dequantize_on_loading()
         self.context = context_length(self.config)
         self._is_checked = False
         self._provenance: Provenance | None = None
@@ -72,6 +75,12 @@ class StoredModel:
     def prompt(self, text: str) -> str:
         """`text` as a user's turn in the chat template, or as it is for a model without one."""
         return self.chat.render([{"role": "user", "content": text}], prompt=True) if self.chat else text
+
+    def dequantize_on_loading(self) -> None:
+        """Has quantized weights widened as they load, if their format allows. Such formats have no backward pass."""
+        if (config := dequantizing(self.config)) is not self.config:
+            method, self.config = quantization_method(config), config
+            say_once(f"{self.files.full_model.name} is stored in {method}, and is dequantized as it loads.")
 
     def check_base(self) -> None:
         """Refuses an adapter whose base has changed since it was trained. The base is downloaded if need be."""

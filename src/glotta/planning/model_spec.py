@@ -19,6 +19,7 @@ from glotta.model import (
     VocabularyChange,
     context_length,
     continued_lora,
+    dequantizing_obstacle,
     is_stored_quantized,
     new_model,
     require_task,
@@ -45,6 +46,8 @@ class ModelSource:
         # The base's own id as model.tokenizer means the base's revision too.
         given = locate_folder(section.tokenizer)[0] if section.tokenizer and section.tokenizer != section.base else None
         self.base = StoredModel(locate_model(section.base, section.revision), self.trust) if section.base else None
+        if self.base:
+            self.base.dequantize_on_loading()
         self._source = self.base or Blueprint.of(section)
         self.config = self._source.config
         require_task(self.config, task, self.base.files.name if self.base else "model.architecture")
@@ -63,6 +66,8 @@ class ModelSource:
         self._require_positions(config, max_length)
         if is_stored_quantized(config) and not self._recipe.lora:
             raise UserError(f"{section.base} is stored quantized, and such weights cannot train.", "Add lora.")
+        if obstacle := dequantizing_obstacle(config):
+            log.warning("The result will serve as an adapter, but cannot be exported: %s.", obstacle)
         if self._recipe.trains_rows_apart and not vocabulary.new_ids:
             key = "model.train_only=new_tokens" if section.train_only else "train.new_token_learning_rate"
             raise UserError(
