@@ -23,7 +23,10 @@ PICKLED_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
 _CONFIGS = ["config.json", "adapter_config.json", "generation_config.json", "model.*.json", "pytorch_model.*.json"]
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*chat_template*.jinja"]
 _VOCABULARIES = ["vocab.json", "vocab.txt", "merges.txt", "tekken.json", "*.model"]
-_DESCRIPTIONS = _CONFIGS + _TOKENIZER + _VOCABULARIES + [PROVENANCE]
+# A result passes these on: what reads images and sound, the terms of use, and the model's own code.
+_PROCESSORS = ["*processor_config.json", "audio_tokenizer_config.json", "chat_template.json"]
+_COMPANIONS = [*_PROCESSORS, "README.md", "LICEN[CS]E*", "NOTICE*", "USE_POLICY*", "*.py"]
+_DESCRIPTIONS = _CONFIGS + _TOKENIZER + _VOCABULARIES + _COMPANIONS + [PROVENANCE]
 _CODE_ELSEWHERE = re.compile(rb'"([\w.-]+/[\w.-]+)--[\w.]+"')  # in an auto_map
 
 
