@@ -1,10 +1,15 @@
 """Hardware changes speed, never the result: real processes on loopback, against one plain process."""
 
+import shutil
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import glotta
+from glotta.runs import Provenance
 from tests.support import tiny
+from tests.support.checkpoints import assert_is_the_model_of, checkpoint_of, once_it_is_open
 from tests.support.processes import bytes_left_by_a_forward_pass, figure_of, observed, run_under_torchrun
 from tests.support.strategies import HALVED, Runs, assert_same_curve
 
@@ -93,6 +98,20 @@ def test_the_curve_and_the_model_are_those_of_one_plain_process(runs, job, strat
 @cases(("job", "strategy", "processes"), ROUNDED)
 def test_rounded_arithmetic_stays_near_one_plain_process(runs, job, strategy, processes):
     assert_same_curve(runs.path(job, strategy, processes), runs.plain(job), tolerance=0.05)
+
+
+@cases(("job", "strategy", "processes"), SAME_CURVE + ROUNDED)
+def test_a_checkpoint_is_the_model_that_its_run_wrote_from_the_same_step(runs, job, strategy, processes):
+    run = runs.path(job, strategy, processes)
+    assert_is_the_model_of(checkpoint_of(run, Provenance.read(run / "model").step), run)
+
+
+@cases(("job", "strategy", "processes"), [("full", strategy, 2) for strategy in MAIN])
+def test_a_checkpoint_that_is_pruned_meanwhile_scores_as_its_weights_do(runs, job, strategy, processes, tmp_path):
+    run = shutil.copytree(runs.path(job, strategy, processes), tmp_path / "run")
+    with once_it_is_open(lambda: shutil.rmtree(run / "checkpoints")):
+        ours, expected = glotta.evaluate([checkpoint_of(run, 6), run], runs.folder / "held.jsonl")
+    assert (ours.loss, checkpoint_of(run, 6).exists()) == (expected.loss, False)
 
 
 @cases(("job", "strategy"), OBSERVED)

@@ -2,6 +2,7 @@
 
 import os
 
+from glotta.api.interim import open_language_model
 from glotta.api.scope import command_scope
 from glotta.errors import UserError
 from glotta.inference import Sampling
@@ -29,11 +30,10 @@ def chat(
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     from glotta.inference.chat import Chat, converse
     from glotta.inference.generation import Generator
-    from glotta.inference.language_model import LanguageModel
     from glotta.model import Trust
 
     trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
-    opened = LanguageModel(model, trust, device=device, quantize=quantize)
+    opened = open_language_model(model, trust, device, quantize)
     generator = Generator(opened)
     if generator.chat is None:
         raise UserError(f"{opened.name} is not tuned to chat.", "To continue a text, use `glotta generate`.")

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
 
+from glotta.api.interim import open_language_model
 from glotta.api.scope import command_scope
 from glotta.errors import UserError
 from glotta.evaluation import Evaluation, collect, read_scorable
@@ -62,9 +63,9 @@ def evaluate(
 ) -> Evaluation | list[Evaluation]:
     """The scores of one model, or of each in a list: on `data`, on lm-eval's `harness` tasks, or on both.
 
-    A model is a hub id, a model folder, an adapter folder or a run folder. `include_path` is a folder of task files for
-    lm-eval. `limit` takes only the first records of the data and of each task. `columns`, `device` and `quantize`
-    are as in `generate_file`.
+    A model is a hub id, or the folder of a model, an adapter, a run or a checkpoint. `include_path` is a folder of task
+    files for lm-eval. `limit` takes only the first records of the data and of each task. `columns`, `device` and
+    `quantize` are as in `generate_file`.
     """
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     tasks = [name.strip() for name in (harness.split(",") if isinstance(harness, str) else harness) if name.strip()]
@@ -75,11 +76,10 @@ def evaluate(
     source = None if data is None else source_at(data, columns)
     measure = source and _measurement(source, task, limit, skip_bad_records=skip_bad_records)
     from glotta.hardware import release_memory
-    from glotta.inference.language_model import LanguageModel
     from glotta.model import Trust
 
     trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
-    models = [LanguageModel(name, trust, device=device, quantize=quantize) for name in names]
+    models = [open_language_model(name, trust, device, quantize) for name in names]
     for each in models:  # a fault in the last must not cost the time of the others
         each.weight_files()
     benchmarks = None
@@ -95,7 +95,7 @@ def evaluate(
             if benchmarks:
                 result = replace(result, harness=benchmarks.run(each))
                 release_memory()
-        results.append(result)
+        results.append(replace(result, step=each.checkpoint_step))
     return results[0] if isinstance(model, str | os.PathLike) else results
 
 

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from glotta.api.interim import open_language_model
 from glotta.api.scope import command_scope
 from glotta.errors import UserError
 from glotta.inference import AnswerFile, Sampling
@@ -43,14 +44,13 @@ def generate(
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
     from glotta.inference.answering import Framing
     from glotta.inference.generation import Generator
-    from glotta.inference.language_model import LanguageModel
     from glotta.model import Trust
 
     question = {"role": "user", "content": prompt} | (
         {"content": f"{prompt}\n\n{input}", "input": input} if input else {}
     )
     trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
-    opened = LanguageModel(model, trust, device=device, quantize=quantize)
+    opened = open_language_model(model, trust, device, quantize)
     generator = Generator(opened, raw=raw)
     framing = Framing.of(generator, system, answer_start)
     with opened.in_use():
@@ -96,11 +96,10 @@ def generate_file(
     with file.claimed() if file else nullcontext():
         from glotta.inference.answering import Framing, answer_prompts
         from glotta.inference.generation import Generator
-        from glotta.inference.language_model import LanguageModel
         from glotta.model import Trust
 
         trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
-        opened = LanguageModel(model, trust, device=device, quantize=quantize)
+        opened = open_language_model(model, trust, device, quantize)
         generator = Generator(opened, raw=raw)
         framing = Framing.of(generator, system, answer_start)
         records = answer_prompts(generator, prompts, framing, sampling, batch_size)

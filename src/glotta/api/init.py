@@ -1,15 +1,17 @@
 """`glotta init`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
+from glotta.api.interim import with_model_files
 from glotta.api.scope import command_scope
 from glotta.console import log
 from glotta.data import Excerpt, describe_base, guess_tokens, read_excerpt, token_counter
 from glotta.errors import UserError
 from glotta.recipe import Base, Source, anchored, default_base, inline, starter_recipe
 from glotta.records import ColumnNames, SourceError, UnknownFormat, parse_columns
-from glotta.runs import locate_model
+from glotta.runs import is_interim, locate_model
 
 
 @command_scope()
@@ -18,19 +20,21 @@ def init(
 ) -> str:
     """Returns a recipe for `data`, as commented YAML. Reads the start of the data, and none of the base's weights.
 
-    `data` is a file, a folder, a glob or a hub data set. `base` is a hub id, or a model, adapter or run folder.
+    `data` is a file, a folder, a glob or a hub data set. `base` is any MODEL, such as a hub id or a run.
     `columns` gives the file's name for each key, as in a source.
     """
     excerpt = _excerpt(os.fspath(data), parse_columns(columns), base)
     name = base or default_base(excerpt.kind)
     try:
-        files = locate_model(name)
+        files = locate_model(with_model_files(name))
     except UserError as error:
         if base:
             raise
         log.warning("%s Lengths are guessed from the size of the text.", error.problem)
         return starter_recipe(excerpt.survey(guess_tokens), Base(str(name), is_default=True))
     facts = describe_base(files, is_default=not base)
+    if is_interim(name):  # whose files last only for this command
+        facts = replace(facts, name=str(Path(name).expanduser().absolute()))
     if facts.is_masked and excerpt.kind != "document":
         raise UserError(f"{name} is a masked model, which cannot learn from {excerpt.kind}s.", "Give a causal one.")
     return starter_recipe(excerpt.survey(token_counter(files)), facts)

@@ -17,6 +17,7 @@ from glotta.cli.tokenizer import SkipBadRecords
 from glotta.evaluation import Evaluation
 
 _SCORES = {
+    "step": ("Step", ","),
     "loss": ("Loss", ".4f"),
     "perplexity": ("Perplexity", ",.2f"),
     "bits_per_byte": ("Bits per byte", ".4f"),
@@ -33,7 +34,9 @@ class Task(StrEnum):
 
 
 def eval_command(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Hub ids, or model, adapter or run folders.")],
+    models: Annotated[
+        list[str], Argument(metavar="MODEL...", help="Hub ids, or model, adapter, run or checkpoint folders.")
+    ],
     data: Annotated[str | None, Option(metavar="FILE", help="Text, conversations or sentences to score on.")] = None,
     columns: Columns = None,
     task: Annotated[Task, Option(help="What to measure on the data.")] = Task.loss,

@@ -11,7 +11,7 @@ from glotta.console import JSON_ESCAPE, for_stdout
 from glotta.errors import UserError
 from glotta.inference import json_line
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter or run folder.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter, run or checkpoint folder.")]
 System = Annotated[str | None, Option(help="A system prompt.")]
 MaxNewTokens = Annotated[int, Option(help="The longest answer.")]
 Temperature = Annotated[float, Option(help="0 takes the likeliest token.")]

@@ -21,6 +21,7 @@ class Evaluation:
     truncated: int | None = None  # windows, conversations or sentences that exceed the context
     dropped: int | None = None  # records that gave no score
     harness: dict[str, dict[str, float]] | None = None  # by task and metric
+    step: int | None = None  # of a checkpoint from before its run's end
 
     def to_json(self) -> dict[str, Any]:
         return {key: _finite(value) for key, value in asdict(self).items() if value is not None}

@@ -12,7 +12,17 @@ from glotta.extras import require_extra
 from glotta.hardware import DTYPES, best_precision, choose_device, describe, use_every_core, use_expandable_segments
 from glotta.inference.memory import choose_quantization, explaining_lack_of_memory
 from glotta.kernels import without_cudnn_attention
-from glotta.model import Model, StoredModel, Trust, load_adapter, load_model, load_quantized, require_task
+from glotta.model import (
+    Model,
+    StoredModel,
+    Trust,
+    drop_encoders,
+    freeze_all_but_adapter,
+    load_adapter,
+    load_model,
+    load_quantized,
+    require_task,
+)
 from glotta.tokenizer import ChatFormat, shimmed, shims_needed_by
 
 
@@ -39,6 +49,12 @@ class LanguageModel(StoredModel):
     def autocast(self) -> torch.dtype | None:
         """The autocast dtype, or None in fp32. As in training, the weights of adapters and norms stay fp32."""
         return None if self.dtype == torch.float32 else self.dtype
+
+    @property
+    def checkpoint_step(self) -> int | None:
+        """The step of its weights, if they are from before the end of their run."""
+        recorded = self.files.provenance
+        return recorded.step if recorded and recorded.planned_steps else None
 
     @cached_property
     def shimmed_chat(self) -> ChatFormat | None:
@@ -67,6 +83,8 @@ class LanguageModel(StoredModel):
         else:
             model = load_model(self, vocabulary=size, dtype=dtype, device=device)
             model = load_adapter(model, self) if self.is_adapter else model
+            freeze_all_but_adapter(model)
+            drop_encoders(model)
         model.eval()
         if dtype == torch.float16:
             self._require_finite(model)

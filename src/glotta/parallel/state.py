@@ -73,11 +73,20 @@ class StateReader:
         shape = file.get_slice(key).get_shape()
         return torch.Size([first_row + shape[0], *shape[1:]] if shape else [])
 
+    @property
+    def has_pieces(self) -> bool:
+        return any(len(pieces) > 1 for pieces in self._pieces.values())
+
+    def mapped(self, name: str) -> Tensor:
+        """A tensor as a map of its file, which takes no memory. One that is stored in pieces has to be copied."""
+        parts = [file.get_tensor(key) for _, file, key in self._pieces[name]]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
     def read(self, name: str, rows: range | None = None) -> Tensor:
         """A tensor, or some rows of it. Only those are read from disk."""
         if rows is None:
-            parts = [file.get_tensor(key) for _, file, key in self._pieces[name]]
-            return torch.cat(parts) if len(parts) > 1 else parts[0].clone()  # a copy, so as not to pin the file
+            whole = self.mapped(name)
+            return whole if len(self._pieces[name]) > 1 else whole.clone()  # a copy, so as not to pin the file
         parts = []
         for first_row, file, key in self._pieces[name]:
             stored = file.get_slice(key)

@@ -1,23 +1,35 @@
 """The format of run folders and checkpoints, and what a MODEL argument points to."""
 
-from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.adaptations.folder import AdaptationFolder
+from glotta.runs.adaptations.summary import Figures, Sample, Scores, Summary
 from glotta.runs.base_check import require_unchanged_base
-from glotta.runs.checkpoints import MANIFEST, Position, SavedCheckpoint, describe_file, open_checkpoint, write_manifest
+from glotta.runs.checkpoints import (
+    MANIFEST,
+    DamagedCheckpoint,
+    Position,
+    SavedCheckpoint,
+    describe_file,
+    open_checkpoint,
+    read_checkpoint,
+    write_manifest,
+)
 from glotta.runs.folder import RunFolder
 from glotta.runs.hub import remembering_answers
 from glotta.runs.identity import Identity, open_choices
+from glotta.runs.job import JobFolder
 from glotta.runs.metrics import Metrics, MetricsFile
 from glotta.runs.model_checks import local_model_files
-from glotta.runs.models import ModelFiles, locate_folder, locate_model
+from glotta.runs.models import ModelFiles, is_interim, locate_folder, locate_model
 from glotta.runs.provenance import Provenance, Quantized, kept_step
 from glotta.runs.snapshots import opening
-from glotta.runs.summary import Figures, Sample, Scores, Summary
 
 __all__ = [
     "MANIFEST",
     "AdaptationFolder",
+    "DamagedCheckpoint",
     "Figures",
     "Identity",
+    "JobFolder",
     "Metrics",
     "MetricsFile",
     "ModelFiles",
@@ -31,6 +43,7 @@ __all__ = [
     "Summary",
     "describe_file",
     "hub",
+    "is_interim",
     "kept_step",
     "local_model_files",
     "locate_folder",
@@ -38,6 +51,7 @@ __all__ = [
     "open_checkpoint",
     "open_choices",
     "opening",
+    "read_checkpoint",
     "remembering_answers",
     "require_unchanged_base",
     "write_manifest",

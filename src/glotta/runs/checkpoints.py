@@ -1,5 +1,6 @@
 """A checkpoint's manifest: its position in the run, and the size and checksum of each of its files."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -33,11 +34,22 @@ class SavedCheckpoint:
     folder: Path
     position: Position
     identity: Identity
-    files: list[Path]
+    descriptions: dict[str, Any]  # of each file, by its name
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.folder / name for name in self.descriptions]
 
     @property
     def run_folder(self) -> Path:
         return self.folder.parent.parent
+
+    def verify(self, describe: Callable[[Path], dict[str, Any] | None]) -> None:
+        """Raises `DamagedCheckpoint` unless each file is as the manifest says. `describe` gives None for one absent."""
+        for name, expected in self.descriptions.items():
+            if (found := describe(self.folder / name)) != expected:
+                fault = "does not match its checksum" if found else "is missing"
+                raise DamagedCheckpoint(f"{self.folder} is damaged: {name} {fault}.")
 
 
 def describe_file(path: Path) -> dict[str, Any]:
@@ -51,6 +63,13 @@ def write_manifest(folder: Path, position: Position, identity: Identity, files: 
 
 def open_checkpoint(folder: Path) -> SavedCheckpoint:
     """Read the manifest and verify every file against it. Raises `DamagedCheckpoint` on a mismatch."""
+    saved = read_checkpoint(folder)
+    saved.verify(lambda file: describe_file(file) if file.is_file() else None)
+    return saved
+
+
+def read_checkpoint(folder: Path) -> SavedCheckpoint:
+    """Read the manifest alone."""
     try:
         manifest = read_json(folder / MANIFEST)
         require_known_format(manifest.pop("format"), folder)
@@ -58,12 +77,7 @@ def open_checkpoint(folder: Path) -> SavedCheckpoint:
         position = as_type(Position, {key: manifest[key] for key in vars(Position(**manifest))})
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise DamagedCheckpoint(f"{folder} is damaged: {MANIFEST} is missing or unreadable.") from None
-    for name, expected in files.items():
-        if not (folder / name).is_file():
-            raise DamagedCheckpoint(f"{folder} is damaged: {name} is missing.")
-        if describe_file(folder / name) != expected:
-            raise DamagedCheckpoint(f"{folder} is damaged: {name} does not match its checksum.")
-    return SavedCheckpoint(folder, position, identity, [folder / name for name in files])
+    return SavedCheckpoint(folder, position, identity, files)
 
 
 def stored_identity(stored: dict[str, Any]) -> Identity:

@@ -52,8 +52,11 @@ class RunFolder(JobFolder):
 
     def record(self, identity: Identity, *, finished: bool) -> None:
         """Write run.json and the resolved recipe.yaml."""
-        atomic.write_json(self._record, {"format": FORMAT, "finished": finished, "run": identity.to_json()})
-        atomic.write_text(self.path / "recipe.yaml", recipe_yaml(identity.recipe.with_values({"output": "."})))
+        self._write_record({"format": FORMAT, "finished": finished, "run": identity.to_json()})
+        models = {"model.base": identity.recipe.model.base, "model.tokenizer": identity.recipe.model.tokenizer}
+        kept = {key: Path(model) for key, model in models.items() if model and Path(model).parent == self.bases.path}
+        movable = {"output": "."} | {key: f"./{path.relative_to(self.path).as_posix()}" for key, path in kept.items()}
+        atomic.write_text(self.path / "recipe.yaml", recipe_yaml(identity.recipe.with_values(movable)))
 
     def checkpoint_at(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08d}"
@@ -112,6 +115,10 @@ class RunFolder(JobFolder):
 
     def prune_checkpoints(self, settings: Checkpoint) -> None:
         best = self.best_step() if settings.keep_best else None
-        for step in self.checkpoint_steps()[: -settings.keep]:
-            if step != best:
+        for leftover in self.path.glob("checkpoints/.*.removed.partial"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        for step in (step for step in self.checkpoint_steps()[: -settings.keep] if step != best):
+            try:
                 atomic.remove_folder(self.checkpoint_at(step))
+            except OSError as error:  # as on NFS and Windows, while another command has one of its files open
+                log.warning("The checkpoint of step %d cannot be removed yet: %s.", step, error.strerror)

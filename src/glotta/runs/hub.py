@@ -60,6 +60,17 @@ def keep_to(chosen: dict[str, str]) -> None:
     remember({_COMMITS: commits() | chosen})
 
 
+@contextmanager
+def keeping_to(chosen: dict[str, str]) -> Iterator[None]:
+    """Use these commits within the block alone."""
+    before = commits()
+    keep_to(chosen)
+    try:
+        yield
+    finally:
+        remember({_COMMITS: before})
+
+
 def is_away() -> bool:
     """Whether the latest request of this command found the hub unreachable or switched off."""
     return bool(answers().get(_AWAY))

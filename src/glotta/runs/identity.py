@@ -48,6 +48,9 @@ class Identity:
     origin: str | None = None  # the checkpoint that --from named
     file_fingerprints: dict[str, str] = field(default_factory=dict)  # of the data. The first release kept none
     commits: dict[str, str] = field(default_factory=dict)  # of the hub models that it opened; a resume keeps to them
+    # What the saved tokenizer takes from the data, so that a checkpoint opens without that. Older runs have neither.
+    has_chats: bool | None = None
+    chat_features: list[str] | None = None  # such as tools and system turns
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"recipe": self.recipe.model_dump(mode="json")}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from glotta.errors import UserError
-from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.adaptations.folder import AdaptationFolder
 from glotta.runs.folder import RunFolder
 from glotta.storage import read_json, real_path, refusing_damage
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from glotta.console import say_once, warn_once
 from glotta.errors import UserError, first_line
-from glotta.runs.adaptation import AdaptationFolder
+from glotta.runs.adaptations.folder import AdaptationFolder
+from glotta.runs.checkpoints import MANIFEST
 from glotta.runs.folder import RunFolder
 from glotta.runs.model_checks import refusing_endless_bases, require_sound_settings
 from glotta.runs.provenance import Provenance, Quantized
@@ -110,6 +111,16 @@ def locate_model(model: str | os.PathLike[str], revision: str | None = None) -> 
     return files
 
 
+def is_interim(model: str | os.PathLike[str]) -> bool:
+    """Whether a MODEL argument is a checkpoint, or a job that has not finished. Neither has a model's files yet."""
+    path = Path(model).expanduser().absolute()
+    if (run := RunFolder(path)).exists():
+        return not run.is_finished()
+    if any((path / name).exists() for name in ("config.json", "adapter_config.json")):
+        return False
+    return (path / MANIFEST).exists() or (path.match("checkpoints/step-*") and RunFolder(path.parents[1]).exists())
+
+
 def locate_folder(model: str | os.PathLike[str], revision: str | None = None) -> tuple[str, Path]:
     """The name that `from_pretrained` takes, and the folder with the small files. A tokenizer alone will do."""
     path = Path(model).expanduser().absolute()
@@ -146,6 +157,7 @@ def _adapter(files: ModelFiles, base_revision: str | None) -> ModelFiles:
             trained = trained or recorded.base_revision
         elif trained == recorded.base_revision:  # it has been given another base, which has other commits
             trained = None
+        name = _kept_beside(files, name) or name
         base = locate_model(name, base_revision) if base_revision else _at_or_newest(name, trained)
     except (UserError, KeyError, ValueError, TypeError) as error:
         raise UserError(
@@ -157,6 +169,14 @@ def _adapter(files: ModelFiles, base_revision: str | None) -> ModelFiles:
         problem = f"{files.name} is an adapter on another adapter, {base.name}."
         raise UserError(problem, "Merge that one into its base first.")
     return replace(files, base=base)
+
+
+def _kept_beside(adapter: ModelFiles, base: str) -> str | None:
+    """Where `base` is now, if the adapter's own run has kept it. The run may have moved."""
+    if adapter.run and (path := Path(base)).match(f"{adapter.run.bases.path.name}/*/model"):
+        kept = adapter.run.bases.path / path.parent.name / path.name
+        return str(kept) if kept.is_dir() else None
+    return None
 
 
 def _at_or_newest(name: str, revision: str | None) -> ModelFiles:

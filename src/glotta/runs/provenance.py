@@ -25,6 +25,7 @@ class Provenance:
     base_revision: str | None = None  # the commit
     base_quantized: Quantized | None = None
     step: int | None = None  # whose weights these are
+    planned_steps: int | None = None  # of the run, if this is a checkpoint from before its end
 
     def write(self, folder: Path) -> None:
         write_json(folder / PROVENANCE, {"written_by": "glotta", **asdict(self)})
@@ -39,7 +40,7 @@ class Provenance:
                 return None
             quantized = stored["base_quantized"] and Quantized(**stored["base_quantized"])
             base = stored["base_fingerprint"], stored["base_repository"], stored["base_revision"]
-            return cls(*base, quantized, stored["step"])
+            return cls(*base, quantized, stored["step"], stored.get("planned_steps"))
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             remedy = "Restore it, or remove it to go on without a check of the base."
             raise UserError(f"{path} is damaged.", remedy) from None

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from glotta.console import Transcript, log, muted, transcript
+from glotta.data import Corpus
 from glotta.errors import UserError, first_line
 from glotta.hardware import (
     World,
@@ -29,6 +30,7 @@ from glotta.reporting import write_report
 from glotta.runs import Identity, Position, RunFolder, SavedCheckpoint, hub
 from glotta.training.checkpointing import Checkpointer
 from glotta.training.input_files import input_files
+from glotta.training.interim.keeping import keep_base, with_models
 from glotta.training.loop import Loop
 from glotta.training.microbatching import MemoryGuard
 from glotta.training.progress.monitor import monitoring
@@ -111,10 +113,12 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
         held.enter_context(run.locked())
         run.require_inputs_safe(input_files(request.recipe), restart=request.restart)
         start = Start.find(run, request.from_checkpoint, restart=request.restart)
-        plan = make_plan(request.recipe, world, start.earlier)
+        recipe = with_models(request.recipe, lambda model, trust: keep_base(model, run, trust, start.continued))
+        plan = make_plan(recipe, world, start.earlier)
         if request.restart or not run.is_finished():
             require_room(plan, world)  # before the identity, for which the weights are fetched
-        start.require_same_run(identity := start.named(plan.identity()), plan.inputs.corpus.corrected_keys())
+        identity = _with_chat_facts(start.named(plan.identity()), plan.inputs.corpus)
+        start.require_same_run(identity, plan.inputs.corpus.corrected_keys())
         return None if start.is_finished(identity) else _Decision(plan.job, identity, start, start.checkpoint())
 
     use_every_core(world.local_size)
@@ -137,6 +141,11 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
         if world.is_main:
             _leave_report(run)
         world.barrier()
+
+
+def _with_chat_facts(identity: Identity, corpus: Corpus) -> Identity:
+    kinds = {source.store.manifest.kind for source in corpus.train + corpus.validation}
+    return replace(identity, has_chats=kinds != {"text"}, chat_features=sorted(corpus.features))
 
 
 def _follow(decision: _Decision, world: World) -> Plan:

@@ -56,7 +56,9 @@ def set_up(plan: Plan, world: World, checkpoint: SavedCheckpoint | None = None) 
         if saved:
             log.info("The checkpoint does not hold the damping of the new rows, so that is fitted again.")
         scorer.take(replace(path, trims_last_layer=False))  # the fit reads the head's input at every position
-        fit_damping(model, lambda: [strategy.score([(each,)], each_token=True) for each in _some_text(inputs.corpus)])
+        fit_damping(
+            model, lambda: [strategy.score([(each,)], each_token=True) for each in damping_texts(inputs.corpus)]
+        )
     scorer.take(path)
     strategy.finish_setup()
     if job.speed.compiles_layers:
@@ -137,7 +139,7 @@ def _compiler_fault(device: torch.device) -> str | None:
     return None
 
 
-def _some_text(corpus: Corpus) -> Iterator[Segment]:
+def damping_texts(corpus: Corpus) -> Iterator[Segment]:
     """A few texts to fit the damping to. They must stay the same, since older checkpoints do not hold the fit."""
     for source in corpus.train:
         count = min(len(source), max(1, _DAMPING_TEXTS // len(corpus.train)))

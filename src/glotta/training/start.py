@@ -34,6 +34,12 @@ class Start:
             raise UserError(f"--from needs a new output, and {run.path} holds a run.", "Choose another, or --restart.")
         return cls(run, restart, earlier or origin.identity, origin)
 
+    @property
+    def continued(self) -> list[RunFolder]:
+        """The folders of the run that is continued: the output, and the one that --from names a checkpoint of."""
+        own = [] if self.restart else [self.run]
+        return own + ([RunFolder(self.origin.run_folder)] if self.origin else [])
+
     def named(self, identity: Identity) -> Identity:
         """The identity with a name and an origin: those of the run that resumes, or new ones."""
         if self.earlier and self.run.exists() and not self.restart:

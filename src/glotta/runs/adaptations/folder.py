@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 from pydantic import StrictBool
 
 from glotta.errors import UserError
+from glotta.runs.adaptations.summary import Scores, Summary
 from glotta.runs.checkpoints import require_known_format
+from glotta.runs.folder import RunFolder
 from glotta.runs.job import JobFolder
-from glotta.runs.summary import Scores, Summary
 from glotta.storage import as_type, atomic, refusing_damage
 
 T = TypeVar("T")
@@ -46,6 +47,11 @@ class AdaptationFolder(JobFolder):
     def recipe_of(self, stage: str) -> Path:
         return self.path / f"{stage}.yaml"
 
+    def stages_begun(self) -> list[RunFolder]:
+        """The stages' runs in order, up to the first that has not finished. Any later one is outdated."""
+        runs = [RunFolder(self.path / recipe.stem) for recipe in sorted(self.path.glob("[1-9]-*.yaml"))]
+        return runs[: next((number for number, run in enumerate(runs, start=1) if not run.is_finished()), None)]
+
     def recall(self, key: str) -> Any:
         """The value of `key` in adaptation.json, or None."""
         return self._notes().get(key)
@@ -57,7 +63,7 @@ class AdaptationFolder(JobFolder):
 
     def note(self, **values: Any) -> None:
         """Store `values` in adaptation.json, keeping its other keys."""
-        atomic.write_json(self._record, self._notes() | values)
+        self._write_record(self._notes() | values)
 
     def is_finished(self) -> bool:
         return bool(self.recall("finished")) and self.model.is_dir()

@@ -1,0 +1,1 @@
+"""What `glotta adapt` stores: its folder, and its comparison of the base with the result."""
