@@ -6,16 +6,17 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from gguf import GGML_QUANT_VERSION, GGUFWriter, LlamaFileType
+from gguf import GGML_QUANT_VERSION, GGUFValueType, GGUFWriter, LlamaFileType
 
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.exporting.comparison import PROBE_TEXT, PROBE_TOKENS, logits_of, require_same_ids, require_same_logits
 from glotta.exporting.gguf import llama_cpp
-from glotta.exporting.gguf.architecture import Architecture
 from glotta.exporting.gguf.calibration import Calibration, choose_calibration
-from glotta.exporting.gguf.modelfile import modelfile
+from glotta.exporting.gguf.families import Family
+from glotta.exporting.gguf.ollama.modelfile import write_modelfile
 from glotta.exporting.gguf.quantizing import K_QUANTS, Quantization, measure, quantize, require_programs
+from glotta.exporting.gguf.support import Unsupported, family_of, gguf_obstacle
 from glotta.exporting.gguf.tensors import write_tensors
 from glotta.exporting.gguf.vocabulary import Vocabulary
 from glotta.exporting.standalone import Standalone, scratch_in, stream_standalone
@@ -29,6 +30,7 @@ _FILE_TYPES = {
     "f16": LlamaFileType.MOSTLY_F16,
     "q8_0": LlamaFileType.MOSTLY_Q8_0,
 }
+_UNSIGNED = {GGUFValueType.INT32: GGUFValueType.UINT32}
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,33 @@ def write_gguf(source: StoredModel, file: Path, type: str, name: str, calibratio
 
     The types of llama-quantize are calibrated on `calibration`, or else on the model's own training data.
     """
-    architecture, vocabulary = Architecture.of(source.config, source.files.name), Vocabulary.of(source)
-    texts = _calibration(source, type, calibration, architecture.context)
+    family, vocabulary = _describe(source)
+    texts = _calibration(source, type, calibration, family.context)
     with scratch_in(file.parent) as scratch:
-        standalone = stream_standalone(source, scratch)  # only now, so that a refusal does not wait for the weights
+        standalone = stream_standalone(source, scratch, text_only=True)  # only now: no refusal waits for the weights
         first, first_type = (scratch / "model-f16.gguf", "f16") if type in K_QUANTS else (file, type)
-        _write(first, standalone, architecture, vocabulary, first_type, name)
-        _write_modelfile(file, vocabulary, standalone.stop_ids)
+        _write(first, standalone, family, vocabulary, first_type, name)
+        write_modelfile(file, vocabulary, family, standalone.stop_ids)
         _check_ids(first, vocabulary)
-        error = _check_logits(first, source, standalone.streamed, architecture.context, first_type)
+        error = _check_logits(first, source, standalone.streamed, family.context, first_type)
         if type not in K_QUANTS:
             return GgufExport(error)
         quantize(first, file, type, texts)
         if error is not None:
-            error = _check_logits(file, source, standalone.streamed, architecture.context, type)
+            error = _check_logits(file, source, standalone.streamed, family.context, type)
         return GgufExport(error, measure(first, file, type, texts, source.encoder) if texts else None)
+
+
+def _describe(source: StoredModel) -> tuple[Family, Vocabulary]:
+    """The model in llama.cpp's terms. It is refused if llama.cpp would run it wrongly."""
+    if obstacle := gguf_obstacle(source.config, source.tokenizer):
+        raise Unsupported(source.files.name, obstacle)
+    family = family_of(source.config)
+    vocabulary = Vocabulary(source, has_renderer=bool(family.ollama_renderer(source.prompt("a"))))
+    for warning in family.warnings():
+        log.warning("%s", warning)
+    vocabulary.log_differences()
+    return family, vocabulary
 
 
 def _calibration(source: StoredModel, type: str, given: Sequence[Source], context: int) -> Calibration | None:
@@ -75,26 +89,16 @@ def _calibration(source: StoredModel, type: str, given: Sequence[Source], contex
     return calibration
 
 
-def _write(
-    file: Path, standalone: Standalone, architecture: Architecture, vocabulary: Vocabulary, type: str, name: str
-) -> None:
-    with closing(GGUFWriter(file, architecture.family)) as writer:
-        writer.add_name(name)
+def _write(file: Path, standalone: Standalone, family: Family, vocabulary: Vocabulary, type: str, name: str) -> None:
+    with closing(GGUFWriter(file, family.name)) as writer:
+        writer.add_name(vocabulary.model_name(name))
         writer.add_file_type(_FILE_TYPES[type])
         writer.add_quantization_version(GGML_QUANT_VERSION)
-        architecture.write(writer)
+        for key, value in family.metadata().items():
+            kind = GGUFValueType.get_type(value)  # signed for an int, and llama.cpp wants a count unsigned
+            writer.add_key_value(f"{family.name}.{key}", value, _UNSIGNED.get(kind, kind))
         vocabulary.write(writer, len(standalone.model.get_input_embeddings().weight), standalone.stop_ids)
-        write_tensors(writer, standalone.streamed, architecture, type)
-
-
-def _write_modelfile(file: Path, vocabulary: Vocabulary, stop_ids: list[int]) -> None:
-    source = vocabulary.source
-    spelled = source.tokenizer.convert_ids_to_tokens
-    bos = "" if vocabulary.added_bos is None else spelled(vocabulary.added_bos)
-    text = modelfile(file.name, source.chat, spelled(stop_ids), bos)
-    file.with_name("Modelfile").write_text(text, encoding="utf-8", newline="\n")
-    if source.tokenizer.chat_template and not source.chat:
-        log.info("The model has not learned its chat template. Run it with `llama-completion -no-cnv`.")
+        write_tensors(writer, standalone.streamed, family, type)
 
 
 def _check_ids(file: Path, vocabulary: Vocabulary) -> None:

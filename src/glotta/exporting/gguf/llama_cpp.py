@@ -21,6 +21,7 @@ DEBUG = "llama-debug"
 IMATRIX = "llama-imatrix"
 QUANTIZE = "llama-quantize"
 INSTALL = "conda install -c conda-forge llama.cpp"
+PROBE_CONTEXT = 512
 
 # On the CPU and with an exact cache, so that any error is the file's.
 _EXACT = ("-ngl", "0", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
@@ -40,11 +41,12 @@ def token_ids(gguf: Path, text: str, *, with_bos: bool = False) -> list[int]:
     return json.loads(printed.stdout.splitlines()[-1])
 
 
-def last_logits(gguf: Path, text: str) -> tuple[list[int], Tensor]:
+def last_logits(gguf: Path, text: str, context: int = PROBE_CONTEXT) -> tuple[list[int], Tensor]:
     """The ids that llama.cpp ran for a short `text`, and its logits after the last."""
     with _as_file(text) as prompt:
         saving = ("--save-logits", "--logits-output-dir", prompt.parent)
-        _run(DEBUG, "-m", gguf, "-f", prompt, "--no-escape", "-c", 512, "-t", torch.get_num_threads(), *_EXACT, *saving)
+        reading = ("-f", prompt, "--no-escape", "-c", context)
+        _run(DEBUG, "-m", gguf, *reading, "-t", torch.get_num_threads(), *_EXACT, *saving)
         ids = np.fromfile(prompt.with_name(f"llamacpp-{gguf.stem}-tokens.bin"), np.int32)
         logits = np.fromfile(prompt.with_name(f"llamacpp-{gguf.stem}.bin"), np.float32)
     return ids.tolist(), torch.from_numpy(logits)
