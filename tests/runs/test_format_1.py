@@ -36,6 +36,12 @@ def test_a_run_of_format_1_keeps_its_shapes_and_targets(tmp_path, name):
     assert shapes_of(run) == expected["shapes"]
 
 
+@pytest.mark.parametrize("name", ["qwen3_5-lora", "gpt_oss-lora", "mixtral-lora", "gemma3-full"])
+def test_a_run_of_format_1_keeps_its_class_and_what_it_trained_of_experts_routers_and_towers(tmp_path, name):
+    run, expected = resumed(tmp_path, "format-1-families", name)
+    assert shapes_of(run) == expected["shapes"]
+
+
 def test_an_adaptation_of_format_1_goes_on_through_its_stages(tmp_path, monkeypatch):
     monkeypatch.setattr("glotta.planning.plan.best_precision", lambda _: "fp32")  # as where the curves were recorded
     copy = shutil.copytree(FIXTURES / "format-1-extra", tmp_path / "copy")

@@ -1,7 +1,7 @@
 """The preview that `glotta check` shows: a plan's data, memory and time, without training."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby, islice
 from typing import Any
 
@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 
 from glotta.data import NO_LOSS, Example, Lengths, Repeats, Segment, find_repeats, measure_lengths
 from glotta.hardware import World
+from glotta.model import trained_parts
 from glotta.planning.estimates.duration import operations_per_second, run_operations
 from glotta.planning.estimates.workload import sample_workload
 from glotta.planning.inputs import Inputs
@@ -67,6 +68,8 @@ class Preview:
     repeats: Repeats
     sources: list[SourceShare]
     samples: list[Sample]
+    trained_modules: dict[str, int] = field(default_factory=dict)  # the trained parameters of each kind of module
+    exports: dict[str, str | None] = field(default_factory=dict)  # for each: None, or why the result cannot have it
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -83,6 +86,7 @@ def preview_of(plan: Plan, world: World, show: int) -> Preview:
     return Preview(
         parameters=weights.total,
         trained_parameters=weights.trained,
+        trained_modules=trained_parts(inputs.skeleton),
         peak_memory_bytes=peak,
         device_memory_bytes=world.memory,
         fits_in_memory=fits,
