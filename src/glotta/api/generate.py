@@ -29,6 +29,7 @@ def generate(
     top_k: int = 0,
     repetition_penalty: float = 1.0,
     seed: int = 0,
+    beams: int = 1,
     device: str = "auto",
     quantize: str | None = None,
     trust_remote_code: bool = False,
@@ -37,11 +38,12 @@ def generate(
 ) -> str:
     """The model's answer to `prompt`. With `raw`, or from a model that does not chat, its continuation.
 
-    `model` is a hub id, a model folder, an adapter folder or a run folder. A temperature of 0 is greedy. `input` is
-    what the prompt is about, as in an Alpaca record. `device` is auto, cpu, cuda or mps. `quantize` is nf4, int8 or
-    none; without it, a run that would not fit the device is quantized as it was in training.
+    `model` is a hub id, or the folder of a model, an adapter, a run or a checkpoint. A temperature of 0 is greedy, or
+    with several `beams` a beam search. `input` is what the prompt is about, as in an Alpaca record. `device` is auto,
+    cpu, cuda or mps. `quantize` is nf4, int8 or none; without it, a run that would not fit the device is quantized as
+    it was in training.
     """
-    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
+    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty, beams)
     from glotta.inference.answering import Framing
     from glotta.inference.generation import Generator
     from glotta.model import Trust
@@ -53,7 +55,7 @@ def generate(
     opened = open_language_model(model, trust, device, quantize)
     generator = Generator(opened, raw=raw)
     framing = Framing.of(generator, system, answer_start)
-    with opened.in_use():
+    with opened.in_use(beams=beams):
         return answer_start + generator.follow(framing.encode(generator, [question]), sampling)
 
 
@@ -74,6 +76,7 @@ def generate_file(
     top_k: int = 0,
     repetition_penalty: float = 1.0,
     seed: int = 0,
+    beams: int = 1,
     device: str = "auto",
     quantize: str | None = None,
     trust_remote_code: bool = False,
@@ -86,7 +89,7 @@ def generate_file(
     JSON Lines. `columns` gives the file's name for a key, as in `{"prompt": "Frage"}`. The other arguments are
     `generate`'s.
     """
-    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty)
+    sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty, beams)
     if batch_size < 1:
         raise UserError(f"--batch-size is {batch_size}.", "Give how many prompts to answer at once, at least 1.")
     file = None if output is None else AnswerFile(Path(output).expanduser())
@@ -103,5 +106,5 @@ def generate_file(
         generator = Generator(opened, raw=raw)
         framing = Framing.of(generator, system, answer_start)
         records = answer_prompts(generator, prompts, framing, sampling, batch_size)
-        with opened.in_use(batch_size):
+        with opened.in_use(batch_size, beams):
             return file.write(records) if file else list(records)

@@ -1,9 +1,10 @@
 """Generates new tokens from prompts, singly or in batches."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 import torch
@@ -44,7 +45,8 @@ class Decoder:
     ) -> Iterator[Continuation]:
         """Yield each prompt's continuation, in order.
 
-        Nearby prompts of similar length share a batch, to save padding.
+        Nearby prompts of similar length share a batch, to save padding. A beam search calls no `watcher`, since no
+        token is final until it ends.
         """
         if min(batch_size, len(prompts)) > 1 and not self._ignores_padding:
             batch_size = 1
@@ -52,7 +54,11 @@ class Decoder:
         for start in range(0, len(prompts), stretch):
             nearby, done = prompts[start : start + stretch], dict[int, Continuation]()
             for batch in self._batches(nearby, sampling, batch_size):
-                results = self._continue([nearby[index] for index in batch], sampling.reseeded(next(draws)), watcher)
+                chosen = [nearby[index] for index in batch]
+                if sampling.beams > 1:
+                    results = self._search(chosen, sampling)
+                else:
+                    results = self._continue(chosen, sampling.reseeded(next(draws)), watcher)
                 done.update(zip(batch, results, strict=True))
             yield from (done[index] for index in range(len(nearby)))
 
@@ -89,6 +95,15 @@ class Decoder:
         rows = output[:, width:].tolist()
         return [result or Continuation(new, has_stopped=False) for result, new in zip(results, rows, strict=True)]
 
+    def _search(self, prompts: list[list[int]], sampling: Sampling) -> list[Continuation]:
+        """Beam search. transformers has to know the stop tokens, since it sets aside the beams that have ended."""
+        width, stops = max(map(len, prompts)), list(self._stops)
+        ends = {"eos_token_id": stops, "pad_token_id": stops[0]} if stops else {}
+        options = {"num_beams": sampling.beams, "max_new_tokens": self._room(width, sampling), **sampling.options()}
+        rows = self._generate(prompts, **options, **ends, use_cache=self._cache_follows_beams)[:, width:].tolist()
+        answers = [list(takewhile(lambda id_: id_ not in stops, row)) for row in rows]
+        return [Continuation(ids, has_stopped=len(ids) < len(row)) for ids, row in zip(answers, rows, strict=True)]
+
     def _generate(self, prompts: list[list[int]], **options: Any) -> Any:
         width = max(map(len, prompts))
         # Padding repeats a token of the prompt: a repetition penalty counts even masked tokens.
@@ -107,8 +122,23 @@ class Decoder:
                 self._generate(prompts, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits[0][0]
                 for prompts in ([short], [short, long])
             )
-        tolerance = _ROUNDED if self._autocast else _EXACT
-        if (padded - alone).norm() <= tolerance * (alone - alone.mean()).norm():
+        if self._agree(padded, alone):
             return True
         log.info("Not using batches: padding changes this model's answers.")
         return False
+
+    @cached_property
+    def _cache_follows_beams(self) -> bool:
+        """Whether the cache is reordered with the beams. Some recurrent models cannot, or keep their state apart."""
+        last = {"output_logits": True, "return_dict_in_generate": True}
+        with without_outliers(self._network), suppress(ValueError):  # which transformers raises for the former
+            found = self._generate([list(range(40, 43))], max_new_tokens=5, num_beams=4, num_return_sequences=4, **last)
+            uncached = self._generate(found.sequences[:, :-1].tolist(), max_new_tokens=1, use_cache=False, **last)
+            if self._agree(found.logits[-1][found.beam_indices[:, -1]], uncached.logits[0]):
+                return True
+        log.info("Not using a cache, which is slow: this model's does not follow the beams.")
+        return False
+
+    def _agree(self, logits: Tensor, expected: Tensor) -> bool:
+        tolerance = _ROUNDED if self._autocast else _EXACT
+        return bool((logits - expected).norm() <= tolerance * (expected - expected.mean()).norm())

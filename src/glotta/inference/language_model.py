@@ -65,10 +65,10 @@ class LanguageModel(StoredModel):
         return ChatFormat(self.tokenizer, shimmed(template, shims_needed_by(self.tokenizer, template)))
 
     @contextmanager
-    def in_use(self, batch_size: int = 1) -> Iterator[None]:
+    def in_use(self, batch_size: int = 1, beams: int = 1) -> Iterator[None]:
         """Wrap loading and all passes: explains out-of-memory errors, and keeps cuDNN's attention off."""
         with (
-            explaining_lack_of_memory(self.device, self.quantization, batch_size=batch_size),
+            explaining_lack_of_memory(self.device, self.quantization, batch_size=batch_size, beams=beams),
             without_cudnn_attention(),
         ):
             yield

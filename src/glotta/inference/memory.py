@@ -71,7 +71,9 @@ def _require_room(name: str, device: torch.device, size: float, in_nf4: float | 
 
 
 @contextmanager
-def explaining_lack_of_memory(device: torch.device, quantization: str | None, *, batch_size: int = 1) -> Iterator[None]:
+def explaining_lack_of_memory(
+    device: torch.device, quantization: str | None, *, batch_size: int = 1, beams: int = 1
+) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -79,6 +81,7 @@ def explaining_lack_of_memory(device: torch.device, quantization: str | None, *,
             raise
         ways = {
             "a lower --batch-size": batch_size > 1,
+            "fewer --beams": beams > 1,
             "--quantize nf4": quantization != "nf4",
             "shorter texts": True,
             "--device cpu": device.type != "cpu",

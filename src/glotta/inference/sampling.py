@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from glotta.console import shown_number
 from glotta.errors import UserError
+
+_MOST_BEAMS = 1000
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Sampling:
     seed: int = 0
     top_k: int = 0  # 0 sets no limit
     repetition_penalty: float = 1.0
+    beams: int = 1  # above 1, that many answers are followed at once, and the likeliest is taken
 
     def __post_init__(self) -> None:
         ranges = {
@@ -25,10 +29,15 @@ class Sampling:
             "top_p": (0 < self.top_p <= 1, "above 0 and at most 1"),
             "top_k": (self.top_k >= 0, "at least 0"),
             "repetition_penalty": (0 < self.repetition_penalty < math.inf, "above 0"),
+            "beams": (1 <= self.beams <= _MOST_BEAMS, f"at least 1 and at most {_MOST_BEAMS:,}"),
         }
         for name, (is_within, allowed) in ranges.items():
             if not is_within:
-                raise UserError(f"{name} is {getattr(self, name)}.", f"Give a number that is {allowed}.")
+                problem = f"{name} is {shown_number(getattr(self, name))}."
+                raise UserError(problem, f"Give a number that is {allowed}.")
+        for name, is_set in {"temperature": self.temperature, "top_p": self.top_p < 1, "top_k": self.top_k}.items():
+            if is_set and self.beams > 1:
+                raise UserError(f"{name} is for sampling, and a beam search does not sample.", "Remove it, or beams.")
         if not self.temperature and (self.top_p < 1 or self.top_k):
             name = "top_k" if self.top_k else "top_p"
             raise UserError(f"{name} has no effect at a temperature of 0.", "Set a temperature too.")
