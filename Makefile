@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST := pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
 OLDEST := .venv-oldest/bin
+TRANSFORMERS_4 ?= $(HOME)/.cache/glotta-transformers4
 OLDEST_TESTS := tests/kernels tests/model tests/objectives tests/benchmarks tests/fastpath tests/vocabulary tests/internals
 QUICK_TESTS := tests/released tests/test_layout.py tests/internals tests/recipe tests/records tests/data tests/hardware \
 	tests/objectives/test_dpo.py tests/kernels/test_kernels.py tests/fastpath/test_shortcuts.py tests/cli/test_check.py \
@@ -13,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?
 
-.PHONY: setup demo test test-all test-quick test-oldest lint bench
+.PHONY: setup demo test test-all test-quick test-oldest test-transformers4 lint bench
 
 setup: .venv/.everything
 
@@ -39,6 +40,10 @@ test-oldest: .venv-oldest/.everything
 	$(OLDEST)/$(PYTEST) $(OLDEST_TESTS)
 	$(OLDEST)/glotta train recipes/demo.yaml output="$$(mktemp -d)"
 
+# Outside CI, since it takes a second environment.
+test-transformers4: setup $(TRANSFORMERS_4)/.installed
+	TRANSFORMERS_4=$(TRANSFORMERS_4) $(BIN)/$(PYTEST) tests/portable/test_transformers4.py
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -55,6 +60,12 @@ bench: setup
 
 .venv/.everything: .venv/.core
 	$(INSTALL) '.[dev]'
+	@touch $@
+
+$(TRANSFORMERS_4)/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile $$(grep -oE '^torch==[0-9.]+' constraints.txt) \
+		'transformers==4.57.*' pillow
 	@touch $@
 
 # Each lower bound in pyproject.toml becomes an exact version.

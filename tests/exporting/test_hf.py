@@ -126,8 +126,11 @@ def test_an_export_that_reloads_as_another_model_fails_and_leaves_nothing(base_m
         ("orphan --format hf --output out", "base cannot be opened"),
         ("base --format hf --output notes", "is not an empty folder"),
         ("base --format hf --output notes/mine.txt/out", "cannot be written"),
-        ("base --format hf --type q8_0 --output out", "--type is for GGUF"),
-        ("base --format gguf --type q4_0 --output out", "Give f16 or q8_0"),
+        ("base --format hf --type q8_0 --output out", "--type q8_0 is for GGUF"),
+        ("base --format gguf --type q4_0 --output out", "Give f16, bf16, fp32, q8_0, q6_k, q5_k_m or q4_k_m"),
+        ("base --format hf --type fp16 --output out", 'Did you mean "f16"?'),
+        ("base --format hf --output out --calibration notes/mine.txt notes", "--calibration is for quantizing a GGUF"),
+        ("base --format gguf --type q4_k_m --output out --calibration notes/mine.txt gone.txt", "gone.txt"),
         ("base --format onnx --output out", "Give hf or gguf"),
     ],
 )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
 from tests.support import tiny
@@ -196,6 +197,10 @@ def save_model(folder, name, tokens=None, dtype=torch.float32, **fields):
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)
     model.save_pretrained(folder)
+    if name == "gemma3":  # a new model saves its tower without the level that the published files have
+        weights = load_file(file := folder / "model.safetensors")
+        renamed = {key.replace("vision_tower.", "vision_tower.vision_model."): value for key, value in weights.items()}
+        save_file(renamed, file, {"format": "pt"})
     tokens.save_pretrained(folder)
     for file, settings in PROCESSOR.items() if FAMILIES[name].wrapper else ():
         (folder / file).write_text(json.dumps(settings))

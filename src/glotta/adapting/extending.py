@@ -13,7 +13,8 @@ from glotta.console import counted, log
 from glotta.errors import UserError
 from glotta.exporting import load_standalone, require_plain_weights
 from glotta.hardware import DTYPES, best_precision, describe, memory_of, use_every_core
-from glotta.model import StoredModel, context_length, is_stored_quantized, load_model, stored_type
+from glotta.model import StoredModel, complete_from_source, context_length, is_stored_quantized, load_model, stored_type
+from glotta.portable import make_config_portable
 from glotta.records import Texts
 from glotta.tokenizer import (
     Encoder,
@@ -26,6 +27,7 @@ from glotta.tokenizer import (
     pipeline_of,
     quiet_transformers,
     respell,
+    save_tokenizer,
     with_pipeline,
     with_whole_words,
 )
@@ -70,6 +72,7 @@ def write_extended(
     elif calibrate:
         log.info("The new rows are not calibrated, which takes a model that generates.")
     _save(model, dtype, new, folder)
+    complete_from_source(folder, model.config, source)
     return device
 
 
@@ -96,7 +99,8 @@ def _load(source: StoredModel) -> tuple[PreTrainedModel, torch.dtype]:
 def _save(model: PreTrainedModel, dtype: torch.dtype, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
     with quiet_transformers():
         model.to("cpu", dtype).save_pretrained(folder, max_shard_size="5GB")
-        tokenizer.save_pretrained(folder)
+    make_config_portable(folder, model.config, dtype)
+    save_tokenizer(tokenizer, folder)
     for weights in folder.glob("*.safetensors"):  # they are written for their owner only
         shutil.copymode(folder / "config.json", weights)
 

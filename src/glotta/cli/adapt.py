@@ -12,10 +12,10 @@ from glotta.errors import UserError
 
 Devices = Annotated[int | None, Option(metavar="N", max=1024, help="Processes to start. Default: one for each GPU.")]
 
-_FILE_FLAGS = ("--text", "--replay", "--chat")
+_FILE_FLAGS = ("--text", "--replay", "--chat", "--calibration")
 
 
-class AdaptCommand(TyperCommand):
+class CommandWithFiles(TyperCommand):
     """Lets several files follow one flag, as a shell's `--text *.txt` gives them, once MODEL has come first."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from glotta.api.check import check
 from glotta.api.train import train
-from glotta.cli.adapt import AdaptCommand, Devices, adapt_command
+from glotta.cli.adapt import CommandWithFiles, Devices, adapt_command
 from glotta.cli.evaluation import eval_command
 from glotta.cli.export import export_command
 from glotta.cli.inference import chat_command, generate_command
@@ -22,12 +22,12 @@ from glotta.cli.tokenizer import tokenizer_app
 from glotta.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("adapt", cls=AdaptCommand)(adapt_command)
+app.command("adapt", cls=CommandWithFiles)(adapt_command)
 app.command("init")(init_command)
 app.command("eval")(eval_command)
 app.command("chat")(chat_command)
 app.command("generate")(generate_command)
-app.command("export")(export_command)
+app.command("export", cls=CommandWithFiles)(export_command)
 app.command("report")(report_command)
 app.add_typer(tokenizer_app, name="tokenizer")
 app.add_typer(import_app, name="import")

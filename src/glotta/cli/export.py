@@ -8,12 +8,18 @@ from typer import Argument, Option
 from glotta.api.export import export
 from glotta.cli.inference import AllowChangedBase, AllowPickle, TrustRemoteCode
 
+_TYPES = "Of the weights. hf: fp32 (default), bf16, f16. gguf: f16 (default), bf16, fp32, q8_0, q6_k, q5_k_m, q4_k_m."
+
 
 def export_command(
     model: Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter or run folder.")],
     format: Annotated[str, Option(metavar="hf|gguf", help="hf: transformers and vLLM. gguf: llama.cpp and Ollama.")],
     output: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
-    type: Annotated[str | None, Option(metavar="f16|q8_0", help="Of a GGUF's weights. Default: f16.")] = None,
+    type: Annotated[str | None, Option("--type", metavar="TYPE", help=_TYPES)] = None,
+    calibration: Annotated[
+        list[str] | None, Option(metavar="FILES", help="Text to quantize a GGUF by. Default: the run's own data.")
+    ] = None,
+    text_only: Annotated[bool, Option("--text-only", help="Of a multimodal model, the language model alone.")] = False,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
     allow_changed_base: AllowChangedBase = False,
@@ -24,6 +30,8 @@ def export_command(
         format=format,
         output=output,
         type=type,
+        calibration=calibration or (),
+        text_only=text_only,
         trust_remote_code=trust_remote_code,
         allow_pickle=allow_pickle,
         allow_changed_base=allow_changed_base,

@@ -28,7 +28,7 @@ from glotta.model.loading import (
     unwrapped,
 )
 from glotta.model.quantization import BYTES_PER_WEIGHT, import_bitsandbytes, quantizable, quantize, without_outliers
-from glotta.model.saving import save_model, set_stop_tokens, tensors_to_save
+from glotta.model.saving import complete_from_source, save_model, set_stop_tokens, tensors_to_save
 from glotta.model.spec import ModelSpec, VocabularyChange
 from glotta.model.stored import StoredModel, Trust
 from glotta.model.wrappers import drop_encoders, is_wrapper, language_model_of, require_separable, towers_of
@@ -47,6 +47,7 @@ __all__ = [
     "all_layers_of",
     "build_model",
     "build_skeleton",
+    "complete_from_source",
     "context_length",
     "continued_lora",
     "dequantizing_obstacle",

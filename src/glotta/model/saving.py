@@ -5,17 +5,31 @@ from pathlib import Path
 
 import torch
 from peft import PeftModel
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from glotta.console import log
+from glotta.errors import UserError, first_line
 from glotta.internals import huggingface
 from glotta.model.adapters.loading import stored_names
+from glotta.model.config import load_config, new_model
 from glotta.model.loading import Model, unwrapped
 from glotta.model.spec import ModelSpec
+from glotta.model.stored import StoredModel
+from glotta.model.wrappers import is_wrapper
+from glotta.portable import carry_companions, make_config_portable, report_unloaded
 from glotta.storage import atomic
-from glotta.tokenizer import NEVER_CHATTED, RunTokenizer, find_stop_ids, mark_new, mark_replacing, quiet_transformers
+from glotta.tokenizer import (
+    NEVER_CHATTED,
+    RunTokenizer,
+    find_stop_ids,
+    mark_new,
+    mark_replacing,
+    quiet_transformers,
+    save_tokenizer,
+)
 from glotta.vocabulary import with_rows_in_place
 
 
@@ -50,8 +64,8 @@ def save_model(
         saved_tokenizer.init_kwargs.pop(NEVER_CHATTED, None)
     _mark_vocabulary(saved_tokenizer, model, spec)
 
+    save_tokenizer(saved_tokenizer, folder)
     with quiet_transformers():
-        saved_tokenizer.save_pretrained(folder)
         if base.can_generate():
             stops = find_stop_ids(tokenizer.tokenizer, chat, base.generation_config, among=tokenizer.encoder.added)
             set_stop_tokens(base, stops, tokenizer.tokenizer.pad_token_id)
@@ -65,8 +79,28 @@ def save_model(
                 base.generation_config.save_pretrained(folder)
         else:
             model.save_pretrained(folder, state_dict=with_rows_in_place(model, weights), max_shard_size="5GB")
-            model.config.dtype = torch.float32  # it has just been set to that of the first weight, which may be frozen
-            model.config.save_pretrained(folder)
+            make_config_portable(folder, model.config, torch.float32)
+    try:
+        if spec.base:
+            complete_from_source(folder, base.config, spec.base)
+    except (FileNotFoundError, PermissionError, SafetensorError, UserError) as error:  # no reason to lose the weights
+        log.warning("The base can no longer be read, so the result may lack its other files: %s", first_line(error))
+
+
+def complete_from_source(folder: Path, config: PreTrainedConfig, source: StoredModel) -> None:
+    """Gives a saved model or adapter of `config` the other files of its source, and says what of that it lacks."""
+    full, trust = source.files.full_model, source.trust
+    published = load_config(full, trust_remote_code=trust.remote_code)
+    carry_companions(source.files, folder, text_only=is_wrapper(published) and not is_wrapper(config))
+    if not (folder / "config.json").exists():  # an adapter leaves its base as it is
+        return
+    if is_wrapper(published) and not is_wrapper(source.config):
+        log.info("%s adapts the language model alone, so the result has no towers.", source.files.name)
+    if is_wrapper(config) and not any(folder.glob("*processor_config.json")):
+        log.warning("%s has no processor files, so the result takes text alone.", full.name)
+    with torch.device("meta"):
+        skeleton = new_model(published, source.task, trust_remote_code=trust.remote_code)
+    report_unloaded(skeleton, full.name, full.weights(allow_pickle=trust.pickle))
 
 
 def set_stop_tokens(model: PreTrainedModel, stop_ids: list[int], pad_id: int | None) -> None:

@@ -17,6 +17,7 @@ from glotta.tokenizer.loading import as_reloaded, load_tokenizer, quiet_transfor
 from glotta.tokenizer.marks import NEVER_CHATTED, mark_new, mark_replacing, marked_new, replaces_base_vocabulary
 from glotta.tokenizer.pipeline import BYTE_TOKENS, SPACE, Pipeline, is_byte_level, is_plain_bpe, pipeline_of, steps_of
 from glotta.tokenizer.prepare import RunTokenizer, leading_ids, prepare_tokenizer, shims_needed_by
+from glotta.tokenizer.saving import save_tokenizer
 from glotta.tokenizer.spelling import Respelling, Spelling, respell
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "replaces_base_vocabulary",
     "require_extensible",
     "respell",
+    "save_tokenizer",
     "shimmed",
     "shims_needed_by",
     "steps_of",

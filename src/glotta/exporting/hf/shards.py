@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from glotta.console import Progress
 from glotta.exporting.streaming import Streamed
-from glotta.model import layers_of
+from glotta.model import all_layers_of
 from glotta.tokenizer import quiet_transformers
 
 _SHARD_BYTES = 5 * 10**9
@@ -30,12 +31,15 @@ class _Stored(NamedTuple):
     size: int
 
 
-def save_streamed(streamed: Streamed, folder: Path, scratch: Path) -> None:
-    """Save the model to `folder`: as one file if it fits one shard, or else with a shard for each layer."""
+def save_streamed(streamed: Streamed, types: dict[Tensor, torch.dtype], folder: Path, scratch: Path) -> None:
+    """Save the model to `folder`: as one file if it fits one shard, or else with a shard for each layer.
+
+    `types` has the type of each weight that is not to be saved in its own.
+    """
     groups, parts = _groups(streamed), list[Path]()
     with Progress("Writing", len(groups)) as progress:
         for done, group in enumerate(groups, start=1):
-            _save(streamed, group, folder)
+            _save(streamed, group, types, folder)
             for file in sorted(folder.glob("*.safetensors")):
                 parts.append(file.rename(scratch / f"part-{len(parts)}.safetensors"))
             progress.update(done, f"{done} of {len(groups)} parts")
@@ -50,14 +54,16 @@ def save_streamed(streamed: Streamed, folder: Path, scratch: Path) -> None:
 def _groups(streamed: Streamed) -> list[dict[str, Tensor]]:
     """Group the weights for saving: those in memory, then each layer on disk. Tied or fused weights stay together."""
     model = streamed.model
-    rest, layers = model.state_dict(keep_vars=True), set(layers_of(model))
+    rest, layers = model.state_dict(keep_vars=True), set(all_layers_of(model))
     paths = [path for path, module in model.named_modules() if module in layers and streamed.deferred(module)]
     groups = [{name: rest.pop(name) for name in list(rest) if name.startswith(f"{path}.")} for path in paths]
     return [rest, *groups]
 
 
-def _save(streamed: Streamed, group: dict[str, Tensor], folder: Path) -> None:
-    weights = {name: streamed.read(weight) for name, weight in group.items()}
+def _save(streamed: Streamed, group: dict[str, Tensor], types: dict[Tensor, torch.dtype], folder: Path) -> None:
+    # Once for each, so that tied weights stay one tensor.
+    values = {weight: streamed.read(weight).to(types.get(weight, weight.dtype)) for weight in set(group.values())}
+    weights = {name: values[weight] for name, weight in group.items()}
     with quiet_transformers():
         streamed.model.save_pretrained(folder, state_dict=weights, max_shard_size=_SHARD_BYTES)
 

@@ -8,6 +8,7 @@ from glotta.records import Texts
 from glotta.storage import output_folder
 from glotta.tokenizer.learning import bpe, wordpiece
 from glotta.tokenizer.learning.text_sample import draw_sample
+from glotta.tokenizer.saving import save_tokenizer
 
 _KINDS = {"bpe": bpe, "wordpiece": wordpiece}
 
@@ -25,7 +26,7 @@ def train_into(output: Path, texts: Texts, kind: str, vocab_size: int) -> None:
         )
     with output_folder(output) as draft:  # first, so that a folder which cannot be written is found before the work
         tokenizer = _KINDS[kind].learn(draw_sample(texts.documents("Reading")), vocab_size)
-        tokenizer.save_pretrained(draft)
+        save_tokenizer(tokenizer, draft)
     if len(tokenizer) < vocab_size:
         log.warning(
             "The text is too small for %s tokens, so the vocabulary has %s. Give more text, or ask for fewer.",
