@@ -137,8 +137,7 @@ def test_cut_off_in_every_stage_it_ends_with_the_same_weights(inputs, finished, 
     stop_once(Stepper, "update", has_checkpoint("2-pretrain"))
     stop_once(Stepper, "update", has_checkpoint("3-chat"))
     stop_once(chain, "export_hf")
-    with pytest.raises(glotta.UserError, match="has not finished"):
-        glotta.generate(tmp_path / "out", "a")
+    assert glotta.generate(tmp_path / "out", "a", max_new_tokens=9) == glotta.generate(finished, "a", max_new_tokens=9)
     tiny.assert_same_weights(glotta.adapt(**inputs, output=tmp_path / "out"), finished)
     said = capsys.readouterr().err
     assert (said.count("Measuring the base"), said.count("Calibrating"), said.count("Continuing from")) == (1, 1, 2)

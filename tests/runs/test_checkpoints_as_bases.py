@@ -1,10 +1,12 @@
 """A run that starts from another's checkpoint keeps a copy of it, and depends on that run no longer."""
 
 import shutil
+from unittest import mock
 
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
 
 import glotta
 from glotta.runs import RunFolder
@@ -106,3 +108,28 @@ def test_an_unfinished_run_lends_its_tokenizer(first, recipe_for):
     assert (run.model / "tokenizer.json").read_bytes() == (
         run.folder / "bases/first-step-2/model/tokenizer.json"
     ).read_bytes()
+
+
+@pytest.mark.slow
+def test_an_adaptation_keeps_its_copy_through_a_restart_a_move_and_a_resume(first, tmp_path, monkeypatch):
+    (text := tmp_path / "text.txt").write_text(tiny.foreign_text(3000), encoding="utf-8")
+    options = {"text": text, "tokens": 2000, "new_tokens": 0}
+    expected = shutil.copytree(glotta.adapt(first, **options, output=tmp_path / "out"), tmp_path / "expected")
+    with monkeypatch.context() as patch:
+        patch.setattr("glotta.training.step.Stepper.update", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            glotta.adapt(first, **options, output=tmp_path / "out", restart=True)
+    shutil.rmtree(first)
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    tiny.assert_same_weights(glotta.adapt(first, **options, output=moved), expected)
+
+
+@pytest.mark.slow
+def test_the_tokenizer_commands_take_an_unfinished_run(first, base_model, tmp_path):
+    (text := tmp_path / "text.txt").write_text(tiny.foreign_text(500), encoding="utf-8")
+    assert glotta.tokenizer_stats(first, text).tokens == glotta.tokenizer_stats(base_model(), text).tokens
+    extended = load_file(
+        glotta.extend_tokenizer(first, text, new_tokens=5, output=tmp_path / "out") / "model.safetensors"
+    )
+    (state,) = map(load_file, checkpoint_of(first, 2).glob("*.safetensors"))
+    assert torch.equal(extended["model.norm.weight"], state["weights/model.norm.weight"])

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
-from tests.support import tiny
+from tests.support import families, tiny
 from tests.support.checkpoints import (
     assert_is_the_model_of,
     checkpoint_of,
@@ -60,6 +60,17 @@ def held_out(tmp_path):
 def test_the_last_checkpoint_gives_the_files_that_its_run_wrote(runs, job):
     run = runs.plain(job)
     assert_is_the_model_of(checkpoint_of(run, 6), run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lora", [None, {"rank": 2}], ids=["full", "lora"])
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_so_does_that_of_every_family_with_new_tokens(recipe_for, tmp_path, family, lora):
+    base = families.save_model(
+        tmp_path / "base", family, families.tokenizer(specials=(), template=None), torch.bfloat16
+    )
+    run = glotta.train(recipe_for(base=base, lora=lora, train={"steps": 1}))
+    assert_is_the_model_of(checkpoint_of(run, 1), run)
 
 
 @pytest.mark.slow
@@ -209,6 +220,14 @@ def test_format_1_rows_get_their_damping_again(capsys):
     with written_out(checkpoint_of(stage, 1)) as folder:
         torch.testing.assert_close(tiny.saved_weights(folder.parent), tiny.saved_weights(stage))
     assert "fitted again" in capsys.readouterr().err
+
+
+def test_an_unfinished_adaptation_is_its_latest_stage(capsys):
+    adaptation = FIXTURES / "format-1-extra" / "adaptation"
+    data = adaptation / "data" / "text-held-out.jsonl"
+    now, before = glotta.evaluate([adaptation, adaptation / "1-rows"], data)
+    assert now.loss < before.loss
+    assert "its stage 2-pretrain is used, at step 10 of" in capsys.readouterr().err
 
 
 def test_a_checkpoint_that_cannot_be_removed_yet_does_not_stop_its_run(recipe_for, monkeypatch, capsys):

@@ -36,7 +36,9 @@ def stages_of(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) 
         ("pretrain", plan.pretrain_tokens, "The model goes on with its pretraining, in the new language.", _pretrain),
         ("chat", plan.chat_tokens, "The model learns to answer, and to stop.", _chat),
     ]
-    base = f"./{folder.extended.name}" if plan.new_tokens else request.base.name
+    base = str(folder.extended) if plan.new_tokens else request.base.name
+    if Path(base).is_relative_to(folder.path):  # which may move
+        base = f"./{Path(base).relative_to(folder.path).as_posix()}"
     is_adapter = not plan.new_tokens and request.base.base is not None
     stages: list[Stage] = []
     for kind, tokens, purpose, settings_of in (step for step in steps if step[1]):

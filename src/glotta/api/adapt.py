@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glotta.adapting import Request
+from glotta.api.interim import base_for_job
 from glotta.api.scope import command_scope
 from glotta.records import Files, Texts
 from glotta.runs import AdaptationFolder, Summary, hub, locate_model
@@ -53,22 +54,25 @@ def adapt(
     folder = AdaptationFolder(Path(output).expanduser().absolute())
     if not restart:  # a resume keeps to the revision that it began on
         hub.keep_to(folder.recall("commits") or {})
-    request = Request(
-        text=texts(text, "--text"),
-        replay=None if replay is None else texts(replay, "--replay"),
-        chat=None if chat is None else texts(chat, "--chat"),
-        base=locate_model(model),
-        tokens=tokens,
-        minutes=minutes,
-        new_tokens=new_tokens,
-        trust_remote_code=trust_remote_code,
-        allow_pickle=allow_pickle,
-    )
-    request.require_outside(folder.path)
+    learned = texts(text, "--text")
+    replayed = None if replay is None else texts(replay, "--replay")
+    chats = None if chat is None else texts(chat, "--chat")
+    trust = {"trust_remote_code": trust_remote_code, "allow_pickle": allow_pickle}
     folder.require_ours_or_empty()
-    folder.require_inputs_safe(request.input_files(), restart=restart)
-    from glotta.adapting.adaptation import Adaptation  # only now, so that a typo is reported without waiting for torch
-
     with folder.locked():
+        request = Request(
+            base=locate_model(base_for_job(model, folder, restart=restart, **trust)),
+            text=learned,
+            replay=replayed,
+            chat=chats,
+            tokens=tokens,
+            minutes=minutes,
+            new_tokens=new_tokens,
+            **trust,
+        )
+        request.require_outside(folder.path)
+        folder.require_inputs_safe(request.input_files(), restart=restart)
+        from glotta.adapting.adaptation import Adaptation  # only now, so that a typo does not wait for torch
+
         summary = Adaptation(request, folder, device, devices).carry_out(restart=restart)
     return AdaptResult(folder.path, folder.model, summary)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from glotta.api.interim import with_model_files
 from glotta.api.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError
@@ -54,7 +55,8 @@ def extend_tokenizer(
         raise UserError(f"--new-tokens is {new_tokens}.", "Give how many to add: 1,000 to 16,000 is usual.")
     folder, texts = real_path(output), Texts.of(files, skip_bad_records=skip_bad_records)
     with output_folder(folder) as draft:
-        located = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
+        opened = with_model_files(model, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
+        located = locate_model(opened)  # before torch is imported, so that a wrong path is reported at once
         from glotta.adapting.extending import write_extended
         from glotta.adapting.measuring import english_bits_per_byte
         from glotta.hardware import choose_device
@@ -67,8 +69,8 @@ def extend_tokenizer(
         sample = draw_sample(texts.documents("Reading"))
         used = write_extended(source, sample, new_tokens, draft, device=chosen, calibrate=calibrate)
         if calibrate and source.task == "causal":  # the model runs anyway
-            opened = (LanguageModel(each, source.trust, device=used.type) for each in (model, draft))
-            before, after = map(english_bits_per_byte, opened)
+            both = (LanguageModel(each, source.trust, device=used.type) for each in (opened, draft))
+            before, after = map(english_bits_per_byte, both)
             log.info(
                 "Bits per byte on English go from %.3f to %.3f (%+.1f%%).", before, after, 100 * (after / before - 1)
             )
@@ -82,7 +84,7 @@ def tokenizer_stats(
 ) -> TokenizerStats:
     """How many tokens `model` spends on the text of `files`, special tokens aside.
 
-    `model` is a hub id, or the folder of a tokenizer, a model, an adapter or a run.
+    `model` is a hub id, or the folder of a tokenizer, a model, an adapter, a run or a checkpoint.
     """
     texts = Texts.of(files, skip_bad_records=skip_bad_records)
     stats = measure_fertility(_open_encoder(model, trust_remote_code=trust_remote_code), texts)
@@ -91,7 +93,7 @@ def tokenizer_stats(
 
 
 def _open_encoder(model: str | os.PathLike[str], *, trust_remote_code: bool) -> Encoder:
-    name, folder = locate_folder(model)
+    name, folder = locate_folder(with_model_files(model, trust_remote_code=trust_remote_code))
     if (folder / "adapter_config.json").exists():
         name = locate_model(name).tokenizer_name
 

@@ -60,10 +60,12 @@ class JobFolder:
         """Refuse an input that the job would overwrite, or `restart` move. Each comes after the name that it has."""
         if not self.exists():  # nothing of the job's is there yet
             return
-        folder = real_path(self.path)
+        folder, staying = real_path(self.path), {real_path(entry) for entry in self.bases.pending()}
         for name, path in itertools.chain(inputs, [("The cache", cache_folder(""))]):
             for place in (place for place in places_needed(path) if place.is_relative_to(folder)):
                 entries = place.relative_to(folder).parts
+                if not staying.isdisjoint(place.parents):
+                    continue
                 if restart or (entries and any(fnmatch(entries[0], pattern) for pattern in self.written)):
                     fate = "--restart would move it" if restart else "it would be overwritten"
                     raise UserError(

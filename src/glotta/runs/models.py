@@ -114,8 +114,8 @@ def locate_model(model: str | os.PathLike[str], revision: str | None = None) -> 
 def is_interim(model: str | os.PathLike[str]) -> bool:
     """Whether a MODEL argument is a checkpoint, or a job that has not finished. Neither has a model's files yet."""
     path = Path(model).expanduser().absolute()
-    if (run := RunFolder(path)).exists():
-        return not run.is_finished()
+    if job := next((job for job in (RunFolder(path), AdaptationFolder(path)) if job.exists()), None):
+        return not job.is_finished()
     if any((path / name).exists() for name in ("config.json", "adapter_config.json")):
         return False
     return (path / MANIFEST).exists() or (path.match("checkpoints/step-*") and RunFolder(path.parents[1]).exists())
