@@ -19,7 +19,18 @@ from glotta.model import StoredModel, Trust
 from glotta.recipe import Source
 from glotta.tokenizer import ChatFormat
 from tests.support import tiny
-from tests.support.gguf_models import HINDI, RECENT, TEXT, exported, field, gemma_tokenizer, save, save_recent, stock
+from tests.support.gguf_models import (
+    HINDI,
+    RECENT,
+    TEXT,
+    exported,
+    field,
+    gemma_tokenizer,
+    qwen35_tokenizer,
+    save,
+    save_recent,
+    stock,
+)
 from tests.support.ollama import Ollama, free_port, needs_ollama, request, running
 from tests.support.plain import plain_model
 from tests.support.stock import Stock
@@ -189,11 +200,11 @@ def test_a_gemma_4_with_another_chat_format_is_warned_of(ollama, tmp_path, capsy
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("template", [tiny.CHATML, stock("qwen3_5_nothink")], ids=["json", "spelled-out"])
-def test_a_call_that_a_model_has_learned_comes_back_as_a_call(ollama, recipe_for, tmp_path, template):
+@pytest.mark.parametrize("tokenizer", [tiny.tokenizer, qwen35_tokenizer], ids=["json", "spelled-out"])
+def test_a_call_that_a_model_has_learned_comes_back_as_a_call(ollama, recipe_for, tmp_path, tokenizer):
     tools, question = [tool("time", zone={"type": "string"})], said("user", "the cat")
     record = {"tools": tools, "messages": [question, said("assistant", "", tool_calls=[call("time", zone="UTC")])]}
-    base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(template), max_position_embeddings=2048)
+    base = tiny.save_model(tmp_path / "base", tokens=tokenizer(), max_position_embeddings=2048)
     train = {"steps": 150, "learning_rate": 0.01, "batch_size": 1}
     ollama.create(
         exported(glotta.train(recipe_for([record], base, data={"max_length": 2048}, train=train)).folder).folder
