@@ -122,7 +122,7 @@ def test_a_head_with_an_adapter_takes_the_plain_head_and_says_so(recipe_for, cap
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_model_that_leaks_through_a_convolution_is_not_packed(recipe_for, tmp_path, capsys, monkeypatch, precision):
-    monkeypatch.setattr("glotta.fastpath.recurrent.mixers_of", lambda _: [])  # as for a mixer of an unknown form
+    monkeypatch.setattr("glotta.fastpath.probe.mixers_of", lambda _: [])  # as for a mixer of an unknown form
     base = tiny.save_model(tmp_path / "hybrid", "lfm2", initializer_range=0.02)  # where the leak is faint
     _, ours = ready(recipe_for(base=base, train={"precision": precision}))
     assert ours.scorer.path.layout == "padded"

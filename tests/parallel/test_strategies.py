@@ -11,7 +11,7 @@ from glotta.runs import Provenance
 from tests.support import tiny
 from tests.support.checkpoints import assert_is_the_model_of, checkpoint_of, once_it_is_open
 from tests.support.processes import bytes_left_by_a_forward_pass, figure_of, observed, run_under_torchrun
-from tests.support.strategies import HALVED, Runs, assert_same_curve
+from tests.support.strategies import HALVED, RECENT, Runs, assert_same_curve
 
 MAIN = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
 SHARDED = ["fsdp", "zero3"]
@@ -24,6 +24,7 @@ SAME_CURVE = [
     *[("muon", strategy, 3) for strategy in MAIN],
     *[("muon", strategy, 2) for strategy in ("fsdp", "zero2-offload", "zero3")],
     *[(f"dealt-{job}", s, 2) for job, s in (("full", "ddp"), ("masked", "fsdp"), ("dpo", "zero2"), ("mixture", "ddp"))],
+    *[(f"{name}{lora}", s, 2) for name in RECENT for lora in ("", "-lora") for s in ("ddp", "fsdp", "zero3")],
     ("full", "zero2-offload", 2),
     ("own-rate", "ddp", 2),
     ("nf4", "ddp", 2),

@@ -3,7 +3,7 @@
 import pytest
 
 import glotta
-from tests.support import tiny
+from tests.support import families, tiny
 from tests.support.tiny import pairs
 
 STRATEGIES = {
@@ -16,6 +16,7 @@ STRATEGIES = {
 }
 
 
+RECENT = ("gemma4", "qwen3_5", "gpt_oss", "granite")
 HALVED = [("full", "fp16"), ("masked", "bf16"), ("nf4", "bf16"), ("own-rate", "bf16")]
 
 
@@ -70,6 +71,10 @@ class Runs:
             **{kind: lora | {"model": {"base": llama, "quantize": kind}} for kind in ("nf4", "int8")},
             **{precision: lora | {"train": {"precision": precision}} for precision in ("bf16", "fp16")},
         }
+        for name in RECENT:
+            base = families.save_model(folder / name, name, initializer_range=0.05)
+            self.jobs[name] = {"model": {"base": base}, "data": chats}
+            self.jobs[f"{name}-lora"] = self.jobs[name] | {"lora": {"rank": 2}}
         mixture = [{"path": source["train"], "weight": 1} for source in (text, foreign)]
         self.jobs["mixture"] = {"model": {"base": llama}, "data": text | {"train": mixture}}
         for job in ("full", "masked", "dpo", "mixture"):  # in batches so large that each process reads only its own

@@ -1,8 +1,10 @@
 """`glotta check`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from glotta.api.interim import recipe_with_model_files
 from glotta.api.scope import command_scope
 from glotta.errors import UserError
 from glotta.recipe import RecipeLike, load_recipe
@@ -17,8 +19,11 @@ def check(recipe: RecipeLike, overrides: Iterable[str] = (), *, show: int = 3) -
     loaded = load_recipe(recipe, overrides)
     if show < 0:
         raise UserError(f"--show is {show}.", "Give how many examples to show, or 0.")
+    from glotta.exporting import export_obstacles
     from glotta.hardware import World, choose_device
     from glotta.planning import make_plan, preview_of
 
     world = World.planned(choose_device(loaded.train.device, key="train.device"))
-    return preview_of(make_plan(loaded, world), world, show)
+    plan = make_plan(recipe_with_model_files(loaded), world)
+    exports = export_obstacles(plan.inputs.model.config, plan.inputs.tokenizer.tokenizer)
+    return replace(preview_of(plan, world, show), exports=exports)

@@ -41,7 +41,18 @@ def print_preview(preview: "Preview") -> None:
         "Trained parameters": preview.trained_parameters,
     }
     _print_table(None, [(name, f"{count:,}") for name, count in counts.items()])
+    _print_result(preview)
     _print_estimates(preview)
+
+
+def _print_result(preview: "Preview") -> None:
+    if preview.trained_parameters < preview.parameters:
+        _say(f"Modules that train: {', '.join(preview.trained_modules)}.")
+    if possible := [name for name, obstacle in preview.exports.items() if obstacle is None]:
+        _say(f"The result can be exported as: {', '.join(possible)}.")
+    for name, obstacle in preview.exports.items():
+        if obstacle:
+            _say(f"It cannot be exported as {name}: {obstacle}.", "yellow")
 
 
 def _print_estimates(preview: "Preview") -> None:

@@ -42,6 +42,7 @@ class Wishes:
     fused_lora: bool = False
     fused_norms: bool = False
     compiled_head: bool = False
+    mixers_apart: bool = False
     shared_prefixes: bool = False
     trimmed_last_layer: bool = False
 
@@ -105,9 +106,9 @@ def _fastest(probe: "_Probe", path: ComputePath, shortcuts: dict[str, dict[str, 
 
     scorer = probe.scorer
     trims = wishes.trimmed_last_layer and last_feed_forward(scorer.model) is not None and not scorer.has_router_loss
-    packed = replace(
-        path, layout="packed", attention=PACKED, kernel=(*wishes.kernels, "sdpa")[0], trims_last_layer=trims
-    )
+    mixers_apart = wishes.mixers_apart and bool(mixers_of(scorer.model))
+    packing: dict[str, Any] = {"layout": "packed", "attention": PACKED, "mixers_apart": mixers_apart}
+    packed = replace(path, **packing, kernel=(*wishes.kernels, "sdpa")[0], trims_last_layer=trims)
     everything = reduce(lambda path, change: replace(path, **change), shortcuts.values(), packed)
     if probe.fault_of(everything) is None:  # as for most models, which spares trying each by itself
         path = everything
@@ -115,7 +116,7 @@ def _fastest(probe: "_Probe", path: ComputePath, shortcuts: dict[str, dict[str, 
         for name, change in shortcuts.items():
             if path.head == "chunked" or "compiled_head" not in change:
                 attempt(name, **change)
-        if not attempt("packed micro-batches", layout="packed", attention=PACKED):
+        if not attempt("packed micro-batches", **packing):
             attempt("padded micro-batches", layout="padded")
             return path
         any(attempt(f"{kernel} attention", kernel=kernel) for kernel in wishes.kernels)
@@ -175,7 +176,7 @@ class _Probe:
         scorer, losses_now = self.scorer, partial(self.reference.losses_of, self._segments)
         if scorer.has_router_loss:
             return "the router's loss counts every token"
-        if mixers_of(scorer.model):
+        if scorer.path.mixers_apart:
             return "its recurrent layers read each example's prefix again"
         losses = losses_now()
         with _with_dropout(scorer):

@@ -60,5 +60,5 @@ def mixers_of(model: Model) -> list[nn.Module]:
     return [module for module in modules if any(isinstance(child, nn.Conv1d) for child in module.children())]
 
 
-def set_each_sequence(model: Model, is_packed: bool) -> None:
-    overlay(_EachSequence, model, mixers_of(model) if is_packed else [])
+def set_each_sequence(model: Model, apart: bool) -> None:
+    overlay(_EachSequence, model, mixers_of(model) if apart else [])

@@ -46,6 +46,7 @@ class ComputePath:
     matmul: str = "default"
     # The rest are for the packed layout.
     kernel: Kernel = "sdpa"
+    mixers_apart: bool = False
     shares_prefixes: bool = False
     trims_last_layer: bool = False
 
@@ -64,6 +65,7 @@ class ComputePath:
             "fused norms": self.fused_norms,
             "products by oneDNN": self.matmul == "onednn",
             f"{self.kernel} attention": self.kernel != "sdpa",
+            "recurrent layers inside each example": self.mixers_apart,
             "shared prefixes once": self.shares_prefixes,
             "the last feed-forward at targets only": self.trims_last_layer,
         }
@@ -103,7 +105,7 @@ class Scorer(nn.Module):
         set_fused_norms(self.model, path.fused_norms)
         set_autocast_experts(self.model, path.autocast_experts)
         set_rows_apart(self.model, path.rows_apart)
-        set_each_sequence(self.model, path.layout == "packed")
+        set_each_sequence(self.model, path.mixers_apart)
         set_own_temperature(self.model, path.layout == "packed")
         set_backend(self.model, path.matmul)
         self._at_targets = set_at_targets(self.model, path.trims_last_layer)

@@ -31,7 +31,14 @@ from glotta.model.quantization import BYTES_PER_WEIGHT, import_bitsandbytes, qua
 from glotta.model.saving import complete_from_source, save_model, set_stop_tokens, tensors_to_save
 from glotta.model.spec import ModelSpec, VocabularyChange
 from glotta.model.stored import StoredModel, Trust
-from glotta.model.wrappers import drop_encoders, is_wrapper, language_model_of, require_separable, towers_of
+from glotta.model.wrappers import (
+    drop_encoders,
+    is_wrapper,
+    language_model_of,
+    require_separable,
+    separating_obstacle,
+    towers_of,
+)
 
 __all__ = [
     "BYTES_PER_WEIGHT",
@@ -75,6 +82,7 @@ __all__ = [
     "require_separable",
     "require_task",
     "save_model",
+    "separating_obstacle",
     "set_stop_tokens",
     "stored_type",
     "tensors_to_save",

@@ -32,11 +32,16 @@ def text_config_of(config: PreTrainedConfig) -> PreTrainedConfig:
     return text
 
 
-def require_separable(config: PreTrainedConfig, name: str) -> None:
-    """Refuses a wrapper whose language model has no class of its own that generates."""
+def separating_obstacle(config: PreTrainedConfig) -> str | None:
+    """Why a wrapper's language model cannot be had alone, or None if it has a class of its own that generates."""
     if is_wrapper(config) and type(text := config.get_text_config()) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        problem = f"{name}: transformers runs a {text.model_type} only inside its wrapper, {config.model_type}."
-        raise UserError(problem, "Export it whole, with --format hf and without --text-only.")
+        return f"transformers runs a {text.model_type} only inside its wrapper, {config.model_type}"
+    return None
+
+
+def require_separable(config: PreTrainedConfig, name: str) -> None:
+    if obstacle := separating_obstacle(config):
+        raise UserError(f"{name}: {obstacle}.", "Export it whole, with --format hf and without --text-only.")
 
 
 def backbone_path(model: nn.Module) -> str:
