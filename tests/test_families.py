@@ -49,7 +49,9 @@ def test_lora_resume_generate_and_export_end_in_the_published_class(recipe_for, 
         run = glotta.train(recipe, from_checkpoint=whole.folder / "checkpoints" / "step-00000002")
         row = row_of(name, ready(recipe)[1].scorer.path, preview := glotta.check(recipe))
     tiny.assert_same_weights(run, whole)
-    assert all("language_model" in key or "lm_head" in key for key in tiny.saved_weights(run) if name in families.WRAPPERS)
+    assert all(
+        "language_model" in key or "lm_head" in key for key in tiny.saved_weights(run) if name in families.WRAPPERS
+    )
 
     folder = glotta.export(run, format="hf", output=tmp_path / "export").folder
     exported, report = kind.from_pretrained(folder, output_loading_info=True)
@@ -68,7 +70,9 @@ def test_lora_resume_generate_and_export_end_in_the_published_class(recipe_for, 
 
     prompt = tokenizer.apply_chat_template(held["messages"][:1], add_generation_prompt=True, return_tensors="pt")
     answer = exported.generate(**prompt, max_new_tokens=6, do_sample=False)[0, prompt["input_ids"].shape[1] :]
-    assert glotta.generate(run, "the cat sees", max_new_tokens=6) == [tokenizer.decode(answer, skip_special_tokens=True)]
+    assert glotta.generate(run, "the cat sees", max_new_tokens=6) == [
+        tokenizer.decode(answer, skip_special_tokens=True)
+    ]
 
     if name in families.WRAPPERS:
         assert all((folder / file).exists() for file in families.PROCESSOR)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import glotta
 from tests.support import families, tiny
@@ -73,6 +73,13 @@ def test_an_adapter_that_was_made_for_the_language_model_alone_gives_pefts_logit
     exported = glotta.export(tmp_path / "adapter", format="hf", output=tmp_path / "export").folder
     found = AutoModelForCausalLM.from_pretrained(exported)(IDS).logits
     torch.testing.assert_close(found, adapted(IDS).logits, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["paligemma", "blip-2"])
+def test_a_wrapper_that_reads_ahead_or_needs_a_picture_is_refused(recipe_for, tmp_path, kind):
+    AutoConfig.for_model(kind).save_pretrained(tmp_path / "base")
+    with pytest.raises(glotta.UserError, match=f"{kind} is neither a causal nor a masked"):
+        glotta.check(recipe_for(base=tmp_path / "base"))
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 from glotta.console import say_once
 from glotta.errors import UserError, first_line
 from glotta.internals import huggingface
-from glotta.model.wrappers import is_wrapper
+from glotta.model.wrappers import continues_text, is_wrapper
 from glotta.runs import ModelFiles, hub, opening
 from glotta.tokenizer import quiet_transformers
 
@@ -90,7 +90,7 @@ def task_of(config: PreTrainedConfig) -> Task | None:
     if is_encoder and not getattr(config, "is_decoder", False):
         return "masked"
     is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in remote
-    return "causal" if is_causal or is_wrapper(config) else None
+    return "causal" if is_causal or continues_text(config) else None
 
 
 def is_stored_quantized(config: PreTrainedConfig) -> bool:

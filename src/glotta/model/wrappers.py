@@ -1,6 +1,7 @@
 """A language model inside a multimodal wrapper: which modules are its own, and which serve pictures and sound."""
 
 import copy
+import inspect
 
 import torch
 from torch import nn
@@ -12,9 +13,20 @@ from glotta.tokenizer import quiet_transformers
 
 
 def is_wrapper(config: PreTrainedConfig) -> bool:
-    """Whether the config is that of a multimodal model around a causal language model."""
+    """Whether the config is that of a multimodal model around a language model."""
     is_composite = "text_config" in config.sub_configs and not config.is_encoder_decoder
     return is_composite and type(config) in MODEL_FOR_MULTIMODAL_LM_MAPPING
+
+
+def continues_text(config: PreTrainedConfig) -> bool:
+    """Whether this is a wrapper that needs no picture, and reads its text from left to right."""
+    if not is_wrapper(config) or getattr(config.get_text_config(), "use_bidirectional_attention", None) in (
+        True,
+        "all",
+    ):
+        return False
+    pixels = inspect.signature(MODEL_FOR_MULTIMODAL_LM_MAPPING[type(config)].forward).parameters.get("pixel_values")
+    return pixels is None or pixels.default is None
 
 
 def opens_as_text_model(config: PreTrainedConfig) -> bool:
