@@ -1,14 +1,13 @@
 """Hub models, with a hub that works and with one that does not. Requests are counted, since each could be a wait."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -19,26 +18,15 @@ from glotta.records.hub import HubFile
 from glotta.runs import hub as hub_access
 from glotta.runs.models import locate_model
 from tests.support import tiny
-from tests.support.local_hub import LocalHub
+from tests.support.local_hub import as_the_hub
 
 LORA = {"lora": {"rank": 2}, "train": {"steps": 1}}
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch, base_model):
-    """Serves me/tiny. The client has read its settings by now, so they are changed in it and for new processes."""
-    with LocalHub() as server:
-        files = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        for key, value in {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": files}.items():
-            monkeypatch.setattr(constants, key, value)
-        monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-        monkeypatch.setattr("transformers.utils.hub._hf_api", None)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf" / "hub"))
-        monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "hf" / "modules"))
-        monkeypatch.setattr(sys, "path", list(sys.path))
-        os.environ.update(HF_ENDPOINT=server.url, HF_HOME=str(tmp_path / "hf"), HF_HUB_CACHE=constants.HF_HUB_CACHE)
-        os.environ.update(HF_HUB_OFFLINE="0", HF_HUB_DISABLE_TELEMETRY="1")
+    """Serves me/tiny."""
+    with as_the_hub(tmp_path / "hf", monkeypatch) as server:
         server.publish("me/tiny", base_model())
         yield server
 

@@ -44,7 +44,7 @@ def compare(bench: Bench, kind: str) -> Figures:
     alone = glotta.generate(run, questions[0], max_new_tokens=16, **options)
     batched = [record["generated"] for record in glotta.generate_file(run, prompts, max_new_tokens=16, **options)]
 
-    exported = glotta.export(run, format="hf", output=bench.folder / "export")
+    exported = glotta.export(run, format="hf", output=bench.folder / "export", language=[])  # needs no identifier
     logit_error = _logit_error(exported.folder, plain, samples[0].input_ids)
     return {"training_loss": run.loss, "loss_error": loss_error, "export_error": logit_error} | faults(
         {

@@ -19,7 +19,7 @@ from glotta.hardware import World, choose_device, is_launched
 from glotta.inference.language_model import LanguageModel
 from glotta.model import StoredModel, Trust, require_task
 from glotta.records import Conversation
-from glotta.reporting import Answers, model_card, write_report
+from glotta.reporting import Answers, ModelCard, write_report
 from glotta.runs import AdaptationFolder, Scores, Summary, hub, locate_model
 from glotta.storage import atomic
 from glotta.tokenizer import draw_sample, require_extensible
@@ -79,7 +79,7 @@ class Adaptation:
                 log.info("\nMeasuring the result.")
                 folder.finish(self._compare(plan, stages))
             if is_new or not (folder.model / "README.md").exists():
-                card = model_card(folder.path.name, locate_model(folder.path), None, is_masked=False, gguf=None)
+                card = ModelCard(folder.path.name, locate_model(folder.path)).text()
                 atomic.write_text(folder.model / "README.md", card)
         log.info("\nThe model is in %s, and the report is %s.", folder.model, write_report([folder.path]))
         return folder.summary()

@@ -1,20 +1,23 @@
 """`glotta export`."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
+from glotta.api.interim import with_model_files
 from glotta.api.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError, did_you_mean
 from glotta.extras import require_extra
-from glotta.portable import carry_licence
+from glotta.language import Language
+from glotta.portable import Destination, carry_licence
 from glotta.recipe import Source
 from glotta.records import Files, Texts
-from glotta.reporting import model_card
+from glotta.reporting import ModelCard
 from glotta.runs import locate_model
 from glotta.storage import output_folder, real_path
 
@@ -34,6 +37,7 @@ class ExportResult(os.PathLike[str]):
     gguf: Path | None
     logit_error: float | None  # the largest, against the source. None if llama.cpp was not there to check a GGUF
     quantization: "Quantization | None" = None  # with bits per byte before and after, for a calibrated GGUF
+    url: str | None = None  # of the repository, if it was pushed
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -48,36 +52,62 @@ def export(
     type: str | None = None,
     calibration: Files = (),
     text_only: bool = False,
+    language: str | Iterable[str] | None = None,
+    push: str | None = None,
+    public: bool = False,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
     allow_changed_base: bool = False,
 ) -> ExportResult:
     """Write `model` as a standalone model to `output`, a new or empty folder, and compare the result with it.
 
-    `model` is a hub id, a model folder, an adapter folder or a run folder. `format` is "hf" or "gguf". `type` is that
-    of the weights: "fp32", the default of hf, "bf16", "f16", the default of gguf, or for gguf alone "q8_0", "q6_k",
-    "q5_k_m" or "q4_k_m". The last three are calibrated on the files `calibration`, by default the model's own data.
-    `text_only` takes the language model out of a multimodal one.
+    `format` is "hf" or "gguf". `type` is that of the weights: "fp32", the default of hf, "bf16", "f16", the default of
+    gguf, or for gguf alone "q8_0", "q6_k", "q5_k_m" or "q4_k_m". The last three are calibrated on the files
+    `calibration`, by default the model's own data. `text_only` takes the language model out of a multimodal one.
+
+    `language` has the codes for the model card, which are otherwise identified from the training data. `push` is a
+    repository on the hub to upload the result to, which is private unless `public`.
     """
     format, folder = format.lower(), real_path(output)
     chosen, texts = _choose_type(format, type), _calibration_sources(format, calibration)
+    languages, destination = _languages(language), _destination(push, public)
+    trust = (trust_remote_code, allow_pickle, allow_changed_base)
     with output_folder(folder) as draft:
-        files = locate_model(model)  # before torch is imported, so that a wrong path is reported at once
+        files = locate_model(with_model_files(model, *trust))  # before torch is imported, so that a typo shows at once
         from glotta.model import StoredModel, Trust
 
-        source = StoredModel(files, Trust(trust_remote_code, allow_pickle, allow_changed_base))
+        source = StoredModel(files, Trust(*trust))
         is_masked = source.task == "masked"  # which also refuses what is no language model
         if format == "gguf":
             result = _write_gguf(source, draft, folder, chosen, texts)
         else:
             result = _write_hf(source, draft, folder, chosen, text_only)
         gguf = result.gguf.name if result.gguf else None
-        card = model_card(folder.name, files, files.run, is_masked=is_masked, gguf=gguf)
-        (draft / "README.md").write_text(card, encoding="utf-8")
+        changes = result.quantization.describe(chosen) if result.quantization else ""
+        card = ModelCard(push.partition("/")[2] if push else folder.name, files, languages, is_masked, gguf, changes)
+        (draft / "README.md").write_text(card.text(), encoding="utf-8")
     log.info("Wrote %s.", result.gguf or folder)
     if format == "hf" and type is None:
         _suggest_half_precision(source, folder)
+    if destination:
+        result = replace(result, url=destination.upload(folder))
+        log.info("It is at %s.", result.url)
     return result
+
+
+def _languages(codes: str | Iterable[str] | None) -> list[Language] | None:
+    if codes is None:
+        return None
+    return [Language.of(code) for code in (codes.split(",") if isinstance(codes, str) else codes)]
+
+
+def _destination(push: str | None, public: bool) -> Destination | None:
+    if push is None:
+        if public:
+            raise UserError("--public is for an upload.", "Add --push OWNER/NAME, or remove it.")
+        return None
+    (destination := Destination(push, public)).require_open()
+    return destination
 
 
 def _choose_type(format: str, type: str | None) -> str:

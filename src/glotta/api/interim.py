@@ -26,7 +26,7 @@ _ELSEWHERE = "Free space, or set GLOTTA_CACHE to a folder on a larger disk."
 
 
 def with_model_files(
-    model: ModelName, *, trust_remote_code: bool = False, allow_pickle: bool = False, allow_changed_base: bool = False
+    model: ModelName, trust_remote_code: bool = False, allow_pickle: bool = False, allow_changed_base: bool = False
 ) -> ModelName | Path:
     """`model` itself, or for a checkpoint a run folder with its weights, which lasts until the command ends."""
     if not is_interim(model):

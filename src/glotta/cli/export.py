@@ -12,7 +12,7 @@ _TYPES = "Of the weights. hf: fp32 (default), bf16, f16. gguf: f16 (default), bf
 
 
 def export_command(
-    model: Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter or run folder.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model, adapter, run or checkpoint folder.")],
     format: Annotated[str, Option(metavar="hf|gguf", help="hf: transformers and vLLM. gguf: llama.cpp and Ollama.")],
     output: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     type: Annotated[str | None, Option("--type", metavar="TYPE", help=_TYPES)] = None,
@@ -20,6 +20,11 @@ def export_command(
         list[str] | None, Option(metavar="FILES", help="Text to quantize a GGUF by. Default: the run's own data.")
     ] = None,
     text_only: Annotated[bool, Option("--text-only", help="Of a multimodal model, the language model alone.")] = False,
+    language: Annotated[
+        str | None, Option(metavar="CODE,...", help="For the model card. Default: identified from the training data.")
+    ] = None,
+    push: Annotated[str | None, Option(metavar="OWNER/NAME", help="Upload it to the Hugging Face hub.")] = None,
+    public: Annotated[bool, Option("--public", help="Push to a public repository, not a private one.")] = False,
     trust_remote_code: TrustRemoteCode = False,
     allow_pickle: AllowPickle = False,
     allow_changed_base: AllowChangedBase = False,
@@ -32,6 +37,9 @@ def export_command(
         type=type,
         calibration=calibration or (),
         text_only=text_only,
+        language=language,
+        push=push,
+        public=public,
         trust_remote_code=trust_remote_code,
         allow_pickle=allow_pickle,
         allow_changed_base=allow_changed_base,

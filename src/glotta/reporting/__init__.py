@@ -1,6 +1,6 @@
 """HTML reports and model cards, made from a run's folder alone."""
 
-from glotta.reporting.card import model_card
+from glotta.reporting.card import ModelCard
 from glotta.reporting.inputs import Answer, Answers, DataSummary, Exchange, ShownExample, SourceSummary
 from glotta.reporting.page import write_report
 
@@ -9,8 +9,8 @@ __all__ = [
     "Answers",
     "DataSummary",
     "Exchange",
+    "ModelCard",
     "ShownExample",
     "SourceSummary",
-    "model_card",
     "write_report",
 ]

@@ -53,6 +53,12 @@ class DataSummary(_Stored):
     lengths: list[Lengths]
     lengths_are_complete: bool  # or only of the start of each source
     examples: list[ShownExample]
+    passages: list[str] = []  # short ones from all over the data, which show its languages. Older runs have none
+
+    def text(self) -> list[str]:
+        """Some of the text that the run learned."""
+        sides = (side for example in self.examples for side in example.sides)
+        return self.passages or ["".join(text for text, is_target in side if is_target) for side in sides]
 
 
 class Answer(BaseModel):

@@ -53,6 +53,12 @@ class ModelFiles:
         return next((run for each in folders if (run := RunFolder(each.parent)).exists() and run.model == each), None)
 
     @property
+    def adaptation(self) -> AdaptationFolder | None:
+        """The adaptation whose result this is, if any."""
+        folder = AdaptationFolder(self.folder.parent)
+        return folder if folder.exists() and folder.model == self.folder else None
+
+    @property
     def provenance(self) -> Provenance | None:
         return Provenance.read(self.folder)
 

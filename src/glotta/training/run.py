@@ -25,6 +25,7 @@ from glotta.objectives import OBJECTIVES
 from glotta.optim import LossScale
 from glotta.parallel import Restartable, StateReader, die_with_launcher, launch, sharing_failure
 from glotta.planning import Job, Plan, make_plan, open_inputs, require_room
+from glotta.portable import advise_on_vllm
 from glotta.recipe import Recipe
 from glotta.reporting import write_report
 from glotta.runs import Identity, Position, RunFolder, SavedCheckpoint, hub
@@ -196,6 +197,8 @@ def _train(
         world.from_main(lambda: run.record(guard.identity, finished=True))
     world.from_main(report_inputs.note_end)
     log.info("Finished. The model is in %s.", run.model)
+    if world.is_main:
+        advise_on_vllm(run.model)
 
 
 def _restore(stepper: Stepper, checkpoint: SavedCheckpoint | None, sources: list[str]) -> Position:

@@ -11,7 +11,7 @@ from glotta.exporting.gguf import llama_cpp
 from glotta.model import StoredModel
 from glotta.recipe import Source
 from glotta.records import BadRecordPolicy, Conversation, Document, Pair, Record, as_documents, read_records
-from glotta.runs import AdaptationFolder, ModelFiles, RunFolder
+from glotta.runs import ModelFiles, RunFolder
 from glotta.tokenizer import TemplateRefusal, any_of, with_room_for_calls
 
 CALIBRATION_TOKENS = 32_768
@@ -66,8 +66,7 @@ def choose_calibration(model: StoredModel, given: Sequence[Source], context: int
 
 def _training_sources(files: ModelFiles) -> list[Source]:
     """The training data of the model's run or, for an adaptation, that of each stage, with the stages weighed alike."""
-    adaptation = AdaptationFolder(files.folder.parent)
-    if adaptation.exists() and adaptation.model == files.folder:
+    if adaptation := files.adaptation:
         runs = [RunFolder(adaptation.path / stage) for stage in adaptation.summary().stages]
     else:
         runs = [files.run] if files.run else []

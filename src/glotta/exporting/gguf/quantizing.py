@@ -25,6 +25,14 @@ class Quantization:
     bits_per_byte_before: float  # in F16
     bits_per_byte_after: float
 
+    def describe(self, type: str) -> str:
+        """For the model card."""
+        return (
+            f"It is quantized to {type.upper()}, calibrated on {counted(self.calibration_tokens, 'token')} of "
+            f"{listed(f'`{name}`' for name in self.calibration)}. On other such text, that takes its bits per byte "
+            f"from {self.bits_per_byte_before:.4f} to {self.bits_per_byte_after:.4f}."
+        )
+
 
 def require_programs(type: str, *, calibrates: bool) -> None:
     measuring = [llama_cpp.IMATRIX, llama_cpp.TOKENIZE] if calibrates else []

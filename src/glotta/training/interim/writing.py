@@ -15,6 +15,7 @@ from glotta.model import Model, ModelSpec, Placement, Trust, build_model, save_m
 from glotta.parallel import StateReader
 from glotta.planning import Choices, InputReader
 from glotta.recipe import decided
+from glotta.reporting import DataSummary
 from glotta.runs import RunFolder, hub
 from glotta.storage import atomic
 from glotta.training.checkpointing import DAMPING
@@ -42,6 +43,8 @@ def write_as_run(held: HeldCheckpoint, folder: Path, trust: Trust) -> None:
     provenance = provenance_of(origins.spec, decided(origins.recipe.train.precision), step)
     replace(provenance, planned_steps=steps if step < steps else None).write(run.model)
     run.metrics.replace([metrics for metrics in history if metrics["step"] <= step])
+    if source and (summary := DataSummary.read(source.path)):
+        summary.write(folder)
     run.record(replace(saved.identity, recipe=origins.recipe), finished=True)
 
 

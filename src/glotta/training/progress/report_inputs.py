@@ -14,6 +14,7 @@ from glotta.training.progress.sample_answers import LONGEST_PROMPT, SamplePrompt
 
 _MEASURED_RECORDS = 1_000_000  # at most, for the histogram of lengths
 _EXAMPLES = 4
+_PASSAGES = 40
 _TOKENS_OF_A_WINDOW = 160  # shown of a text example
 _CHARACTERS_OF_A_SPAN = 800  # shown at most
 
@@ -109,7 +110,22 @@ def _summarize_data(inputs: Inputs, steps: int) -> DataSummary:
         lengths=measure_lengths([_start_of(source.store, most) for source in sources], inputs.max_length),
         lengths_are_complete=all(source.store.length(_record_column(source.store)) <= most for source in sources),
         examples=[_shown(source, index, inputs) for source, index in first[:_EXAMPLES]],
+        passages=_passages(inputs, steps),
     )
+
+
+def _passages(inputs: Inputs, steps: int) -> list[str]:
+    """The first targets of evenly spaced examples. Each source gives as many as its share of the run."""
+    sources, passages = inputs.corpus.train, []
+    trained = [source.tokens * passes for source, passes in zip(sources, inputs.order.passes(steps), strict=True)]
+    for source, tokens in zip(sources, trained, strict=True):
+        count = min(len(source), round(_PASSAGES * tokens / (sum(trained) or 1)))
+        for number in range(count):
+            segment = max(source[number * len(source) // count].segments, key=len)
+            passages.append(
+                inputs.tokenizer.tokenizer.decode(segment.labels[segment.labels >= 0][:_TOKENS_OF_A_WINDOW])
+            )
+    return passages
 
 
 def _shown(source: Examples, index: int, inputs: Inputs) -> ShownExample:
