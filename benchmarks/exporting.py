@@ -34,7 +34,7 @@ def write_random_adapter(folder: Path) -> None:
 
 
 def measure(model: str | Path, **options: str | Path | None) -> dict[str, int]:
-    """Private memory is what the system cannot take back, as it can mapped files. It keeps no peak, so it is sampled."""
+    """Private memory is what the system cannot take back, unlike mapped files. Its peak has to be sampled."""
     import glotta.exporting.hf.export  # with torch, transformers and peft
 
     private, done, started = [megabytes("RssAnon")], threading.Event(), time.monotonic()

@@ -100,7 +100,7 @@ def test_the_damping_of_new_rows_is_fitted_alike_on_every_path(recipe_for, tmp_p
 
 def test_a_norm_of_another_kind_keeps_its_own_code(recipe_for, base_model):
     assert ready(recipe_for())[1].scorer.path.fused_norms
-    assert not ready(recipe_for(base=base_model("gemma2")))[1].scorer.path.fused_norms  # 1 + weight
+    assert not ready(recipe_for(base=base_model("gpt_neo")))[1].scorer.path.fused_norms  # it subtracts the mean
 
 
 def test_layers_below_all_that_trains_keep_nothing_for_the_backward_pass(recipe_for):

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import glotta
-from glotta.reporting import model_card
+from glotta.reporting import ModelCard
 from glotta.runs import locate_model
 from tests.support import tiny
 from tests.support.jobs import first_step_loss, ready
@@ -116,5 +116,5 @@ def test_keep_best_keeps_the_best_checkpoint_and_makes_it_the_model(recipe_for, 
     assert f"the lowest validation loss, {best['val_loss']:.4f}" in (run.folder / "train.log").read_text()
     shutil.rmtree(run.folder / "checkpoints")
     assert f"Validation loss</h3><b>{best['val_loss']:.3f}" in glotta.report(run).read_text("utf-8")
-    card = model_card("kept", files := locate_model(run), files.run, is_masked=False, gguf=None)
-    assert f"(step {best['step']})" in card
+    ModelCard("kept", locate_model(run)).write(run.folder)
+    assert f"(step {best['step']})" in (run.folder / "README.md").read_text()

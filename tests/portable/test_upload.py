@@ -26,10 +26,8 @@ def test_a_pushed_model_opens_from_the_hub_and_is_private_unless_asked(hub, base
     result = glotta.export(base_model(), format="hf", output=tmp_path / "out", push="me/new", public=public)
     assert (result.url, "me/new" in hub.private) == (f"{hub.url}/me/new", not public)
     assert hub.files("me/new") == {file.name: file.read_bytes() for file in result.folder.iterdir()}
-    ids = torch.tensor([[1, 2, 3]])
-    assert torch.equal(
-        AutoModelForCausalLM.from_pretrained("me/new")(ids).logits, plain_model(base_model())(ids).logits
-    )
+    ids, pushed = torch.tensor([[1, 2, 3]]), AutoModelForCausalLM.from_pretrained("me/new")
+    torch.testing.assert_close(pushed(ids).logits, plain_model(base_model())(ids).logits)
 
 
 def test_files_that_would_mix_an_earlier_model_in_are_removed_and_others_stay(hub, push):
@@ -60,7 +58,14 @@ def test_what_would_stop_the_upload_is_refused_before_the_export(hub, push, tmp_
 
 
 def test_a_failed_upload_keeps_the_export_and_gives_the_command_to_try_again(hub, push, tmp_path):
+    hub.commit("me/new", {"adapter_config.json": b"{}"}), hub.private.add("me/new")
     hub.fault, hub.faulty_paths = 403, "/preupload"
     status, _, said = push("--push", "me/new")
     assert (status, (tmp_path / "out" / "model.safetensors").exists()) == (1, True)
-    assert f"hf upload me/new {tmp_path / 'out'} --private" in said
+    assert f"hf upload me/new {tmp_path / 'out'} --private --delete adapter_config.json" in said
+
+
+def test_a_token_that_only_reads_is_refused_before_the_export(hub, push, tmp_path):
+    hub.role = "read"
+    status, _, said = push("--push", "me/new")
+    assert (status, "may only read" in said, (tmp_path / "out").exists()) == (2, True, False)

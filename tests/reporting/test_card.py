@@ -41,6 +41,7 @@ def test_the_licence_the_languages_and_the_chain_pass_through_runs_and_exports(p
     extended = glotta.extend_tokenizer(tmp_path / "out", tmp_path / "data.jsonl", new_tokens=3, output=tmp_path / "new")
     data = card_of(extended, tmp_path / "again", language="TAT").data
     assert (data.base_model, data.license, data.language) == (published, "other", ["tt", "ru", "en"])
+    assert data.eval_results is None
 
 
 def test_a_base_that_was_trained_again_since_is_not_told_of_as_the_ancestor(recipe_for, tmp_path):
@@ -54,6 +55,20 @@ def test_a_base_that_was_trained_again_since_is_not_told_of_as_the_ancestor(reci
 def test_a_checkpoint_exports_as_its_own_weights_and_its_card_says_which_step(recipe_for, tmp_path):
     run = glotta.train(recipe_for(RUSSIAN, checkpoint={"every": 1}, **BRIEFLY))
     card = card_of(checkpoint_of(run, 1), tmp_path / "out")
-    assert ("weights of step 1" in card.text, card.data.language) == (True, ["ru"])
+    assert ("1 of 2 steps" in card.text, card.data.language, card.data.eval_results) == (True, ["ru"], None)
     exported, kept, last = glotta.evaluate([tmp_path / "out", checkpoint_of(run, 1), run], tmp_path / "data.jsonl")
     assert exported.loss == pytest.approx(kept.loss, rel=1e-6) != last.loss
+
+
+def test_a_run_that_has_moved_with_its_copy_of_a_checkpoint_keeps_its_licence(published, recipe_for, tmp_path):
+    first = glotta.train(recipe_for(base=published, output="first", train={"steps": 2}, checkpoint={"every": 1}))
+    second = glotta.train(recipe_for(base=checkpoint_of(first, 1), output="second", train={"steps": 1}))
+    card = card_of(second.folder.rename(tmp_path / "moved"), tmp_path / "out")
+    assert (card.data.base_model, card.data.license, "1 of 2 steps" in card.text) == (published, "other", True)
+
+
+def test_a_bases_card_gives_neither_a_local_path_nor_false_for_norwegian(base_model, tmp_path):
+    base = shutil.copytree(base_model(), tmp_path / "base")
+    (base / "README.md").write_text("---\nbase_model: [/home/me/llama, me/llama]\nlanguage: [en, no]\n---\n")
+    data = card_of(base, tmp_path / "out").data
+    assert (data.base_model, data.language) == ("me/llama", ["en", "no"])

@@ -24,7 +24,7 @@ class LocalHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.newest, self.commits, self.requests = {}, {}, []
-        self.private = set()
+        self.private, self.role = set(), "write"
         self.fault, self.faulty_paths, self.closing = None, "/", threading.Event()
 
     def __enter__(self):
@@ -103,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         lines = [json.loads(line) for line in self.rfile.read(int(self.headers["Content-Length"] or 0)).splitlines()]
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return 401, b"{}", {}
-        status, answer = 200, {"name": "me"}
+        status, answer = 200, {"name": "me", "auth": {"accessToken": {"role": hub.role}}}
         if verb == "repos/create":
             repository = "{organization}/{name}".format(**lines[0])
             status, answer = 409 if repository in hub.newest else 200, {"url": f"{hub.url}/{repository}"}

@@ -79,8 +79,7 @@ class Adaptation:
                 log.info("\nMeasuring the result.")
                 folder.finish(self._compare(plan, stages))
             if is_new or not (folder.model / "README.md").exists():
-                card = ModelCard(folder.path.name, locate_model(folder.path)).text()
-                atomic.write_text(folder.model / "README.md", card)
+                ModelCard(folder.path.name, locate_model(folder.path)).write(folder.model)
         log.info("\nThe model is in %s, and the report is %s.", folder.model, write_report([folder.path]))
         return folder.summary()
 

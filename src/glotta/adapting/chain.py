@@ -13,6 +13,7 @@ from glotta.hardware import World, choose_device, release_memory
 from glotta.model import StoredModel, Trust
 from glotta.planning import make_plan
 from glotta.recipe import Recipe, load_recipe
+from glotta.reporting import ModelCard
 from glotta.runs import AdaptationFolder, ModelFiles, RunFolder, locate_model
 from glotta.storage import atomic, fingerprint, fingerprint_files
 from glotta.tokenizer import mark_new
@@ -79,6 +80,8 @@ class StageChain:
             mark_new(source.tokenizer, ())
         with atomic.new_folder(target) as draft:
             export_hf(source, draft)
+            if target != self.folder.model:  # whose card waits for its scores
+                ModelCard(target.name, model).write(draft)
         self.folder.note(made_from=sources | {target.name: current})
 
     def _fingerprint(self, model: ModelFiles) -> str:

@@ -16,6 +16,7 @@ from glotta.hardware import DTYPES, best_precision, describe, memory_of, use_eve
 from glotta.model import StoredModel, complete_from_source, context_length, is_stored_quantized, load_model, stored_type
 from glotta.portable import make_config_portable
 from glotta.records import Texts
+from glotta.reporting import ModelCard
 from glotta.tokenizer import (
     Encoder,
     Extension,
@@ -73,6 +74,8 @@ def write_extended(
         log.info("The new rows are not calibrated, which takes a model that generates.")
     _save(model, dtype, new, folder)
     complete_from_source(folder, model.config, source)
+    note = "Its vocabulary was then extended, and the new tokens have not been trained."
+    ModelCard("A model with new tokens", source.files, is_masked=source.task == "masked", changes=note).write(folder)
     return device
 
 

@@ -84,8 +84,8 @@ def export(
             result = _write_hf(source, draft, folder, chosen, text_only)
         gguf = result.gguf.name if result.gguf else None
         changes = result.quantization.describe(chosen) if result.quantization else ""
-        card = ModelCard(push.partition("/")[2] if push else folder.name, files, languages, is_masked, gguf, changes)
-        (draft / "README.md").write_text(card.text(), encoding="utf-8")
+        name = push.partition("/")[2] if push else folder.name
+        ModelCard(name, files, languages, is_masked, gguf, changes).write(draft)
     log.info("Wrote %s.", result.gguf or folder)
     if format == "hf" and type is None:
         _suggest_half_precision(source, folder)

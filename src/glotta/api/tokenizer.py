@@ -10,7 +10,6 @@ from glotta.console import log
 from glotta.errors import UserError
 from glotta.evaluation import TokenizerStats, measure_fertility
 from glotta.records import Files, Texts
-from glotta.reporting import ModelCard
 from glotta.runs import locate_folder, locate_model
 from glotta.storage import output_folder, real_path
 from glotta.tokenizer import Encoder, draw_sample, load_tokenizer, require_extensible, train_into
@@ -69,9 +68,6 @@ def extend_tokenizer(
         require_extensible(source.tokenizer, os.fspath(model))
         sample = draw_sample(texts.documents("Reading"))
         used = write_extended(source, sample, new_tokens, draft, device=chosen, calibrate=calibrate)
-        note = "Its vocabulary was then extended, and the new tokens have not been trained."
-        card = ModelCard(folder.name, located, is_masked=source.task == "masked", changes=note)
-        (draft / "README.md").write_text(card.text(), encoding="utf-8")
         if calibrate and source.task == "causal":  # the model runs anyway
             both = (LanguageModel(each, source.trust, device=used.type) for each in (opened, draft))
             before, after = map(english_bits_per_byte, both)

@@ -2,17 +2,16 @@
 
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 
 from glotta.console import listed, say_once
-from glotta.runs import ModelFiles
+from glotta.runs import LEGAL_FILES, ModelFiles
 from glotta.storage import read_json, write_json
 
 _PROCESSOR = ("*processor_config.json", "audio_tokenizer_config.json")
 _OLD_TEMPLATE = "chat_template.json"  # a processor prefers it to chat_template.jinja
-_LEGAL = ("licen[cs]e*", "notice*", "use_policy*")
 # What these hold is in the result, in files of its own.
 _REWRITTEN = (
     *("model*.safetensors*", "pytorch_model*.bin*", "adapter_*", "config.json", "generation_config.json"),
@@ -27,7 +26,7 @@ def carry_companions(source: ModelFiles, folder: Path, *, text_only: bool = Fals
     files = {file.name: file for each in (source.full_model, source) for file in sorted(each.folder.iterdir())}
     has_template = (folder / "chat_template.jinja").exists()
     processor = () if text_only else _PROCESSOR if has_template else (*_PROCESSOR, _OLD_TEMPLATE)
-    for name in _matching(files, (*processor, *_LEGAL)):
+    for name in _matching(files, (*processor, *LEGAL_FILES)):
         _copy(files[name], folder / name)
     if has_template:
         _remove_setting(folder / "processor_config.json", "chat_template")
@@ -42,11 +41,11 @@ def carry_companions(source: ModelFiles, folder: Path, *, text_only: bool = Fals
 def carry_licence(source: ModelFiles, folder: Path) -> None:
     """Copy the licence and notice files alone, for a format that has no use for the others."""
     for each in (source.full_model, source):
-        for name in _matching((file.name for file in each.folder.iterdir()), _LEGAL):
+        for name in _matching((file.name for file in each.folder.iterdir()), LEGAL_FILES):
             _copy(each.folder / name, folder / name)
 
 
-def _matching(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+def _matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
     return [name for name in names if any(fnmatch(name.lower(), pattern) for pattern in patterns)]
 
 

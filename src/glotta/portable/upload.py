@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from glotta.console import listed, log
 from glotta.errors import GlottaError, UserError, first_line
@@ -39,7 +40,7 @@ class Destination:
                 "--push needs a Hugging Face token that may write.", "Run `hf auth login`, or set HF_TOKEN."
             )
         try:
-            hub.ask(HfApi().whoami, has_copy=False)
+            account = hub.ask(HfApi().whoami, has_copy=False)
             is_private = hub.ask(self._is_private, has_copy=False)
         except hub.NoAnswer as reason:
             remedy = "Export without it, and upload the folder later with `hf upload`."
@@ -47,29 +48,39 @@ class Destination:
         except HfHubHTTPError as error:
             problem = f"The Hugging Face hub refuses your token: HTTP {error.response.status_code}."
             raise UserError(problem, "Run `hf auth login` with one that may write, or set HF_TOKEN.") from None
+        self._require_writable(account)
         self._require_visibility(is_private)
 
     def upload(self, folder: Path) -> str:
         """Uploads `folder` over any earlier model there, and returns the repository's address."""
         from huggingface_hub import HfApi
 
-        api, private = HfApi(), [] if self.is_public else ["--private"]
+        api, flags = HfApi(), [] if self.is_public else ["--private"]
         log.info("Uploading to %s, which is %s.", self.repository, "public" if self.is_public else "private")
         try:
             address = api.create_repo(self.repository, private=not self.is_public, exist_ok=True)
             self._require_visibility(self._is_private())  # an export can take hours
-            if outdated := _outdated(api.list_repo_files(self.repository), folder):
-                log.info("These files of an earlier model there are left to its history: %s.", listed(outdated, 6))
+            outdated = _report_earlier(api.list_repo_files(self.repository), folder)
+            flags += [part for name in outdated for part in ("--delete", name)]
             api.upload_folder(
                 repo_id=self.repository, folder_path=folder, delete_patterns=outdated, commit_message="Export by glotta"
             )
+        except UserError as error:
+            raise UserError(error.problem, f"Nothing was uploaded. The export is whole in {folder}.") from None
         except Exception as error:  # the hub's, the network's and the proxy's errors share no base class
-            command = shlex.join(["hf", "upload", self.repository, str(folder), *private])
+            command = shlex.join(["hf", "upload", self.repository, str(folder), *flags])
             raise GlottaError(
                 f"The upload to {self.repository} failed: {first_line(error)}",
                 f"The export is whole in {folder}. To try again: {command}",
             ) from None
         return str(address)
+
+    def _require_writable(self, account: dict[str, Any]) -> None:
+        if account.get("auth", {}).get("accessToken", {}).get("role") == "read":
+            raise UserError("Your Hugging Face token may only read.", "Run `hf auth login` with one that may write.")
+        owner, own = self.repository.partition("/")[0], [each["name"] for each in (account, *account.get("orgs", ()))]
+        if owner.lower() not in map(str.lower, own):  # a token may be limited to some of its owner's organizations
+            log.warning("The upload may be refused: %s is not among this token's accounts, %s.", owner, listed(own))
 
     def _is_private(self) -> bool | None:
         """None if there is no such repository."""
@@ -89,9 +100,14 @@ class Destination:
             raise UserError(f"{self.repository} is public.", "Add --public, or push to another name.")
 
 
-def _outdated(uploaded: list[str], folder: Path) -> list[str]:
-    """A GGUF outdates nothing: the types of one model share a repository."""
-    if not (folder / "config.json").exists():
-        return []
-    others = (name for name in uploaded if "/" not in name and not (folder / name).exists())
-    return [name for name in others if any(fnmatch(name, pattern) for pattern in _OF_A_MODEL)]
+def _report_earlier(uploaded: list[str], folder: Path) -> list[str]:
+    """Says what becomes of the files that the repository has, and returns those to remove."""
+    replaced = [name for name in uploaded if (folder / name).exists()]
+    others = [name for name in uploaded if name not in replaced and not name.startswith(".")]
+    patterns = _OF_A_MODEL if (folder / "config.json").exists() else ()
+    outdated = [name for name in others if "/" not in name and any(fnmatch(name, pattern) for pattern in patterns)]
+    kept = [name for name in others if name not in outdated]
+    for fate, names in {"Replacing": replaced, "Removing": outdated, "Keeping": kept}.items():
+        if names:
+            log.info("%s these files there: %s.", fate, listed(names, 8))
+    return outdated

@@ -14,6 +14,7 @@ from glotta.recipe import Recipe, objective_titles
 from glotta.reporting.inputs import DataSummary
 from glotta.reporting.lineage import Adapted, Lineage, Trained, lineage_of
 from glotta.runs import ModelFiles, RunFolder, Summary, kept_step
+from glotta.storage import atomic
 
 _LICENCE = ("license", "license_name", "license_link")
 
@@ -29,7 +30,10 @@ class ModelCard:
     gguf: str | None = None  # the file's name, if that is what was made
     changes: str = ""  # what was done to `files` on the way, in Markdown
 
-    def text(self) -> str:
+    def write(self, folder: Path) -> None:
+        atomic.write_text(folder / "README.md", self._text())
+
+    def _text(self) -> str:
         jobs = self._lineage.jobs
         sections = [f"---\n{_yaml(self._metadata())}---", f"# {self.name}", self._summary(), self.changes]
         if len(self._lineage.runs) > 1 or len(jobs) > 1:
@@ -50,18 +54,16 @@ class ModelCard:
 
     def _metadata(self) -> dict[str, Any]:
         """What the hub shows and filters by."""
-        lineage = self._lineage
-        is_copy = not lineage.jobs and not self.files.base
+        lineage, bases = self._lineage, self._lineage.hub_bases
+        is_copy = not lineage.jobs and not self.files.base and bases == [lineage.origin]
         metadata = {
             "library_name": "gguf" if self.gguf else "transformers",
             "pipeline_tag": self._task,
             "tags": ["glotta"],
             "language": self._language_codes(),
             **{key: lineage.metadata.get(key) for key in _LICENCE},
-            "base_model": lineage.hub_base,
-            "base_model_relation": "quantized"
-            if self.gguf and is_copy and lineage.hub_base == lineage.origin
-            else None,
+            "base_model": bases[0] if len(bases) == 1 else bases,
+            "base_model_relation": "quantized" if self.gguf and is_copy else None,
             "model-index": self._model_index(),
         }
         if lineage.origin and not metadata["license"]:
@@ -77,19 +79,18 @@ class ModelCard:
             if learned:
                 found = listed(map(str, learned))
                 log.info("The model card names the data's language as %s. `export --language` overrides that.", found)
-        known = self._lineage.metadata.get("language") or []
-        return list(dict.fromkeys([each.code for each in learned] + (known if isinstance(known, list) else [known])))
+        known = ("no" if code is False else str(code) for code in self._lineage.listed("language"))  # as YAML reads it
+        return list(dict.fromkeys([*(each.code for each in learned), *known]))
 
     def _model_index(self) -> list[dict[str, Any]]:
-        if not (jobs := self._lineage.jobs):
+        """The scores that were measured on these very weights."""
+        if self.changes or not (jobs := self._lineage.jobs):
             return []
         if isinstance(last := jobs[-1], Adapted):
             scores = {"bits_per_byte": last.summary.after.bits_per_byte}
         else:
-            line = _validations(last.run)[-1:]
-            scores = {
-                key: each[f"val_{key}"] for each in line for key in ("loss", "bits_per_byte") if each.get(f"val_{key}")
-            }
+            line = next((line for line in _validations(last.run) if line["step"] == last.step), {})
+            scores = {key: line[f"val_{key}"] for key in ("loss", "bits_per_byte") if line.get(f"val_{key}")}
         result = {
             "task": {"type": self._task},
             "dataset": {"type": "held-out", "name": "Held out from its training data"},
@@ -100,10 +101,7 @@ class ModelCard:
     def _summary(self) -> str:
         files = self.files
         if self._lineage.jobs:
-            recorded = files.provenance
-            is_early = recorded and recorded.planned_steps
-            early = f" These are the weights of step {recorded.step:,}." if recorded and is_early else ""
-            return _described(self._lineage.jobs[-1]) + early
+            return _described(self._lineage.jobs[-1])
         merged = f"The adapter `{_public(files.name)}`, merged into" if files.base else "Made from"
         quantized = files.trained_quantized if files.base else None
         rounded = f" (quantized to {quantized.kind} as in training, and dequantized)" if quantized else ""
@@ -133,7 +131,8 @@ def _described(job: Trained | Adapted) -> str:
 
 def _work(trained: Trained) -> str:
     identity = trained.identity
-    return f"{objective_titles(identity.recipe.train.objective).long} for {counted(identity.steps, 'step')}"
+    steps = ("" if trained.step == identity.steps else f"{trained.step:,} of ") + counted(identity.steps, "step")
+    return f"{objective_titles(identity.recipe.train.objective).long} for {steps}"
 
 
 def _history(lineage: Lineage) -> str:
@@ -174,7 +173,7 @@ def _scores(run: RunFolder) -> str:
         return "## Scores\n\nThe run had no validation data."
     columns = {"before training": _named_scores(lines[0])} if lines[0]["step"] == 0 else {}
     if step := lines[-1]["step"]:
-        columns[f"step {step:,}"] = _named_scores(lines[-1])
+        columns[f"after training (step {step:,})"] = _named_scores(lines[-1])
     rows = [[name, *(scores.get(name, "") for scores in columns.values())] for name in _named_scores(lines[-1])]
     return f"## Scores\n\n{_table(['validation', *columns], rows)}"
 

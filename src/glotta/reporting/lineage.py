@@ -1,5 +1,6 @@
 """What a model descends from: the runs and adaptations that made it, back to the model that they began with."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +10,7 @@ import yaml
 
 from glotta.console import warn_once
 from glotta.errors import UserError, first_line
-from glotta.runs import Identity, ModelFiles, RunFolder, Summary, locate_model
+from glotta.runs import Identity, ModelFiles, Provenance, RunFolder, Summary, is_hub_id, kept_step, locate_model
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Trained:
     @property
     def base(self) -> str | None:
         return self.identity.recipe.model.base
+
+    @property
+    def step(self) -> int:
+        """That of its model's weights: a checkpoint's, the best or the last."""
+        recorded = Provenance.read(self.run.model)
+        return (recorded and recorded.step) or kept_step(self.run) or self.identity.steps
 
     @property
     def runs(self) -> list["Trained"]:
@@ -51,9 +58,15 @@ class Lineage:
         return [run for job in self.jobs for run in job.runs]
 
     @property
-    def hub_base(self) -> Any:
-        """The nearest ancestor on the hub. An origin that is a folder may name one in its card."""
-        return self.origin if self.origin and not Path(self.origin).is_absolute() else self.metadata.get("base_model")
+    def hub_bases(self) -> list[str]:
+        """The nearest ancestors on the hub. An origin that is a folder may name some in its card."""
+        is_folder = self.origin is None or Path(self.origin).is_absolute()
+        return [name for name in map(str, self.listed("base_model") if is_folder else [self.origin]) if is_hub_id(name)]
+
+    def listed(self, key: str) -> list[Any]:
+        """The values of a key in the origin's card, which may have one or a list."""
+        value = self.metadata.get(key)
+        return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def lineage_of(files: ModelFiles) -> Lineage:
@@ -61,15 +74,23 @@ def lineage_of(files: ModelFiles) -> Lineage:
     jobs: list[Trained | Adapted] = []
     while (job := _job_of(files)) and job not in jobs and _may_precede(job, jobs):
         jobs.insert(0, job)
-        base, revision = job.base, files.provenance.base_revision if files.provenance else None
-        if base is None:
-            return Lineage(None, jobs=tuple(jobs))
-        try:
-            is_folder = Path(base).is_absolute()
-            files = files.base if files.base and not is_folder else locate_model(base, None if is_folder else revision)
-        except UserError:  # it has gone, and only its name is known
-            return Lineage(base, jobs=tuple(jobs))
+        if job.base is None or not (base := _files_of(job.base, files)):
+            return Lineage(job.base, jobs=tuple(jobs))
+        files = base
     return replace(_origin(files), jobs=tuple(jobs))
+
+
+def _files_of(base: str, result: ModelFiles) -> ModelFiles | None:
+    """Those of the base that `result` was trained from, or None if it has gone."""
+    if not Path(base).is_absolute():
+        with suppress(UserError):
+            return result.base or locate_model(base, result.provenance.base_revision if result.provenance else None)
+        return None
+    job = result.folder.parent  # which may have moved, with the copy that it keeps
+    for place in (Path(base), job / "bases" / Path(base).name):
+        with suppress(UserError):
+            return locate_model(place)
+    return result.base
 
 
 def _may_precede(job: Trained | Adapted, later: list[Trained | Adapted]) -> bool:

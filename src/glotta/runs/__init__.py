@@ -19,11 +19,12 @@ from glotta.runs.identity import Identity, open_choices
 from glotta.runs.job import JobFolder
 from glotta.runs.metrics import Metrics, MetricsFile
 from glotta.runs.model_checks import local_model_files
-from glotta.runs.models import ModelFiles, is_interim, locate_folder, locate_model
+from glotta.runs.models import ModelFiles, is_hub_id, is_interim, locate_folder, locate_model
 from glotta.runs.provenance import Provenance, Quantized, kept_step
-from glotta.runs.snapshots import opening
+from glotta.runs.snapshots import LEGAL_FILES, opening
 
 __all__ = [
+    "LEGAL_FILES",
     "MANIFEST",
     "AdaptationFolder",
     "DamagedCheckpoint",
@@ -43,6 +44,7 @@ __all__ = [
     "Summary",
     "describe_file",
     "hub",
+    "is_hub_id",
     "is_interim",
     "kept_step",
     "local_model_files",

@@ -117,6 +117,10 @@ def locate_model(model: str | os.PathLike[str], revision: str | None = None) -> 
     return files
 
 
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name))
+
+
 def is_interim(model: str | os.PathLike[str]) -> bool:
     """Whether a MODEL argument is a checkpoint, or a job that has not finished. Neither has a model's files yet."""
     path = Path(model).expanduser().absolute()
@@ -145,7 +149,7 @@ def locate_folder(model: str | os.PathLike[str], revision: str | None = None) ->
         return str(path), path
     if path.exists():
         raise UserError(f"{model} is a file.", "Give the folder that holds it.")
-    if not isinstance(model, str) or not _HUB_ID.fullmatch(model):
+    if not isinstance(model, str) or not is_hub_id(model):
         raise UserError(
             f"{model}: no such folder.", "Give a hub id, a model folder, an adapter folder or a run folder."
         )

@@ -19,13 +19,19 @@ from glotta.storage import atomic
 
 SAFE_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 PICKLED_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
+# The hub's client minds letter case.
+LEGAL_FILES = [
+    f"{spelling}*"
+    for name in ("license", "licence", "notice", "use_policy", "usage_policy")
+    for spelling in (name, name.title(), name.upper())
+]
 
 _CONFIGS = ["config.json", "adapter_config.json", "generation_config.json", "model.*.json", "pytorch_model.*.json"]
 _TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*chat_template*.jinja"]
 _VOCABULARIES = ["vocab.json", "vocab.txt", "merges.txt", "tekken.json", "*.model"]
 # A result passes these on: what reads images and sound, the terms of use, and the model's own code.
 _PROCESSORS = ["*processor_config.json", "audio_tokenizer_config.json", "chat_template.json"]
-_COMPANIONS = [*_PROCESSORS, "README.md", "LICEN[CS]E*", "NOTICE*", "USE_POLICY*", "*.py"]
+_COMPANIONS = [*_PROCESSORS, "README.md", *LEGAL_FILES, "*.py"]
 _DESCRIPTIONS = _CONFIGS + _TOKENIZER + _VOCABULARIES + _COMPANIONS + [PROVENANCE]
 _CODE_ELSEWHERE = re.compile(rb'"([\w.-]+/[\w.-]+)--[\w.]+"')  # in an auto_map
 

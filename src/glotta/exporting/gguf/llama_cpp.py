@@ -25,6 +25,7 @@ PROBE_CONTEXT = 512
 
 # On the CPU and with an exact cache, so that any error is the file's.
 _EXACT = ("-ngl", "0", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
+_ATTEMPTS = 10
 _FEWEST_WINDOWS = 2  # that llama-imatrix takes
 
 
@@ -65,11 +66,14 @@ def summed_loss(gguf: Path, text: str, window: int) -> tuple[float, list[int]]:
     ids = token_ids(gguf, text, with_bos=True)
     starts = range(0, len(ids) - window + 1, window)
     scored = [id_ for start in starts for id_ in ids[start + window // 2 + 1 : start + window]]
-    with tempfile.TemporaryDirectory(dir=gguf.parent) as folder:
-        printed = _run_in_windows(gguf, text, window, Path(folder, "unused.gguf"))
-    if not (perplexity := re.search(r"Final estimate: PPL = (\d+\.\d+)", printed.stdout + printed.stderr)):
-        raise _failure(f"{IMATRIX} gave no finite perplexity for {gguf.name}.", printed)
-    return math.log(float(perplexity[1])) * len(scored), scored
+    for _ in range(_ATTEMPTS):  # a thread writes its log, and a quick run may end before that has caught up
+        with tempfile.TemporaryDirectory(dir=gguf.parent) as folder:
+            printed = _run_in_windows(gguf, text, window, Path(folder, "unused.gguf"))
+        if perplexity := re.search(r"Final estimate: PPL = (\d+\.\d+) ", output := printed.stdout + printed.stderr):
+            return math.log(float(perplexity[1])) * len(scored), scored
+        if re.search(r"\]-?(nan|inf)", output):
+            break
+    raise _failure(f"{IMATRIX} gave no finite perplexity for {gguf.name}.", printed)
 
 
 def longest_window(tokens: int) -> int:

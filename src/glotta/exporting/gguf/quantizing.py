@@ -27,10 +27,11 @@ class Quantization:
 
     def describe(self, type: str) -> str:
         """For the model card."""
+        sources = listed(f"`{Path(name).name}`" for name in self.calibration)
         return (
             f"It is quantized to {type.upper()}, calibrated on {counted(self.calibration_tokens, 'token')} of "
-            f"{listed(f'`{name}`' for name in self.calibration)}. On other such text, that takes its bits per byte "
-            f"from {self.bits_per_byte_before:.4f} to {self.bits_per_byte_after:.4f}."
+            f"{sources}. On other such text, that takes its bits per byte from {self.bits_per_byte_before:.4f} to "
+            f"{self.bits_per_byte_after:.4f}."
         )
 
 
