@@ -93,7 +93,8 @@ def test_the_curve_and_the_model_are_those_of_one_plain_process(runs, job, strat
     # Adam turns the rounding of a gradient near zero into a step of its own, so single weights may stray.
     ours, theirs = tiny.saved_weights(run), tiny.saved_weights(expected)
     assert ours.keys() == theirs.keys()
-    assert torch.cat([(ours[name] - theirs[name]).flatten() for name in ours]).abs().mean() < 1e-5
+    apart = ((ours[name] - theirs[name]).where(ours[name] != theirs[name], 0) for name in ours)  # some are infinite
+    assert torch.cat([each.flatten() for each in apart]).abs().mean() < 1e-5
 
 
 @cases(("job", "strategy", "processes"), ROUNDED)

@@ -71,9 +71,10 @@ class Runs:
             **{kind: lora | {"model": {"base": llama, "quantize": kind}} for kind in ("nf4", "int8")},
             **{precision: lora | {"train": {"precision": precision}} for precision in ("bf16", "fp16")},
         }
+        gently = {"learning_rate": 5e-4}  # or Gemma 4's spiky gradient makes rounding grow tenfold in a step
         for name in RECENT:
             base = families.save_model(folder / name, name, initializer_range=0.05)
-            self.jobs[name] = {"model": {"base": base}, "data": chats}
+            self.jobs[name] = {"model": {"base": base}, "data": chats, "train": gently}
             self.jobs[f"{name}-lora"] = self.jobs[name] | {"lora": {"rank": 2}}
         mixture = [{"path": source["train"], "weight": 1} for source in (text, foreign)]
         self.jobs["mixture"] = {"model": {"base": llama}, "data": text | {"train": mixture}}
