@@ -1,6 +1,6 @@
 """Names languages by their codes, and identifies the language of a text."""
 
 from glotta.language.codes import Language
-from glotta.language.identifier import identify, main_languages
+from glotta.language.identifier import Wanted, identify, main_languages
 
-__all__ = ["Language", "identify", "main_languages"]
+__all__ = ["Language", "Wanted", "identify", "main_languages"]

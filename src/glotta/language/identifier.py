@@ -1,13 +1,18 @@
-"""Identifies the language of a text, with py3langid's model of 139 languages."""
+"""Identifies the language of a text: one of the 139 that py3langid knows, or one that the user has a sample of."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
+from glotta.console import say_once
+from glotta.errors import UserError
 from glotta.language.codes import Language
+from glotta.language.sampled import SampledLanguage, is_distinct, passages_of
+from glotta.records import Texts
 
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
@@ -16,10 +21,47 @@ _NO_LANGUAGE = "zxx"  # numbers, markup and the like
 _MAIN_SHARE = 0.15
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """Tells whether a text is in one language, which is named, or shown by a sample, or both."""
+
+    language: Language | None
+    sample: SampledLanguage | None = None
+
+    @classmethod
+    def of(cls, language: Language | None, sample: Texts | None) -> Wanted:
+        if sample:
+            passages = passages_of(sample)
+            if not (language or is_distinct(_model(), passages)) and (known := main_languages(passages)):
+                language = known[0]
+                say_once(f"The sample is much like {language}, so text in that counts too. --language would name it.")
+            return cls(language, SampledLanguage.learn(_model(), passages))
+        assert language
+        if not any(language.includes(known) for known in _known()):
+            if (wider := language.macrolanguage) not in _known():
+                raise UserError(
+                    f"The language identifier does not know {language}.",
+                    "Give a few pages of text in it as --language-sample FILE.",
+                )
+            say_once(f"The identifier knows {language} only as part of {wider}. --language-sample would set it apart.")
+            language = wider
+        return cls(language)
+
+    def __str__(self) -> str:
+        return self.language.name if self.language else "the sample's language"
+
+    def accepts(self, text: str) -> bool:
+        if self.sample and any(map(str.isalpha, text)) and self.sample.is_likeliest(text):
+            return True
+        return bool(self.language and (found := identify(text)) and self.language.includes(found))
+
+
 def identify(text: str) -> Language | None:
-    """The likeliest language of `text`, or None if it is in none."""
-    code = _model().classify(text)[0] if any(map(str.isalpha, text)) else _NO_LANGUAGE
-    return None if code == _NO_LANGUAGE else Language.of(code)
+    """The likeliest of the known languages, or None for a text that has nothing of any."""
+    from py3langid.langid import RAW_FLOOR
+
+    code, score = _model().classify(text)
+    return None if code == _NO_LANGUAGE or score == RAW_FLOOR or not any(map(str.isalpha, text)) else Language.of(code)
 
 
 def main_languages(passages: Iterable[str]) -> list[Language]:
@@ -28,6 +70,11 @@ def main_languages(passages: Iterable[str]) -> list[Language]:
     for passage in passages:
         sizes[identify(passage)] += len(passage)
     return [language for language, size in sizes.most_common() if language and size >= _MAIN_SHARE * sizes.total()]
+
+
+@cache
+def _known() -> frozenset[Language]:
+    return frozenset(Language.of(code) for code in _model().labels if code != _NO_LANGUAGE)
 
 
 @cache
