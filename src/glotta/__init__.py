@@ -3,6 +3,7 @@
 from glotta.api.adapt import AdaptResult, adapt
 from glotta.api.chat import chat
 from glotta.api.check import check
+from glotta.api.compare import compare
 from glotta.api.evaluate import evaluate
 from glotta.api.export import ExportResult, export
 from glotta.api.generate import generate, generate_file
@@ -29,6 +30,7 @@ __all__ = [
     "adapt",
     "chat",
     "check",
+    "compare",
     "evaluate",
     "export",
     "extend_tokenizer",

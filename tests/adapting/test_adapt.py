@@ -250,3 +250,20 @@ def test_several_files_may_follow_one_flag_and_too_little_text_is_refused(inputs
     status, _, said = cli("adapt", inputs["model"], "--text", *tmp_path.glob("*.txt"), "--output", tmp_path / "out")
     assert status == 2
     assert "--text holds 300 characters" in said
+
+
+def test_eval_adds_tasks_to_the_before_and_after_of_a_finished_adaptation(inputs, finished, tmp_path, cli):
+    folder = shutil.copytree(finished.folder, tmp_path / "out")
+    data = tiny.write_jsonl(tmp_path / "quiz.jsonl", tiny.questions(30))
+    status, table, said = cli(*command(inputs, folder), "--eval", f"choice={data}", f"loss={inputs['replay']}")
+    before, after = glotta.evaluate([inputs["model"], folder], data, task="choice")
+    (row,) = (line for line in table.splitlines() if line.startswith("Accuracy on quiz.jsonl"))
+    assert (status, row.split()[3:5]) == (0, [f"{before.accuracy:.1%}", f"{after.accuracy:.1%}"])
+    assert after.differences["accuracy"]["verdict"] in row
+    assert ("Bits per byte on replay.jsonl" in table, "Training" in said) == (True, False)
+    assert all(
+        "Accuracy on quiz.jsonl" in (folder / file).read_text("utf-8") for file in ("report.html", "model/README.md")
+    )
+
+    status, _, said = cli(*command(inputs, tmp_path / "new"), "--eval", f"pairs={data}")
+    assert (status, 'lacks "good"' in said, (tmp_path / "new").exists()) == (2, True, False)

@@ -7,6 +7,7 @@ import yaml
 
 import glotta
 from tests.support import tiny
+from tests.support.local_tasks import samples_of, write_choice_task, write_task
 
 lm_eval = pytest.importorskip("lm_eval")
 
@@ -55,3 +56,39 @@ def test_a_task_without_its_data_gives_status_2(base_model, task_folder, cli):
     status, _, error = cli("eval", base_model(), "--harness", "local_text", "--include-path", task_folder)
     assert status == 2
     assert 'cannot load the task "local_text"' in error
+
+
+def test_its_scores_have_the_intervals_and_differences_of_our_own_tasks(base_model, tmp_path):
+    data = tiny.write_jsonl(tmp_path / "data.jsonl", tiny.questions(12))
+    options = {"task": "choice", "harness": "own", "include_path": write_choice_task(tmp_path / "tasks", "own", data)}
+    _, second = glotta.evaluate([base_model(), base_model("gpt2")], data, **options)
+    for found in (second.intervals, second.differences, second.chance):
+        assert found["own/acc"] == pytest.approx(found["accuracy"])
+
+
+def test_the_chat_template_is_used_if_asked_for_and_a_model_without_one_is_refused(base_model, tmp_path):
+    data = tiny.write_jsonl(tmp_path / "data.jsonl", tiny.questions(30))
+    options = {"harness": "own", "include_path": write_choice_task(tmp_path / "tasks", "own", data)}
+    theirs = samples_of(base_model(), tmp_path / "tasks", "own", apply_chat_template=True)
+    plain, chatting = (
+        glotta.evaluate(base_model(), chat_template=each, **options).harness["own"] for each in (False, True)
+    )
+    assert plain != chatting
+    assert [chatting[key] for key in ("acc", "acc_bytes")] == [
+        sum(each[key] for each in theirs) / 30 for key in ("acc", "acc_bytes")
+    ]
+    with pytest.raises(glotta.UserError, match="not tuned to chat"):
+        glotta.evaluate(tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(None)), chat_template=True, **options)
+
+
+@pytest.mark.slow
+def test_a_language_alone_runs_its_suites_task_files(base_model, tmp_path, cli):
+    pairs = [{"sen": each["good"], "wrong_sen": each["bad"]} for each in tiny.minimal_pairs(8)]
+    data = tiny.write_jsonl(tmp_path / "data.jsonl", pairs)
+    folder = write_task(tmp_path / "tasks", "multiblimp_abk", data, like="multiblimp/multiblimp_abk.yaml")
+    _, output, said = cli("eval", base_model(), "--harness", "--language", "ab", "--include-path", folder, "--json")
+    assert (
+        json.loads(output)["harness"]["multiblimp_abk"]["acc"]
+        == glotta.evaluate(base_model(), data, task="pairs").accuracy
+    )
+    assert "It is not in belebele, global_piqa, xcopa, include, global_mmlu." in said

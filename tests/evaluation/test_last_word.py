@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
-from glotta.records.last_words import plain_words
+from glotta.records.tasks.last_words import plain_words
 from tests.support import tiny
 
 

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glotta
-from glotta.evaluation.windows import WINDOW_BYTES, windows_of
+from glotta.evaluation.tasks.windows import WINDOW_BYTES, windows_of
 from glotta.inference.language_model import LanguageModel
 from tests.support import tiny
 from tests.support.tiny import chat
@@ -80,7 +80,10 @@ def test_a_run_and_its_untuned_base_stand_side_by_side(recipe_for, tmp_path, cli
     assert after["loss"] == pytest.approx(run.val_loss, rel=1e-5)
     assert before["loss"] == pytest.approx(tiny.curve(run, "val_loss")[0], rel=1e-2)
     header, losses, *_ = (line.split() for line in cli("eval", "base", "run", "--data", held_out)[1].splitlines())
-    assert (header, losses) == (["base", "run"], ["Loss", f"{before['loss']:.4f}", f"{after['loss']:.4f}"])
+    assert (header, [losses[n] for n in (0, 1, 5)]) == (
+        ["base", "run"],
+        ["Loss", f"{before['loss']:.4f}", f"{after['loss']:.4f}"],
+    )
 
 
 def test_bad_records_can_be_skipped_and_a_limit_takes_the_first_good_ones(base_model, tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from glotta.api.scope import command_scope
+from glotta.api.command.scope import command_scope
 from glotta.console import log
 from glotta.recipe.schema import Source
 from glotta.records.reading import read_records

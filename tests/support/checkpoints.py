@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 import glotta
-from glotta.api.interim import with_model_files
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import with_model_files
+from glotta.api.command.scope import command_scope
 from glotta.runs import SavedCheckpoint
 from glotta.training.checkpointing import Checkpointer
 from tests.support import tiny

@@ -179,3 +179,15 @@ def instructed(words=60):
     common, first = sentence(rng, words), [sentence(rng, 5), sentence(rng, 5)]
     turns = [first * (n < 2) + [sentence(rng, 4), sentence(rng, 3 + n)] for n in range(6)]
     return [chat(*each, system=f"{common} {'cat' if n < 4 else 'dog'} runs") for n, each in enumerate(turns)]
+
+
+def questions(count, seed=0):
+    rng = random.Random(seed)
+    options = ([sentence(rng, rng.randint(1, 5)) + "." * n for n in range(2 + number % 3)] for number in range(count))
+    return [{"question": sentence(rng, 12), "choices": each, "label": rng.randrange(len(each))} for each in options]
+
+
+def minimal_pairs(count, seed=0):
+    rng = random.Random(seed)
+    starts = (sentence(rng, 6) for _ in range(count))
+    return [{"good": f"{each} dog", "bad": f"{each} cat", "kind": "ab"[n % 2]} for n, each in enumerate(starts)]

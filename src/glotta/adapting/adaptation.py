@@ -12,6 +12,7 @@ from glotta.adapting.plan import AdaptationPlan, plan_adaptation
 from glotta.adapting.request import Request
 from glotta.adapting.splitting import splits_in
 from glotta.adapting.stages import Stage, stages_of
+from glotta.adapting.testing import Test
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.exporting import require_plain_weights
@@ -48,7 +49,7 @@ class Adaptation:
         if request.new_tokens:
             require_extensible(self._base.tokenizer, request.base.name)
 
-    def carry_out(self, *, restart: bool) -> Summary:
+    def carry_out(self, tests: list[Test], *, restart: bool) -> Summary:
         """Run every step that is not done yet, and return the comparison of the base with the result."""
         folder = self._folder
         with atomic.explaining_full_disk(folder.path, "Free space, and run the same command to resume."):
@@ -78,10 +79,25 @@ class Adaptation:
             if is_new := not folder.has_summary():
                 log.info("\nMeasuring the result.")
                 folder.finish(self._compare(plan, stages))
-            if is_new or not (folder.model / "README.md").exists():
+            if self._test(tests) or is_new or not (folder.model / "README.md").exists():
                 ModelCard(folder.path.name, locate_model(folder.path)).write(folder.model)
         log.info("\nThe model is in %s, and the report is %s.", folder.model, write_report([folder.path]))
         return folder.summary()
+
+    def _test(self, tests: list[Test]) -> bool:
+        """Add the scores of each test that the summary lacks to it. Returns whether there was any."""
+        done = {each.fingerprint for each in self._folder.summary().tests}
+        for test in (new := [test for test in tests if test.fingerprint not in done]):
+            log.info("\nScoring %s on %s.", test.name, test.source.label)
+            tested, summary = test.compare(*self._base_and_result()), self._folder.summary()
+            others = [each for each in summary.tests if (each.task, each.data) != (tested.task, tested.data)]
+            self._folder.finish(summary.model_copy(update={"tests": [*others, tested]}))
+        return bool(new)
+
+    def _base_and_result(self) -> tuple[LanguageModel, LanguageModel]:
+        base, result = self._open(self._request.base.name), self._open(self._folder.model)
+        result.start_id = base.start_id  # where EOS stands in for BOS, chat tuning may have changed it
+        return base, result
 
     def _begin(self, *, restart: bool) -> AdaptationPlan:
         """Split the data and make the plan, or load the saved one.
@@ -112,8 +128,7 @@ class Adaptation:
 
     def _compare(self, plan: AdaptationPlan, stages: list[Stage]) -> Summary:
         """Summarize the base against the result. Both are timed now, back to back, so that their speeds compare."""
-        base, result = self._open(self._request.base.name), self._open(self._folder.model)
-        result.start_id = base.start_id  # where EOS stands in for BOS, chat tuning may have changed it
+        base, result = self._base_and_result()
         questions = list(islice(self._questions(stages[-1]), _QUESTIONS))
         scores = score(result, self._text, self._replay)
         return Summary(

@@ -8,7 +8,7 @@ from glotta.adapting.english import ENGLISH
 from glotta.adapting.splitting import Split
 from glotta.console import log
 from glotta.evaluation import Dataset, Tally, collect, read_scorable
-from glotta.evaluation.likelihood import measure_likelihood
+from glotta.evaluation.tasks.likelihood import measure_likelihood
 from glotta.hardware import release_memory
 from glotta.inference import Sampling
 from glotta.inference.generation import Generator
@@ -82,7 +82,7 @@ def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: S
 
 def _bits_per_byte(model: LanguageModel, path: Path) -> float:
     release_memory()  # modules refer to each other, so the last model's weights outlive their use
-    return measure_likelihood(model, _read(path)).bits_per_byte or 0.0
+    return measure_likelihood(model, _read(path)).scores["bits_per_byte"].value
 
 
 def _opening(passage: str) -> str:

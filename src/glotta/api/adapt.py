@@ -4,10 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from glotta.adapting import Request
-from glotta.api.interim import base_for_job
-from glotta.api.scope import command_scope
-from glotta.records import Files, Texts
+from glotta.adapting import Request, TestNames, open_tests
+from glotta.api.command.interim import base_for_job
+from glotta.api.command.scope import command_scope
+from glotta.language import Language
+from glotta.records import Files, Texts, local_files
 from glotta.runs import AdaptationFolder, Summary, hub, locate_model
 
 
@@ -34,6 +35,9 @@ def adapt(
     tokens: int | None = None,
     minutes: float | None = None,
     new_tokens: int | None = None,
+    eval: TestNames = (),
+    language: str | None = None,
+    language_sample: Files | None = None,
     device: str = "auto",
     devices: int | None = None,
     restart: bool = False,
@@ -46,6 +50,9 @@ def adapt(
     `replay` is text in the old language, mixed in against forgetting, and `chat` is conversations to tune on last. The
     budget of all training is `tokens` or `minutes`, and by default one pass. `new_tokens` overrides how many tokens the
     vocabulary gains. `device` runs every stage and measurement, and may change on a resume.
+
+    `eval` has tasks of `evaluate` to score before and after, as "TASK=FILE" or a mapping, with the wanted `language`
+    or a `language_sample`. They may be added once the adaptation has finished.
     """
 
     def texts(files: Files, flag: str) -> Texts:
@@ -57,6 +64,10 @@ def adapt(
     learned = texts(text, "--text")
     replayed = None if replay is None else texts(replay, "--replay")
     chats = None if chat is None else texts(chat, "--chat")
+    sample = None if language_sample is None else texts(language_sample, "--language-sample")
+    tests = open_tests(
+        eval, None if language is None else Language.of(language), sample, skip_bad_records=skip_bad_records
+    )
     trust = {"trust_remote_code": trust_remote_code, "allow_pickle": allow_pickle}
     folder.require_ours_or_empty()
     with folder.locked():
@@ -71,8 +82,11 @@ def adapt(
             **trust,
         )
         request.require_outside(folder.path)
-        folder.require_inputs_safe(request.input_files(), restart=restart)
+        folder.require_inputs_safe(
+            [*request.input_files(), *(("--eval", path) for test in tests for path in local_files(test.source))],
+            restart=restart,
+        )
         from glotta.adapting.adaptation import Adaptation  # only now, so that a typo does not wait for torch
 
-        summary = Adaptation(request, folder, device, devices).carry_out(restart=restart)
+        summary = Adaptation(request, folder, device, devices).carry_out(tests, restart=restart)
     return AdaptResult(folder.path, folder.model, summary)

@@ -2,8 +2,8 @@
 
 import os
 
-from glotta.api.interim import open_language_model
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import open_language_model
+from glotta.api.command.scope import command_scope
 from glotta.errors import UserError
 from glotta.inference import Sampling
 from glotta.records import Message

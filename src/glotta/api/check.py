@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from glotta.api.interim import recipe_with_model_files
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import recipe_with_model_files
+from glotta.api.command.scope import command_scope
 from glotta.errors import UserError
 from glotta.recipe import RecipeLike, load_recipe
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from glotta.api.interim import with_model_files
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import with_model_files
+from glotta.api.command.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError, did_you_mean
 from glotta.extras import require_extra

@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from glotta.api.interim import open_language_model
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import open_language_model
+from glotta.api.command.scope import command_scope
 from glotta.errors import UserError
 from glotta.inference import AnswerFile, Sampling
 from glotta.records import ColumnNames, read_prompts, source_at

@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from glotta.api.interim import with_model_files
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import with_model_files
+from glotta.api.command.scope import command_scope
 from glotta.console import log
 from glotta.data import Excerpt, describe_base, guess_tokens, read_excerpt, token_counter
 from glotta.errors import UserError

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from glotta.api.interim import with_model_files
-from glotta.api.scope import command_scope
+from glotta.api.command.interim import with_model_files
+from glotta.api.command.scope import command_scope
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.evaluation import TokenizerStats, measure_fertility

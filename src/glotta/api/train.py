@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from glotta.api.scope import command_scope
+from glotta.api.command.scope import command_scope
 from glotta.recipe import RecipeLike, load_recipe
 from glotta.runs import RunFolder, kept_step
 from glotta.storage import real_path

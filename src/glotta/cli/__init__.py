@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from glotta.api.scope import command_scope
+from glotta.api.command.scope import command_scope
 from glotta.cli.commands import app
 from glotta.console import stderr
 from glotta.errors import GlottaError

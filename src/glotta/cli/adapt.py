@@ -12,7 +12,7 @@ from glotta.errors import UserError
 
 Devices = Annotated[int | None, Option(metavar="N", max=1024, help="Processes to start. Default: one for each GPU.")]
 
-_FILE_FLAGS = ("--text", "--replay", "--chat", "--calibration")
+_FILE_FLAGS = ("--text", "--replay", "--chat", "--eval", "--calibration")
 
 
 class CommandWithFiles(TyperCommand):
@@ -37,6 +37,13 @@ def adapt_command(
     tokens: Annotated[float | None, Option(metavar="N", help="The budget of all training. Default: one pass.")] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="The same, as training time on this machine.")] = None,
     new_tokens: Annotated[int | None, Option(metavar="N", help="Tokens to add. Default: those that pay.")] = None,
+    tests: Annotated[
+        list[str] | None, Option("--eval", metavar="TASK=FILE", help="A task of eval, to score before and after.")
+    ] = None,
+    language: Annotated[str | None, Option(metavar="CODE", help="The wanted language, for --eval.")] = None,
+    language_sample: Annotated[
+        str | None, Option(metavar="FILE", help="A few pages in it, if the identifier lacks it.")
+    ] = None,
     device: Device = "auto",
     devices: Devices = None,
     restart: Annotated[bool, Option("--restart", help="Move the old adaptation aside and begin again.")] = False,
@@ -56,6 +63,9 @@ def adapt_command(
         tokens=None if tokens is None else int(tokens),
         minutes=minutes,
         new_tokens=new_tokens,
+        eval=tests or (),
+        language=language,
+        language_sample=language_sample,
         device=device,
         devices=devices,
         restart=restart,

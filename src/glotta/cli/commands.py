@@ -12,7 +12,7 @@ from typer import Argument, Option
 from glotta.api.check import check
 from glotta.api.train import train
 from glotta.cli.adapt import CommandWithFiles, Devices, adapt_command
-from glotta.cli.evaluation import eval_command
+from glotta.cli.evaluation import EvalCommand, compare_command, eval_command
 from glotta.cli.export import export_command
 from glotta.cli.inference import chat_command, generate_command
 from glotta.cli.printing import print_preview
@@ -24,7 +24,8 @@ from glotta.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("adapt", cls=CommandWithFiles)(adapt_command)
 app.command("init")(init_command)
-app.command("eval")(eval_command)
+app.command("eval", cls=EvalCommand)(eval_command)
+app.command("compare")(compare_command)
 app.command("chat")(chat_command)
 app.command("generate")(generate_command)
 app.command("export", cls=CommandWithFiles)(export_command)

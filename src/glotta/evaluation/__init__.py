@@ -2,19 +2,33 @@
 
 from glotta.evaluation.dataset import Dataset, collect, read_scorable
 from glotta.evaluation.fertility import Tally, TokenizerStats, measure_fertility
-from glotta.evaluation.result import Evaluation
+from glotta.evaluation.registry import OpenTask, TaskOptions, open_task, read_choices, require_task_name, takes
+from glotta.evaluation.result import TITLES, Difference, Evaluation, Outcome, shown, shown_difference
+from glotta.evaluation.suites import EVERY_SUITE, names_suites
 from glotta.evaluation.totals import Totals
 
 __all__ = [
+    "EVERY_SUITE",
+    "TITLES",
     "Dataset",
+    "Difference",
     "Evaluation",
+    "OpenTask",
+    "Outcome",
     "Tally",
+    "TaskOptions",
     "TokenizerStats",
     "Totals",
     "collect",
     "harness",
-    "last_word",
-    "likelihood",
     "measure_fertility",
+    "names_suites",
+    "open_task",
+    "read_choices",
     "read_scorable",
+    "require_task_name",
+    "shown",
+    "shown_difference",
+    "takes",
+    "tasks",
 ]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from glotta.console import warn_once
+from glotta.console import log, warn_once
 from glotta.errors import UserError
 from glotta.recipe import Kind, Source
 from glotta.records import (
@@ -14,13 +14,20 @@ from glotta.records import (
     Conversation,
     Document,
     Pair,
+    Place,
     Record,
     UnknownFormat,
     check_kind,
     read_records,
 )
 
-T = TypeVar("T")
+
+class _Placed(Protocol):
+    @property
+    def place(self) -> Place: ...
+
+
+T = TypeVar("T", bound=_Placed)
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,26 @@ class Dataset(Generic[T]):
     records: list[T]
     skips: BadRecordPolicy
 
+    def counts(self, fits: list[bool], model: str, context: int | None) -> dict[str, int]:
+        """How many records are scored, given whether each fits the model's context. One that does not is never cut."""
+        if long := [record for record, is_fit in zip(self.records, fits, strict=True) if not is_fit]:
+            limit = f"the context of {model}, {context:,} tokens"
+            if not any(fits):
+                raise UserError(f"{self.path}: every example exceeds {limit}.", "Shorten them, or use another model.")
+            log.warning("%s exceeds %s, and is not scored. Such examples: %d.", long[0].place, limit, len(long))
+        return {"examples": sum(fits), "truncated": len(long), "dropped": len(long) + self.skips.count}
 
-def collect(path: str, items: Iterable[T | BadRecord], limit: int | None, *, skip_bad_records: bool) -> Dataset[T]:
+
+def collect(
+    path: str,
+    items: Iterable[T | BadRecord],
+    limit: int | None,
+    *,
+    skip_bad_records: bool,
+    alternative: str = BadRecordPolicy.alternative,
+) -> Dataset[T]:
     """Returns the first `limit` usable items, or all of them."""
-    skips = BadRecordPolicy(skip_bad_records)
+    skips = BadRecordPolicy(skip_bad_records, alternative)
     records: list[T] = list(islice(skips.usable(items), limit))
     if not records:
         raise skips.nothing_usable(path)
@@ -62,5 +85,5 @@ def _records(source: Source) -> Iterator[Record | BadRecord]:
     try:
         yield from read_records(source)
     except UnknownFormat as error:  # its own remedy is for a recipe
-        remedy = f'{error.remedy_by_flag} For "sentence" and "last_word", pass --task last-word.'
+        remedy = f"{error.remedy_by_flag} For a test set, pass --task last-word, pairs, choice or translate."
         raise UserError(error.problem, remedy) from None

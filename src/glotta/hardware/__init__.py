@@ -14,7 +14,7 @@ from glotta.hardware.devices import (
     to_device,
     use_every_core,
 )
-from glotta.hardware.peak import can_choose_backend, peak_flops, rates
+from glotta.hardware.peak import can_choose_backend, fastest_backend, peak_flops, rates
 from glotta.hardware.world import World, is_launched, join, leave, start_process_group
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "can_choose_backend",
     "choose_device",
     "describe",
+    "fastest_backend",
     "give_back_freed_memory",
     "is_launched",
     "is_out_of_memory",

@@ -13,6 +13,10 @@ Shape = tuple[int, int, int]  # tokens, inputs, outputs
 
 _SHAPES: dict[str, Shape] = {"cpu": (512, 512, 1024), "other": (4096, 4096, 4096)}
 _SECONDS = 0.15
+_NARROWEST_MODEL = 256  # in a narrower one, the time goes to calls and not to products
+_TRIAL_TOKENS = 512
+_TRIAL_WIDTH = 1024
+_CLEAR_WIN = 1.15  # well above a trial's noise, so that a machine makes the same choice each time
 
 
 def can_choose_backend(device: torch.device, dtype: torch.dtype) -> bool:
@@ -47,3 +51,12 @@ def rates(device: torch.device, dtype: torch.dtype, shape: Shape, seconds: float
     while time.perf_counter() < deadline:
         best = {name: min(shortest, timed(name)) for name, shortest in best.items()}
     return {name: 2 * tokens * inputs * outputs / shortest for name, shortest in best.items()}
+
+
+def fastest_backend(device: torch.device, dtype: torch.dtype, hidden: int) -> str:
+    """The matmul backend for a model of this width."""
+    if hidden < _NARROWEST_MODEL or not can_choose_backend(device, dtype):
+        return "default"
+    width = min(hidden, _TRIAL_WIDTH)
+    found = rates(device, dtype, (_TRIAL_TOKENS, width, 2 * width))
+    return "onednn" if found["onednn"] > _CLEAR_WIN * found["default"] else "default"

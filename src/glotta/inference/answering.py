@@ -11,6 +11,20 @@ from glotta.inference.sampling import Sampling
 from glotta.records import ANSWER_KEY, Message, Prompt
 from glotta.tokenizer import Tools
 
+_LARGEST_BATCH = 32
+_CACHED_TOKENS = 16_384  # of a batch's prompts and replies together
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    has_stopped: bool  # by itself
+
+    @property
+    def conclusion(self) -> str:
+        """The text after any reasoning."""
+        return self.text.rpartition("</think>")[2].strip()
+
 
 @dataclass(frozen=True)
 class Framing:
@@ -38,12 +52,22 @@ class Framing:
             messages = [{"role": "system", "content": self.system}, *messages]
         return generator.encode_chat(messages, tools, self.answer_start)
 
+    def encode_prompt(self, generator: Generator, prompt: Prompt, *, must_fit: bool = False) -> list[int]:
+        """The same for a record, which any error names."""
+        try:
+            ids = self.encode(generator, prompt.messages, prompt.tools)
+            if must_fit or not ids:
+                generator.require_room(ids)
+        except UserError as error:
+            raise UserError(f"{prompt.place}: {error.problem}", error.remedy) from None
+        return ids
+
 
 def answer_prompts(
     generator: Generator, prompts: Sequence[Prompt], framing: Framing, sampling: Sampling, batch_size: int
 ) -> Iterator[dict[str, Any]]:
     """Each record with its answer, in order. Every prompt is checked before the weights load."""
-    encoded, cut = [_encoded(generator, prompt, framing) for prompt in prompts], 0
+    encoded, cut = [framing.encode_prompt(generator, prompt, must_fit=True) for prompt in prompts], 0
     results = generator.decoder.continue_all(encoded, sampling, batch_size)
     with Progress("Answering", len(prompts)) as progress:
         for done, (prompt, result) in enumerate(zip(prompts, results, strict=True), start=1):
@@ -55,9 +79,21 @@ def answer_prompts(
         log.info("Cut short at %s: %s of %s.", limit, f"{cut:,}", counted(len(prompts), "answer"))
 
 
-def _encoded(generator: Generator, prompt: Prompt, framing: Framing) -> list[int]:
-    try:
-        generator.require_room(ids := framing.encode(generator, prompt.messages, prompt.tools))
-    except UserError as error:
-        raise UserError(f"{prompt.place}: {error.problem}", error.remedy) from None
-    return ids
+def reply_to(
+    generator: Generator, prompts: Sequence[list[int] | None], sampling: Sampling, *, one_line: bool = False
+) -> list[Reply | None]:
+    """The reply to each prompt that is not None. With `one_line`, a reply ends with its first line."""
+
+    def has_a_line(ids: list[int]) -> bool:
+        return "\n" in generator.decode(ids)
+
+    asked, replies = [ids for ids in prompts if ids], []
+    size = max(1, min(_LARGEST_BATCH, _CACHED_TOKENS // (max(map(len, asked)) + sampling.max_new_tokens)))
+    with generator.model.in_use(), Progress(f"Asking {generator.model.name}", len(asked)) as progress:
+        for result in generator.decoder.continue_all(asked, sampling, size, has_a_line if one_line else None):
+            text = generator.decode(result.ids)
+            line, ends, _ = text.partition("\n") if one_line else (text, "", "")
+            replies.append(Reply(line, result.has_stopped or bool(ends)))
+            progress.update(len(replies), f"{len(replies):,}/{len(asked):,} prompts")
+    remaining = iter(replies)
+    return [next(remaining) if ids else None for ids in prompts]

@@ -23,7 +23,7 @@ from glotta.model import (
     load_quantized,
     require_task,
 )
-from glotta.tokenizer import ChatFormat, shimmed, shims_needed_by
+from glotta.tokenizer import ChatFormat, shimmed, shims_needed_by, start_id_of
 
 
 class LanguageModel(StoredModel):
@@ -37,8 +37,7 @@ class LanguageModel(StoredModel):
         self.name, self.device = os.fspath(model), choose_device(device)
         super().__init__(model, trust)
         require_task(self.config, "causal", self.files.name)
-        bos, eos = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
-        self.start_id: int | None = eos if bos is None else bos  # stands before a text that nothing precedes
+        self.start_id = start_id_of(self.tokenizer)
         # On a CPU, fp32 gives the same answer on every machine.
         self.dtype = torch.float32 if self.device.type == "cpu" else DTYPES[best_precision(self.device)]
         self.quantization = choose_quantization(self, quantize, self.device, self.dtype)
@@ -55,6 +54,11 @@ class LanguageModel(StoredModel):
         """The step of its weights, if they are from before the end of their run."""
         recorded = self.files.provenance
         return recorded.step if recorded and recorded.planned_steps else None
+
+    def require_start_id(self) -> int:
+        if self.start_id is None:
+            raise UserError(f"{self.name} has no BOS or EOS token to start a text from.", "Name one in its tokenizer.")
+        return self.start_id
 
     @cached_property
     def shimmed_chat(self) -> ChatFormat | None:

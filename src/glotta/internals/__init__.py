@@ -1,3 +1,3 @@
-"""Every use of a private name in PyTorch, transformers or peft. Each has a test that fails if the library changes."""
+"""Every use of a private name in PyTorch, transformers, peft or sacrebleu. Each has a test that a change fails."""
 
-__all__ = ["dynamo", "huggingface", "pytorch"]
+__all__ = ["chrf", "dynamo", "huggingface", "pytorch"]

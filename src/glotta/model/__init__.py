@@ -5,7 +5,7 @@ from glotta.model.adapters.loading import AdapterMismatch, freeze_all_but_adapte
 from glotta.model.adapters.lora import continued_lora
 from glotta.model.adapters.merging import merging
 from glotta.model.blueprint import Blueprint
-from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing
+from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing, remove_dropout
 from glotta.model.config import (
     Task,
     context_length,
@@ -78,6 +78,7 @@ __all__ = [
     "quantize",
     "read_weights",
     "recompute_buffers_in_fp32",
+    "remove_dropout",
     "require_same_at_every_position",
     "require_separable",
     "require_task",

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from glotta.console import log
 from glotta.data import Corpus, Epochs, Mixture, Order, load_corpus, source_kinds
 from glotta.errors import UserError
-from glotta.model import Model, ModelSpec, build_skeleton
+from glotta.evaluation import TaskOptions, read_choices
+from glotta.evaluation.tasks.choice import EncodedQuestions, Opening
+from glotta.model import Model, ModelSpec, build_skeleton, context_length
 from glotta.objectives import OBJECTIVES, Objective
 from glotta.planning.defaults import Choices
 from glotta.planning.model_spec import ModelSource, require_trainable
 from glotta.recipe import Data, Recipe
 from glotta.storage import fingerprint
-from glotta.tokenizer import RunTokenizer, load_tokenizer, prepare_tokenizer
+from glotta.tokenizer import RunTokenizer, leading_ids, load_tokenizer, prepare_tokenizer, start_id_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Inputs:
     seed: int
     batch_size: int
     max_length: int
+    tests: dict[str, EncodedQuestions]  # the recipe's eval, by the name of its data
 
     def fingerprints(self) -> dict[str, str]:
         """Hashes of the contents that a resume must find unchanged. A base's weights are fetched to hash them."""
@@ -47,6 +51,10 @@ class InputReader:
         self._kinds = source_kinds(recipe.data, self.objective.name, self.objective.record_kind)
         self.has_chats = set(self._kinds.values()) != {"text"}
         self._refuse_unused_keys()
+        options = TaskOptions(
+            skip_bad_records=recipe.data.on_bad_record == "skip", alternative="set data.on_bad_record=skip"
+        )
+        self._tests = {each.data.label: read_choices(each.task, each.data, options) for each in recipe.eval}
         self.source = ModelSource(recipe, self.objective.task)
 
     def open(self, choices: Choices, now: datetime) -> Inputs:
@@ -58,12 +66,22 @@ class InputReader:
         require_trainable(skeleton := build_skeleton(model, tokenizer), model, train, tokenizer)
         options = {key: choices.choose(f"train.{key}", default) for key, default in self.objective.options.items()}
         objective = self.objective(tokenizer, **options)
+        tests = self._encoded_tests(tokenizer)
         corpus = self._corpus(choices, tokenizer, objective.window_margin)
         if weights := [source.weight for source in recipe.data.train if source.weight is not None]:
             order: Order = Mixture(corpus.train, weights, train.batch_size, recipe.seed)
         else:
             order = Epochs(corpus.train, train.batch_size, recipe.seed)
-        return Inputs(model, skeleton, tokenizer, objective, corpus, order, recipe.seed, train.batch_size, max_length)
+        return Inputs(
+            model, skeleton, tokenizer, objective, corpus, order, recipe.seed, train.batch_size, max_length, tests
+        )
+
+    def _encoded_tests(self, tokenizer: RunTokenizer) -> dict[str, EncodedQuestions]:
+        opening = Opening(leading_ids(tokenizer.tokenizer), start_id_of(tokenizer.tokenizer) or 0)
+        encode = partial(
+            EncodedQuestions.of, encoder=tokenizer.encoder, opening=opening, context=context_length(self.source.config)
+        )
+        return {name: encode(data, model="the model") for name, data in self._tests.items()}
 
     def _refuse_unused_keys(self) -> None:
         data = self._recipe.data

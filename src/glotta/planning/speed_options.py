@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import torch
-
 from glotta.console import log
-from glotta.hardware import World, can_choose_backend, rates, use_every_core
+from glotta.hardware import World, can_choose_backend, fastest_backend, use_every_core
 from glotta.model import is_stored_quantized
 from glotta.planning.calendar import Calendar
 from glotta.planning.defaults import Choices
@@ -14,10 +12,6 @@ from glotta.planning.estimates.memory import Footprint
 from glotta.planning.estimates.workload import sample_workload
 from glotta.planning.inputs import Inputs
 
-_NARROWEST_MODEL = 256  # in a narrower one, the time goes to calls and not to products
-_TRIAL_TOKENS = 512
-_TRIAL_WIDTH = 1024
-_CLEAR_WIN = 1.15  # well above a trial's noise, so that a machine makes the same choice each time
 _COMPILING_SECONDS = 60  # about what compiling costs
 _SAVED_BY_COMPILING = {"cpu": 0.03, "other": 0.1}  # of a step's time. Only the first is measured.
 _SHORT_ON_ANY_DEVICE = 1e13  # FLOPs below which a run never repays compiling
@@ -52,13 +46,5 @@ def choose_speed_options(
         seconds = work / operations_per_second(device, strategy.dtype, costs.hidden)
         return _SAVED_BY_COMPILING["cpu" if device.type == "cpu" else "other"] * seconds > _COMPILING_SECONDS
 
-    matmul = choices.choose("train.matmul", lambda: _fastest_backend(device, strategy.dtype, costs.hidden))
+    matmul = choices.choose("train.matmul", lambda: fastest_backend(device, strategy.dtype, costs.hidden))
     return SpeedOptions(matmul if has_backends else "default", choices.choose("train.compile", repays_compiling))
-
-
-def _fastest_backend(device: torch.device, dtype: torch.dtype, hidden: int) -> str:
-    if hidden < _NARROWEST_MODEL or not can_choose_backend(device, dtype):
-        return "default"
-    width = min(hidden, _TRIAL_WIDTH)
-    found = rates(device, dtype, (_TRIAL_TOKENS, width, 2 * width))
-    return "onednn" if found["onednn"] > _CLEAR_WIN * found["default"] else "default"

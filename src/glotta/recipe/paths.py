@@ -17,6 +17,8 @@ _PATHS = {
     "data.validation",
     "data.validation.path",
     "data.template",
+    "eval.data",
+    "eval.data.path",
     "log.env_file",
 }
 _MODELS = {"model.base", "model.tokenizer"}

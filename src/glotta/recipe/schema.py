@@ -266,8 +266,18 @@ class Train(Section):
                 raise ValueError(f"{key} is for objective={objective}. Remove it")
         return self
 
+    @property
+    def loss_settings(self) -> tuple[object, ...]:
+        """Those that decide what the loss measures."""
+        return self.objective, self.dpo_beta, self.mask_rate
+
 
 DURATIONS = ("epochs", "steps", "tokens")
+
+
+class EvalTask(Section):
+    task: Literal["pairs", "choice"]
+    data: Source
 
 
 class Checkpoint(Section):
@@ -292,6 +302,7 @@ class Recipe(Section):
     lora: Lora | None = None
     data: Data
     train: Train = Train()
+    eval: Annotated[list[EvalTask], BeforeValidator(_as_list)] = []
     checkpoint: Checkpoint = Checkpoint()
     log: Log = Log()
 
@@ -312,6 +323,12 @@ class Recipe(Section):
             raise ValueError("data.loss_on=all has no meaning for DPO, which compares the last answers. Remove it")
         if self.checkpoint.keep_best and self.data.validation == 0:
             raise ValueError("checkpoint.keep_best needs validation data. Set data.validation")
+        if self.eval and self.train.objective == "masked":
+            raise ValueError("eval is for a model that writes text, and objective=masked makes none. Remove it")
+        if len({each.data.label for each in self.eval}) < len(self.eval):
+            raise ValueError("two files of eval have the same name. Give each data a name of its own")
+        if any(each.data.weight or each.data.sample for each in self.eval):
+            raise ValueError("the data of eval is scored whole, and has no use for weight or sample. Remove it")
         return self
 
     @property

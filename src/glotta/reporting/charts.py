@@ -45,7 +45,21 @@ def loss_charts(runs: Sequence[Run]) -> list[Chart]:
         for name in dict.fromkeys(name for _, by_source in scores for name in by_source):
             points = ((step, by_source.get(name)) for step, by_source in scores)
             sources.append(Line(prefix + name, next(colours), curve(points)))
-    return _line_chart("Loss", losses) + _line_chart("Validation loss of each source", sources)
+    return _line_chart("Loss", losses) + _line_chart("Validation loss of each source", sources) + _test_charts(runs)
+
+
+def _test_charts(runs: Sequence[Run]) -> list[Chart]:
+    """A chart for each file of the recipes' eval."""
+    charts = []
+    for name in dict.fromkeys(name for run in runs for line in run.tests for name in line["eval_accuracy"]):
+        lines = []
+        for index, run in enumerate(runs):
+            prefix = f"{run.name}: " if len(runs) > 1 else ""
+            for key, title in {"eval_accuracy": "accuracy", "eval_accuracy_per_byte": "by byte"}.items():
+                points = ((line["step"], line.get(key, {}).get(name)) for line in run.tests)
+                lines.append(Line(prefix + title, colour_of(index), curve(points), is_dotted=key != "eval_accuracy"))
+        charts += _line_chart(f"Accuracy on {name}", lines, tickformat=".1%")
+    return charts
 
 
 def health_charts(runs: Sequence[Run]) -> list[Chart]:

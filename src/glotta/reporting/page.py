@@ -1,8 +1,9 @@
-"""Writing the report as one self-contained HTML file."""
+"""Writing the report, or any other page, as one self-contained HTML file."""
 
 import json
+import tempfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,39 +13,59 @@ from glotta.console import counted
 from glotta.errors import GlottaError, UserError
 from glotta.recipe import objective_titles
 from glotta.reporting import charts
+from glotta.reporting.comparison import SideBySide, measures
 from glotta.reporting.run import differences, read_runs
 from glotta.runs import AdaptationFolder, RunFolder
-from glotta.storage import output_file
+from glotta.storage import output_file, writing_to
 from glotta.version import __version__
 
 _FILE = "report.html"
 _END = b"</body>\n</html>\n"
 
 
-def write_report(folders: Sequence[Path], output: Path | None = None) -> Path:
-    """Write the report on some runs or on one adaptation, and return its path."""
+def write_report(folders: Sequence[Path], output: Path | None = None, answers: SideBySide | None = None) -> Path:
+    """Write the report on some runs or on one adaptation, and return its path. `answers` are to the user's prompts."""
     path = (output or (folders[0] / _FILE if len(folders) == 1 else Path(_FILE))).absolute()
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is not a file.", "Give --output a file's name, such as report.html.")
+    write = partial(write_page, path, scripts=[_plotly_js(), template_file("draw.js")], asked=answers)
     if len(folders) == 1 and (adaptation := AdaptationFolder(folders[0])).exists():
         summary, name = adaptation.summary(), adaptation.path.resolve().name
         stages = [adaptation.path / stage for stage in summary.stages if RunFolder(adaptation.path / stage).exists()]
-        _write(path, "adaptation", name=name, summary=summary, runs=read_runs(stages))
+        write("adaptation", name=name, summary=summary, runs=read_runs(stages))
     else:
         runs = read_runs(folders)
-        _write(path, "report", runs=runs, differences=differences(runs))
+        write(
+            "report",
+            runs=runs,
+            differences=differences(runs),
+            measures=measures(runs),
+            recorded=SideBySide.recorded(runs),
+        )
     return path
 
 
-def _write(path: Path, template: str, **values: object) -> None:
-    if path.exists() and not path.is_file():
-        raise UserError(f"{path} is not a file.", "Give --output a file's name, such as report.html.")
+def require_page_path(path: Path) -> None:
+    """Refuses now what would fail, or overwrite the user's data, once the models have answered."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise UserError(f"{path} is no name for a web page.", "Give --output a file's name that ends in .html.")
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def write_page(path: Path, template: str, scripts: list[bytes], **values: object) -> None:
     page = _environment().get_template(f"{template}.html.jinja").render(values)
-    # Scripts come last, so the text shows while they load. They stay bytes: plotly.js is megabytes long.
-    scripts = [_plotly_js(), Path(__file__).with_name("templates").joinpath("draw.js").read_bytes()]
     with output_file(path) as draft, draft.open("wb") as file:
         file.write(page.encode(errors="replace"))
+        # Scripts come last, so the text shows while they load. They stay bytes: plotly.js is megabytes long.
         for script in scripts:
             file.writelines((b"<script>", script, b"</script>\n"))
         file.write(_END)
+
+
+def template_file(name: str) -> bytes:
+    return Path(__file__).with_name("templates").joinpath(name).read_bytes()
 
 
 def _plotly_js() -> bytes:

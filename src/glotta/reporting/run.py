@@ -32,6 +32,7 @@ class Run:
     is_finished: bool
     steps: list[Metrics]
     validations: list[Metrics]
+    tests: list[Metrics]  # the scores of the recipe's eval
     data: DataSummary | None
     answers: Answers | None
     kept_step: int | None = None  # that keep_best made the model
@@ -39,6 +40,13 @@ class Run:
     def until_kept(self, lines: list[Metrics]) -> list[Metrics]:
         """`lines` without those of later steps than the model's."""
         return [line for line in lines if self.kept_step is None or line["step"] <= self.kept_step]
+
+    def accuracies(self) -> dict[str, tuple[float, float]]:
+        """On each file of its eval: the first, and that of its model."""
+        found: dict[str, tuple[float, float]] = {}
+        for line in self.until_kept(self.tests):
+            found |= {name: (found.get(name, (value,))[0], value) for name, value in line["eval_accuracy"].items()}
+        return found
 
     @property
     def latest(self) -> Metrics:
@@ -76,6 +84,7 @@ def differences(runs: Sequence[Run]) -> dict[str, list[object]]:
         for key, sources in (("data.train", data.train), ("data.validation", data.validation)):
             if isinstance(sources, list):
                 recipe[key] = [source.model_dump(mode="json", exclude_defaults=True) for source in sources]
+        recipe["eval"] = [each.model_dump(mode="json", exclude_defaults=True) for each in run.identity.recipe.eval]
     keys = dict.fromkeys(key for recipe in recipes for key in recipe if key != "output")
     rows = {key: [recipe.get(key) for recipe in recipes] for key in keys}
     return {key: values for key, values in rows.items() if any(value != values[0] for value in values)}
@@ -92,9 +101,11 @@ def _read(path: Path, name: str) -> Run:
     if identity is None:
         cause = "it has no run.json" if path.exists() else "there is no such folder"
         raise UserError(f"{path} is not a run: {cause}.", "Give the output folder of `glotta train`.")
-    steps, validations = ([line for line in metrics if key in line] for key in ("loss", "val_loss"))
+    steps, validations, tests = (
+        [line for line in metrics if key in line] for key in ("loss", "val_loss", "eval_accuracy")
+    )
     data, answers = DataSummary.read(path), Answers.read(path)
-    return Run(name, identity, folder.is_finished(), steps, validations, data, answers, kept_step(folder))
+    return Run(name, identity, folder.is_finished(), steps, validations, tests, data, answers, kept_step(folder))
 
 
 def _distinct_names(paths: Sequence[Path]) -> list[str]:

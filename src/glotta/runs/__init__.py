@@ -1,7 +1,7 @@
 """The format of run folders and checkpoints, and what a MODEL argument points to."""
 
 from glotta.runs.adaptations.folder import AdaptationFolder
-from glotta.runs.adaptations.summary import Figures, Sample, Scores, Summary
+from glotta.runs.adaptations.summary import Change, Figures, Sample, Scores, Summary, Tested
 from glotta.runs.base_check import require_unchanged_base
 from glotta.runs.checkpoints import (
     MANIFEST,
@@ -27,6 +27,7 @@ __all__ = [
     "LEGAL_FILES",
     "MANIFEST",
     "AdaptationFolder",
+    "Change",
     "DamagedCheckpoint",
     "Figures",
     "Identity",
@@ -42,6 +43,7 @@ __all__ = [
     "SavedCheckpoint",
     "Scores",
     "Summary",
+    "Tested",
     "describe_file",
     "hub",
     "is_hub_id",

@@ -22,6 +22,7 @@ _FREE = (
     "train.compile",
     "train.matmul",
     "train.eval_every",
+    "eval",
     "checkpoint.",
     "log.",
 )

@@ -1,4 +1,4 @@
-"""metrics.jsonl: a line for each logged step, and one for each validation."""
+"""metrics.jsonl: a line for each logged step, one for each validation, and one for each scoring of `eval`."""
 
 import json
 import math
@@ -20,6 +20,8 @@ class _Line:
     step: StrictInt
     val_loss: StrictFloat | None = None
     val_sources: dict[str, StrictFloat | None] | None = None
+    eval_accuracy: dict[str, StrictFloat] | None = None
+    eval_accuracy_per_byte: dict[str, StrictFloat] | None = None
 
 
 @dataclass

@@ -16,7 +16,7 @@ from glotta.tokenizer.learning.whole_words import with_whole_words
 from glotta.tokenizer.loading import as_reloaded, load_tokenizer, quiet_transformers, with_pipeline
 from glotta.tokenizer.marks import NEVER_CHATTED, mark_new, mark_replacing, marked_new, replaces_base_vocabulary
 from glotta.tokenizer.pipeline import BYTE_TOKENS, SPACE, Pipeline, is_byte_level, is_plain_bpe, pipeline_of, steps_of
-from glotta.tokenizer.prepare import RunTokenizer, leading_ids, prepare_tokenizer, shims_needed_by
+from glotta.tokenizer.prepare import RunTokenizer, leading_ids, prepare_tokenizer, shims_needed_by, start_id_of
 from glotta.tokenizer.saving import save_tokenizer
 from glotta.tokenizer.spelling import Respelling, Spelling, respell
 
@@ -63,6 +63,7 @@ __all__ = [
     "save_tokenizer",
     "shimmed",
     "shims_needed_by",
+    "start_id_of",
     "steps_of",
     "train_into",
     "why_not_extensible",

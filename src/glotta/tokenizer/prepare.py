@@ -115,6 +115,11 @@ def leading_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return encoding["input_ids"][: mask.index(0) if 0 in mask else 0]
 
 
+def start_id_of(tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """The token that stands before a text which nothing precedes: BOS, or else EOS."""
+    return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+
+
 def _choose_template(tokenizer: PreTrainedTokenizerBase, own: str | None, data: Data, *, has_chats: bool) -> str | None:
     choice = data.template
     if choice is None and own is None and has_chats:

@@ -19,3 +19,4 @@ def input_files(recipe: Recipe) -> Iterator[tuple[str, Path]]:
     for key, sources in (("data.train", data.train), ("data.validation", data.validation)):
         for source in sources if isinstance(sources, list) else ():
             yield from ((key, path) for path in local_files(source))
+    yield from (("eval", path) for each in recipe.eval for path in local_files(each.data))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from glotta.data import Order, Share, share_at
-from glotta.evaluation import Totals
+from glotta.evaluation import Outcome, Totals
 from glotta.optim import Schedule
 from glotta.parallel import Stopped
 from glotta.planning import Calendar
@@ -26,6 +26,7 @@ class Loop:
     order: Order
     stepper: Stepper
     validate: Callable[[], dict[str, Totals]] | None  # None without validation data
+    test: Callable[[], dict[str, Outcome]] | None  # None without eval
     guard: MemoryGuard
     monitor: Monitor
     checkpointer: Checkpointer
@@ -60,6 +61,8 @@ class Loop:
     def _validate(self, step: int) -> None:
         if self.validate:
             self.monitor.validation(step, self.guard.run(self.validate))
+        if self.test:
+            self.monitor.tests(step, self.guard.run(self.test))
 
     def _read_ahead(self, steps: range) -> Iterator[Share]:
         """This process's share of each step's batch, read while the one before it trains."""

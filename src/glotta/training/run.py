@@ -43,6 +43,7 @@ from glotta.training.setup import announce, set_up
 from glotta.training.start import Start
 from glotta.training.step import Stepper
 from glotta.training.stopping import explaining_failure, listening_for_stop
+from glotta.training.testing import score_tests
 
 _WORKER = "glotta.cli.worker"
 _SECONDS_FOR_A_FILE_TO_SHOW = 90  # NFS remembers for a minute that a file was absent
@@ -185,12 +186,15 @@ def _train(
     world.from_main(lambda: report_inputs.note_start(checkpoint.run_folder if checkpoint else None))
     checkpointer = Checkpointer(run, job.recipe.checkpoint, job.calendar.steps, stepper.strategy, world)
     validation = partial(validate, stepper, held_out, inputs.tokenizer.encoder) if held_out else None
+    tests = partial(score_tests, stepper, inputs.tests) if inputs.tests else None
     with listening_for_stop() as stop:
         with (
             monitoring(plan, stepper, guard.identity, run, position.step) as monitor,
             keeping_freed_memory(world.device),
         ):
-            loop = Loop(job.calendar, job.schedule, inputs.order, stepper, validation, guard, monitor, checkpointer)
+            loop = Loop(
+                job.calendar, job.schedule, inputs.order, stepper, validation, tests, guard, monitor, checkpointer
+            )
             loop.run(position, stop)
         monitor.summary(position)
         write_result(stepper, plan, checkpointer.restore_best(), run.model)

@@ -55,7 +55,7 @@ def prepare_objective(stepper: Stepper, inputs: Inputs, steps: int) -> None:
     (count, examples), done = _examples_met(inputs, steps), 0
     with Progress(stepper.objective.preparation, count) as progress:
         while part := list(islice(examples, _PREPARED_AT_ONCE * stepper.world.size)):
-            stepper.objective.prepare(part, partial(_token_losses, stepper))
+            stepper.objective.prepare(part, partial(token_losses, stepper))
             done += len(part)
             progress.update(done, f"{done:,}/{count:,} examples")
 
@@ -84,7 +84,7 @@ def _target_bytes(units: list[Unit], encoder: Encoder) -> int:
     return sum(encoder.count_bytes(part.labels[part.labels != NO_LOSS]) for unit in units for part in unit)
 
 
-def _token_losses(stepper: Stepper, segments: Sequence[Segment]) -> list[Tensor]:
+def token_losses(stepper: Stepper, segments: Sequence[Segment]) -> list[Tensor]:
     """The loss at each target of each segment. The processes divide the work, and all get the whole result."""
     places, own = {id(segment): place for place, segment in enumerate(segments)}, dict[int, Tensor]()
     for micro_batch in stepper.batcher.cut([(segment,) for segment in segments]):

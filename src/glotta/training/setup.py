@@ -110,7 +110,7 @@ def wishes_for(plan: Plan, device: torch.device, *, can_fuse_lora: bool) -> Wish
         fused_norms=True,
         compiled_head=(compiles or "train.compile" in job.chosen) and is_cuda_like(device) and dtype.itemsize == 2,
         mixers_apart=can_fuse_lora,  # where each call of a module gathers its weights, all must make as many calls
-        shared_prefixes=corpus.has_prompts,
+        shared_prefixes=corpus.has_prompts or any(each.task == "choice" for each in job.recipe.eval),
         trimmed_last_layer=corpus.has_prompts and not compiles,  # one odd layer would double the compiling
     )
 

@@ -1,7 +1,7 @@
 """A model before and after an adaptation, as summary.json holds it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, computed_field
 
@@ -62,6 +62,17 @@ class Change:
     is_worse: bool
 
 
+class Tested(BaseModel):
+    """The scores on one file that --eval named, each with its 95% interval."""
+
+    task: str
+    data: str  # the file's name
+    fingerprint: str  # of its contents
+    before: dict[str, Any]  # as `eval --json` prints them
+    after: dict[str, Any]
+    changes: list[Change]
+
+
 class Summary(BaseModel):
     base: str
     new_tokens: int
@@ -69,6 +80,7 @@ class Summary(BaseModel):
     stages: list[str]  # the names of their run folders
     before: Figures
     after: Figures
+    tests: list[Tested] = []
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -82,6 +94,7 @@ class Summary(BaseModel):
         before, after = dict(self.before), dict(self.after)
         before["bytes_per_token" if self.before.spaces_separate_words else "tokens_per_word"] = None
         changes = [_change(each, before[each.key], after[each.key]) for each in _MEASURES if before[each.key]]
+        changes += [change for test in self.tests for change in test.changes]
         return sorted(changes, key=lambda change: not change.is_worse)
 
 

@@ -94,7 +94,7 @@ def _fit_damping_again(model: Model, origins: Origins, started: datetime) -> Non
     log.info("The checkpoint does not hold the damping of the new rows, so that is fitted again, on its run's data.")
     recipe = origins.recipe
     with muted(True):
-        corpus = InputReader(recipe).open(Choices(recipe), started).corpus
+        corpus = InputReader(recipe.with_values({"eval": []})).open(Choices(recipe), started).corpus
     dtype = DTYPES[decided(recipe.train.precision)]
     scorer = Scorer(model.eval(), _CPU, None if dtype == torch.float32 else dtype)
     fit_damping(model, lambda: [scorer([text], summed=False) for text in damping_texts(corpus)])

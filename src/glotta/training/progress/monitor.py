@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from glotta.console import Progress, log
 from glotta.data import Corpus
-from glotta.evaluation import Totals
+from glotta.evaluation import Outcome, Totals, shown
 from glotta.planning import Plan
 from glotta.runs import Identity, Metrics, MetricsFile, Position, RunFolder
 from glotta.training.progress.trackers import Tracker, open_trackers, scalars_of
@@ -20,6 +20,7 @@ class Monitor:
     every: int  # the steps between two logged ones
     may_be_kept: Callable[[int], bool]  # whether keep_best may choose a step, which is then logged too
     corpus: Corpus
+    test_files: dict[str, str]  # the fingerprint of each file of eval
     has_perplexity: bool
     file: MetricsFile | None  # None on all but the main process
     trackers: list[Tracker]
@@ -56,6 +57,20 @@ class Monitor:
             line += "".join(f"\n  {name}: loss {each.loss:.4f}" for name, each in by_source.items())
         self._record(metrics)
         log.info("Validation at step %s  %s", f"{step:,}", line)
+
+    def tests(self, step: int, outcomes: dict[str, Outcome]) -> None:
+        metrics: Metrics = {"step": step}
+        for name, outcome in outcomes.items():
+            for key, score in outcome.scores.items():
+                metrics.setdefault(f"eval_{key}", {})[name] = score.value
+            metrics.setdefault("eval_files", {})[name] = self.test_files[name]
+            accuracy = outcome.scores["accuracy"]
+            figures = (
+                shown("accuracy", each)
+                for each in (accuracy.value, *accuracy.interval(), outcome.chance["accuracy"].value)
+            )
+            log.info("Accuracy at step %s on %s  %s (%s to %s)  chance %s", f"{step:,}", name, *figures)
+        self._record(metrics)
 
     def summary(self, position: Position) -> None:
         for source in self.corpus.train:
@@ -96,6 +111,7 @@ def monitoring(plan: Plan, stepper: Stepper, identity: Identity, run: RunFolder,
             every=job.recipe.log.every,
             may_be_kept=lambda step: job.recipe.checkpoint.keep_best and job.calendar.validates_at(step),
             corpus=inputs.corpus,
+            test_files={name: test.fingerprint for name, test in inputs.tests.items()},
             has_perplexity=inputs.objective.has_perplexity,
             file=run.metrics if is_main else None,
             trackers=[stack.enter_context(closing(tracker)) for tracker in opened],

@@ -38,7 +38,7 @@ def scalars_of(metrics: Metrics) -> dict[str, float]:
     flat: Metrics = {}
     for key, value in metrics.items():
         flat |= {f"{key}/{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
-    return {key: value for key, value in flat.items() if key != "step" and value is not None}
+    return {key: value for key, value in flat.items() if key != "step" and isinstance(value, int | float)}
 
 
 class TensorBoard:

@@ -3,19 +3,20 @@
 from glotta.console import Progress, log, say_once
 from glotta.errors import UserError
 from glotta.evaluation.dataset import Dataset
-from glotta.evaluation.result import Evaluation
+from glotta.evaluation.result import Outcome
+from glotta.evaluation.scores import share
 from glotta.inference import Sampling
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
 from glotta.inference.streaming import UNFINISHED
-from glotta.records import LastWord, plain_words
+from glotta.records import ANSWER_KEY, LastWord, plain_words
 from glotta.tokenizer import leading_ids
 
 _BATCH_SIZE = 16
 _WORD_TOKENS = 32  # enough for a long word that is spelled byte by byte
 
 
-def measure_last_word(model: LanguageModel, data: Dataset[LastWord]) -> Evaluation:
+def measure_last_word(model: LanguageModel, data: Dataset[LastWord]) -> Outcome:
     generator, records = Generator(model, raw=True), data.records
     sampling = Sampling(min(_WORD_TOKENS, model.context // 2) if model.context else _WORD_TOKENS)
     if spaced := sum(record.sentence[-1].isspace() for record in records):
@@ -25,13 +26,17 @@ def measure_last_word(model: LanguageModel, data: Dataset[LastWord]) -> Evaluati
     def has_a_whole_word(ids: list[int]) -> bool:
         return len(plain_words(generator.decode(ids).rstrip(UNFINISHED) + "x")) > 1  # a letter more starts another
 
-    correct, results = 0, generator.decoder.continue_all(prompts, sampling, _BATCH_SIZE, has_a_whole_word)
+    results, written = generator.decoder.continue_all(prompts, sampling, _BATCH_SIZE, has_a_whole_word), []
     with Progress(f"Scoring {model.name}", len(records)) as progress:
-        for done, (record, result) in enumerate(zip(records, results, strict=True), start=1):
-            correct += plain_words(generator.decode(result.ids))[:1] == [record.word]
+        for done, result in enumerate(results, start=1):
+            written.append(generator.decode(result.ids))
             progress.update(done, f"{done:,}/{len(records):,} sentences")
-    accuracy = correct / len(records)
-    return Evaluation(model.name, accuracy=accuracy, examples=done, truncated=truncated, dropped=data.skips.count)
+    details = [
+        record.record | {ANSWER_KEY: text, "correct": plain_words(text)[:1] == [record.word]}
+        for record, text in zip(records, written, strict=True)
+    ]
+    counts = {"examples": len(records), "truncated": truncated, "dropped": data.skips.count}
+    return Outcome({"accuracy": share(bool(each["correct"]) for each in details)}, counts, details=details)
 
 
 def _prompts(model: LanguageModel, records: list[LastWord], room: int | None) -> tuple[list[list[int]], int]:

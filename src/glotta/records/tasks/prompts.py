@@ -39,12 +39,12 @@ class Prompt:
 def read_prompts(source: Source) -> list[Prompt]:
     """Returns a prompt for each record, or for each line of a text file. A bad record always ends the job."""
     policy = BadRecordPolicy(skip=False, alternative="remove it")
-    if not (prompts := list(policy.usable(_prompts_or_bad_records(source)))):
+    if not (prompts := list(policy.usable(stream_prompts(source)))):
         raise policy.nothing_usable(source.path, "prompts")
     return prompts
 
 
-def _prompts_or_bad_records(source: Source) -> Iterator[Prompt | BadRecord]:
+def stream_prompts(source: Source) -> Iterator[Prompt | BadRecord]:
     for item in read_rows(source, KNOWN_KEYS):
         try:
             if isinstance(item, BadRecord):

@@ -1,31 +1,29 @@
 """How likely a model finds some documents, or the answers in some conversations."""
 
 import copy
+import math
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
-import torch
 
-from glotta.console import Progress, log, muted
-from glotta.data import ConversationEncoder, Segment, divide, labelled, template_faults
+from glotta.console import log, muted
+from glotta.data import ConversationEncoder, Segment, labelled, template_faults
 from glotta.errors import UserError
 from glotta.evaluation.dataset import Dataset
-from glotta.evaluation.result import Evaluation
-from glotta.evaluation.totals import Totals
-from glotta.evaluation.windows import segments_of, windows_of
-from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for, probe_ids
+from glotta.evaluation.result import Outcome
+from glotta.evaluation.scores import perplexity, ratio
+from glotta.evaluation.scoring import summed_losses
+from glotta.evaluation.tasks.windows import segments_of, windows_of
 from glotta.inference.language_model import LanguageModel
-from glotta.model import require_same_at_every_position
 from glotta.objectives import shifted
 from glotta.recipe import Data
 from glotta.records import BadRecord, BadRecordPolicy, Conversation, Document
 from glotta.tokenizer import Encoder, TemplateRefusal, prepare_tokenizer
 
-_MICRO_BATCH_TOKENS = 4096
-_SEGMENTS_AT_ONCE = 1024
+_ENOUGH_DOCUMENTS = 20  # to take an interval over. With fewer, it is over windows
 
 _WARNINGS = {
     "long_windows": "windows longer than the context of {context} tokens, which are scored in pieces",
@@ -40,14 +38,21 @@ _WARNINGS = {
 
 
 @dataclass
-class _Encoded:
-    encoder: Encoder
+class _Passage:
+    """What the intervals take for one independent example. Models with other tokenizers have the same ones."""
+
     segments: list[Segment] = field(default_factory=list)
     bytes: int = 0
+
+
+@dataclass
+class _Encoded:
+    encoder: Encoder
+    passages: list[_Passage] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
 
 
-def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversation]) -> Evaluation:
+def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversation]) -> Outcome:
     documents = [record for record in data.records if isinstance(record, Document)]
     conversations = [record for record in data.records if isinstance(record, Conversation)]
     skips = BadRecordPolicy(data.skips.skip)
@@ -58,36 +63,34 @@ def measure_likelihood(model: LanguageModel, data: Dataset[Document | Conversati
             log.warning("%s: %s: %s.", model.name, text.format(context=model.context), f"{notes[key]:,}")
     for text, count in template_faults(notes):
         log.warning("%s: %s: %s.", model.name, text, f"{count:,}")
-    if not encoded.segments:
+    if not any(passage.segments for passage in encoded.passages):
         raise UserError(f"{data.path}: nothing is left that {model.name} can score.", "Give other data.")
 
-    tokens = sum(segment.targets for segment in encoded.segments)
-    score = Totals(_total_nats(model, encoded), tokens, encoded.bytes)
+    totals = _totals(model, encoded)
+    loss = ratio([each and (each[0], each[1]) for each in totals], is_cost=True)
+    bits = ratio([each and (each[0] / math.log(2), each[2]) for each in totals], is_cost=True)
     unscored = notes["dropped"] + notes["refused"]
-    return Evaluation(
-        model.name,
-        loss=score.loss,
-        perplexity=score.perplexity,
-        bits_per_byte=score.bits_per_byte,
-        examples=len(data.records) - unscored,
-        tokens=tokens,
-        bytes=encoded.bytes,
-        lost_bytes=notes["lost_bytes"],
-        truncated=notes["long_windows"] + notes["truncated"],
-        dropped=data.skips.count + data.skips.left_out + unscored,
-    )
+    counts = {
+        "examples": len(data.records) - unscored,
+        "tokens": sum(each[1] for each in totals if each),
+        "bytes": sum(each[2] for each in totals if each),
+        "lost_bytes": notes["lost_bytes"],
+        "truncated": notes["long_windows"] + notes["truncated"],
+        "dropped": data.skips.count + data.skips.left_out + unscored,
+    }
+    return Outcome({"loss": loss, "perplexity": perplexity(loss), "bits_per_byte": bits}, counts)
 
 
 def _encode_text(model: LanguageModel, documents: list[Document]) -> _Encoded:
-    if model.start_id is None:
-        raise UserError(f"{model.name} has no BOS or EOS token to start a text from.", "Name one in its tokenizer.")
-    result = _Encoded(model.encoder)
-    for window in (window for document in documents for window in windows_of("".join(document.pieces))):
-        ids = model.encoder.encode_text(window)
-        segments = list(segments_of(ids, model.start_id, model.context))
-        result.segments += segments
-        result.bytes += len(window.encode())
-        result.notes.update(model.encoder.oddities(window, np.array(ids)), long_windows=int(len(segments) > 1))
+    start, result = model.require_start_id(), _Encoded(model.encoder)
+    for document in documents:
+        for number, window in enumerate(windows_of("".join(document.pieces))):
+            if not number or len(documents) < _ENOUGH_DOCUMENTS:
+                result.passages.append(passage := _Passage())
+            ids = model.encoder.encode_text(window)
+            passage.segments += (segments := list(segments_of(ids, start, model.context)))
+            passage.bytes += len(window.encode())
+            result.notes.update(model.encoder.oddities(window, np.array(ids)), long_windows=int(len(segments) > 1))
     return result
 
 
@@ -110,6 +113,7 @@ def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips
     max_length, result = model.context or sys.maxsize, _Encoded(prepared.encoder)
     encoder = ConversationEncoder(prepared.encoder, prepared.chat, max_length, "assistant")
     for conversation in conversations:
+        result.passages.append(passage := _Passage())
         try:
             encoded = encoder.encode(conversation)
         except TemplateRefusal as refusal:
@@ -118,28 +122,19 @@ def _encode_chats(model: LanguageModel, conversations: list[Conversation], skips
         result.notes.update(encoded.notes)
         result.notes["truncated" if encoded.sequences else "dropped"] += encoded.full_length > max_length
         for ids, is_target in encoded.sequences:
-            result.segments.append(shifted(labelled(ids, is_target)))
-            result.bytes += prepared.encoder.count_bytes(ids[is_target])
+            passage.segments.append(shifted(labelled(ids, is_target)))
+            passage.bytes += prepared.encoder.count_bytes(ids[is_target])
     return result
 
 
-@torch.no_grad()
-def _total_nats(model: LanguageModel, encoded: _Encoded) -> float:
-    encoder, segments, is_exact = encoded.encoder, encoded.segments, model.dtype == torch.float32
-    if model.is_adapter:
-        require_same_at_every_position(model.files, "score")
-    scorer = Scorer(model.load(encoder.size), model.device, None if is_exact else model.dtype).eval()
-    longest = model.context or sys.maxsize
-    kernels = kernels_for(model.device, model.dtype, max(map(len, segments)))
-    choose_path(scorer, probe_ids(encoder), longest, Wishes(kernels=kernels, fused_norms=True))
-
-    nats, done, total = 0.0, 0, sum(map(len, segments))
-    with Progress(f"Scoring {model.name}", total) as progress:
-        for start in range(0, len(segments), _SEGMENTS_AT_ONCE):
-            units = [(segment,) for segment in segments[start : start + _SEGMENTS_AT_ONCE]]
-            for micro_batch in divide(units, _MICRO_BATCH_TOKENS, 1, padded=scorer.path.layout != "packed")[0]:
-                together = [segment for (segment,) in micro_batch]
-                nats += float(scorer(together, summed=True))
-                done += sum(map(len, together))
-                progress.update(done, f"{done:,}/{total:,} tokens")
-    return nats
+def _totals(model: LanguageModel, encoded: _Encoded) -> list[tuple[float, int, int] | None]:
+    """The nats, the targets and the bytes of each passage."""
+    losses = iter(
+        summed_losses(model, encoded.encoder, [(each,) for part in encoded.passages for each in part.segments])
+    )
+    return [
+        (sum(next(losses)[0] for _ in part.segments), sum(each.targets for each in part.segments), part.bytes)
+        if part.bytes or part.segments
+        else None
+        for part in encoded.passages
+    ]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from filelock import FileLock
 
-from glotta.api.scope import until_the_command_ends
+from glotta.api.command.scope import until_the_command_ends
 from glotta.errors import UserError
 from glotta.recipe import Recipe, anchored
 from glotta.runs import JobFolder, RunFolder, is_interim

@@ -4,14 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from glotta.errors import UserError
 from glotta.recipe import Source
-from glotta.records.formats.columns import named_fields
-from glotta.records.formats.fields import Fault, as_text
-from glotta.records.reading import read_rows
+from glotta.records.formats.fields import Fault, Fields, as_text
 from glotta.records.strings import quoted
-from glotta.records.types import BadRecord, Document, Place, Row
+from glotta.records.tasks.rows import read_parsed
+from glotta.records.types import BadRecord, Place
 
 KEYS = ("sentence", "last_word")
 
@@ -25,18 +24,13 @@ class LastWord:
     """A sentence, and the word that should follow it."""
 
     place: Place
+    record: dict[str, Any]  # as it is stored
     sentence: str
     word: str  # as `plain_words` spells it
 
 
 def read_last_words(source: Source) -> Iterator[LastWord | BadRecord]:
-    for item in read_rows(source, KEYS):
-        if isinstance(item, Document):
-            raise UserError(f"{item.place} is plain text.", 'Give records with "sentence" and "last_word".')
-        try:
-            yield _last_word(item, source) if isinstance(item, Row) else item
-        except Fault as fault:
-            yield BadRecord(item.place, str(fault))
+    return read_parsed(source, KEYS, _last_word, '"sentence" and "last_word"')
 
 
 def plain_words(text: str) -> list[str]:
@@ -45,9 +39,8 @@ def plain_words(text: str) -> list[str]:
     return _WORD.findall("".join(c if unicodedata.category(c)[0] in "LMN" or c in "'-" else " " for c in plain))
 
 
-def _last_word(row: Row, source: Source) -> LastWord:
-    fields = named_fields(row.value, source)
+def _last_word(place: Place, fields: Fields, record: Fields) -> LastWord:
     sentence, written = (as_text(fields.get(key), f'"{key}"') for key in KEYS)
     if len(words := plain_words(written)) != 1:
         raise Fault(f'"last_word" is {quoted(written)}, which is not one word')
-    return LastWord(row.place, sentence, words[0])
+    return LastWord(place, record, sentence, words[0])

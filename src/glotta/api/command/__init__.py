@@ -1,0 +1,1 @@
+"""What the commands share: their scope, and opening and asking their models."""
