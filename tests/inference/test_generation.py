@@ -10,7 +10,10 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, LlamaForCausalLM
 
 import glotta
+from glotta.inference import Sampling
+from glotta.inference.decoding import Decoder
 from tests.support import tiny
+from tests.support.plain import plain_model
 from tests.support.tiny import chat
 
 LESSONS = [chat("the cat", "sees a dog"), chat("a stone", "sleeps under the river")]
@@ -88,3 +91,17 @@ def test_raw_generation_is_plain_greedy_continuation_and_sampling_follows_the_se
     assert glotta.generate(base_model(), "the cat", raw=True, max_new_tokens=5) == tokenizer.decode(ids[-5:])
     samples = [glotta.generate(base_model(), "a", temperature=1, seed=seed, max_new_tokens=9) for seed in (1, 1, 2)]
     assert samples[0] == samples[1] != samples[2]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
+def test_rows_that_have_ended_leave_the_batch_and_the_others_go_on_as_in_transformers(base_model, architecture):
+    model, prompts, widths = plain_model(base_model(architecture)), [[*range(9, 9 + n)] for n in range(1, 6)], []
+    alone = (
+        model.generate(torch.tensor([ids]), min_new_tokens=80, max_new_tokens=80, eos_token_id=None) for ids in prompts
+    )
+    expected = [row[0, len(ids) :].tolist() for row, ids in zip(alone, prompts, strict=True)]
+    wanted = [row[:length] for row, length in zip(expected, (80, 3, 70, 20, 5), strict=True)]
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: widths.append(len(inputs[0])))
+    found = Decoder(model, None, []).continue_all(prompts, Sampling(80), 5, lambda ids: ids in wanted)
+    assert [each.ids for each in found] == wanted
+    assert widths[-80:] == [5] * 3 + [4] * 2 + [3] * 15 + [2] * 50 + [1] * 10

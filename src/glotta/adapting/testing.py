@@ -55,7 +55,7 @@ def open_tests(
     """Reads each TASK=FILE now, so that a mistake does not wait for the training."""
     spelled = [given] if isinstance(given, str) else given
     pairs = spelled.items() if isinstance(spelled, Mapping) else (each.partition("=")[::2] for each in spelled)
-    tests = []
+    tests: list[Test] = []
     for name, file in ((task.strip().lower(), os.fspath(file)) for task, file in pairs):
         if not file:
             raise UserError(f'--eval is "{name}".', "Give TASK=FILE, such as pairs=grammar.csv.")

@@ -51,7 +51,7 @@ class Score:
     def can_differ_from(self, other: Self) -> bool:
         """Whether enough examples differ for a verdict. Five that all lean one way do so by chance once in sixteen."""
         both = self.is_scored & other.is_scored
-        return np.count_nonzero((self.statistics[both] != other.statistics[both]).any(axis=1)) > 5
+        return int((self.statistics[both] != other.statistics[both]).any(axis=1).sum()) > 5
 
     def centre_and_margin(self, other: Self) -> tuple[float, float]:
         """Those of the difference's interval, given the same examples."""

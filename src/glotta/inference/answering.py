@@ -12,7 +12,7 @@ from glotta.records import ANSWER_KEY, Message, Prompt
 from glotta.tokenizer import Tools
 
 _LARGEST_BATCH = 32
-_CACHED_TOKENS = 16_384  # of a batch's prompts and replies together
+_CACHED_TOKENS = 32_768  # of a batch's prompts and replies together
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,20 @@ def reply_to(
     generator: Generator, prompts: Sequence[list[int] | None], sampling: Sampling, *, one_line: bool = False
 ) -> list[Reply | None]:
     """The reply to each prompt that is not None. With `one_line`, a reply ends with its first line."""
+    asked, replies, written = [ids for ids in prompts if ids], [], 0
 
-    def has_a_line(ids: list[int]) -> bool:
-        return "\n" in generator.decode(ids)
+    def watch(ids: list[int]) -> bool:
+        """Moves the progress on by a token, since the replies of a batch end together."""
+        nonlocal written
+        if (written := written + 1) % 100 == 0:
+            progress.update(written / sampling.max_new_tokens, f"{written:,} tokens")
+        return one_line and "\n" in generator.decode(ids)
 
-    asked, replies = [ids for ids in prompts if ids], []
     size = max(1, min(_LARGEST_BATCH, _CACHED_TOKENS // (max(map(len, asked)) + sampling.max_new_tokens)))
     with generator.model.in_use(), Progress(f"Asking {generator.model.name}", len(asked)) as progress:
-        for result in generator.decoder.continue_all(asked, sampling, size, has_a_line if one_line else None):
+        for result in generator.decoder.continue_all(asked, sampling, size, watch):
             text = generator.decode(result.ids)
             line, ends, _ = text.partition("\n") if one_line else (text, "", "")
             replies.append(Reply(line, result.has_stopped or bool(ends)))
-            progress.update(len(replies), f"{len(replies):,}/{len(asked):,} prompts")
     remaining = iter(replies)
     return [next(remaining) if ids else None for ids in prompts]

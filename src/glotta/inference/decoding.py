@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from glotta.console import log
+from glotta.inference.cache import LeanBatch
 from glotta.inference.sampling import Sampling
 from glotta.model import Model, unwrapped, without_outliers
 from glotta.tokenizer import quiet_transformers
@@ -78,6 +79,7 @@ class Decoder:
     def _continue(self, prompts: list[list[int]], sampling: Sampling, watcher: Watcher | None) -> list[Continuation]:
         width = max(map(len, prompts))
         results: list[Continuation | None] = [None] * len(prompts)
+        batch = LeanBatch(len(prompts))
 
         def are_done(ids: Tensor, scores: Tensor | None, **_: Any) -> Tensor:
             for row, new in enumerate(ids[:, width:].tolist()):
@@ -85,10 +87,14 @@ class Decoder:
                     results[row] = Continuation(new[:-1], has_stopped=True)
                 elif results[row] is None and watcher and watcher(new):
                     results[row] = Continuation(new, has_stopped=False)
+            batch.wanted = [row for row, result in enumerate(results) if result is None] or batch.wanted
             return torch.tensor([result is not None for result in results], device=ids.device)
 
         device = self._network.device
-        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        with (
+            torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
+            batch.attached(unwrapped(self._network)),
+        ):
             torch.manual_seed(sampling.seed % 2**64)
             room = self._room(width, sampling)
             output = self._generate(prompts, max_new_tokens=room, stopping_criteria=[are_done], **sampling.options())
