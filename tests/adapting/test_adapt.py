@@ -260,7 +260,7 @@ def test_eval_adds_tasks_to_the_before_and_after_of_a_finished_adaptation(inputs
     (row,) = (line for line in table.splitlines() if line.startswith("Accuracy on quiz.jsonl"))
     assert (status, row.split()[3:5]) == (0, [f"{before.accuracy:.1%}", f"{after.accuracy:.1%}"])
     assert after.differences["accuracy"]["verdict"] in row
-    assert ("Bits per byte on replay.jsonl" in table, "Training" in said) == (True, False)
+    assert ("Bits per byte on replay.jsonl" in table, "Training  step" in said) == (True, False)
     assert all(
         "Accuracy on quiz.jsonl" in (folder / file).read_text("utf-8") for file in ("report.html", "model/README.md")
     )
