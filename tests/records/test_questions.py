@@ -53,6 +53,8 @@ def test_a_passage_comes_before_its_question(tmp_path):
         ({"label": "z"}, "not the number, the letter or the text of an option"),
         ({"label": "a", "choices": ["b", "a"]}, "the letter of one option and the text of another"),
         ({"label": None}, 'lacks "label", and has "question", "choices" (name its columns with --columns label='),
+        ({"question": "cause"}, '"premise" is missing'),
+        ({"question": "efect", "premise": "It rained."}, 'takes "cause", "effect" or a whole question'),
         ({"choices": ["x"]}, "fewer than two options"),
         ({"choices": "['x' 'y']"}, '"choices" is text, not a list'),
         ({"choices": None, "a": "x", "b": "y", "d": "z"}, '"c" is missing'),

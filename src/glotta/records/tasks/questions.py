@@ -69,8 +69,10 @@ def _minimal_pair(place: Place, fields: Fields, record: Fields) -> Question:
 def _question(place: Place, fields: Fields, record: Fields) -> Question:
     (asking,), options, (answering,) = key_set(fields, _QUESTIONS), _options(fields), key_set(fields, _LABELS)
     label = _label(answering, _text(fields, answering), options)
-    if "premise" in fields and (relation := _text(fields, asking).lower()) in ("cause", "effect"):
+    if (relation := _text(fields, asking).lower()) in ("cause", "effect"):
         return Question(place, record, _text(fields, "premise"), options, label, relation)
+    if "premise" in fields and relation.rstrip(".").isalpha():
+        raise Fault(f'"{asking}" is {quoted(relation)}, where a premise takes "cause", "effect" or a whole question')
     parts = [_text(fields, key) for key in (*_PASSAGES, "premise", asking) if fields.get(key, "") != ""]
     return Question(place, record, "\n".join(parts or [_text(fields, asking)]), options, label)
 
