@@ -101,7 +101,7 @@ def _as_python(value: Any) -> Any:
 
 def _label(key: str, given: str, options: list[str]) -> int:
     """The index of the right option, from its number, its letter or its text."""
-    if number := re.fullmatch(r"(-?\d{1,9})(?:[.,]0+)?", given):
+    if number := re.fullmatch(r"(-?\d{1,9})(?:[.,]0+)?(?:[eE]\+?0+)?", given):
         first = 1 if key == "correct_answer_num" else 0
         if not 0 <= (index := int(number[1]) - first) < len(options):
             hint = _ONE_TOO_HIGH if index == len(options) and not first else ""
