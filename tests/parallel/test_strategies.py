@@ -19,7 +19,11 @@ SHARDED = ["fsdp", "zero3"]
 SAME_CURVE = [
     *[("full", strategy, processes) for strategy in MAIN for processes in (1, 2, 3)],
     *[("lora", strategy, 3) for strategy in MAIN],
-    *[(job, strategy, 2) for job in ("frozen", "masked", "dpo") for strategy in ("ddp", "fsdp", "zero2", "zero3")],
+    *[
+        (job, strategy, 2)
+        for job in ("frozen", "masked", "dpo", "taught")
+        for strategy in ("ddp", "fsdp", "zero2", "zero3")
+    ],
     *[(job, strategy, 2) for job in ("padded", "new-rows", "best", "only-rows", "own-rate") for strategy in SHARDED],
     *[("muon", strategy, 3) for strategy in MAIN],
     *[("muon", strategy, 2) for strategy in ("fsdp", "zero2-offload", "zero3")],
@@ -52,7 +56,14 @@ HANDOVERS = [("full", *case) for case in HANDOVERS] + [("muon", "fsdp", "zero2",
 USUAL = {
     *[("full", strategy, 2) for strategy in ("ddp", "fsdp", "zero2", "zero3")],
     *[("masked", "ddp", 2), ("dpo", "fsdp", 2), ("muon", "zero3", 2), ("own-rate", "fsdp", 2), ("new-rows", "fsdp", 2)],
-    *[("best", "fsdp", 2), ("nf4", "fsdp", 2), ("dealt-full", "ddp", 2), ("bf16", "fsdp", 2), ("deep-lora", "fsdp")],
+    *[
+        ("taught", "fsdp", 2),
+        ("best", "fsdp", 2),
+        ("nf4", "fsdp", 2),
+        ("dealt-full", "ddp", 2),
+        ("bf16", "fsdp", 2),
+        ("deep-lora", "fsdp"),
+    ],
     *[("full", "fsdp", "ddp", 1), ("full", "ddp", "zero3", 1)],
 }
 

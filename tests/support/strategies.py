@@ -76,6 +76,9 @@ class Runs:
             base = families.save_model(folder / name, name, initializer_range=0.05)
             self.jobs[name] = {"model": {"base": base}, "data": chats, "train": gently}
             self.jobs[f"{name}-lora"] = self.jobs[name] | {"lora": {"rank": 2}}
+        teacher = tiny.save_model(folder / "teacher", num_hidden_layers=1)
+        taught = [text["train"], {"path": chats["train"], "teacher": teacher, "teacher_weight": 2}]
+        self.jobs["taught"] = {"model": {"base": llama}, "data": {"train": taught, "validation": 2, "max_length": 256}}
         mixture = [{"path": source["train"], "weight": 1} for source in (text, foreign)]
         self.jobs["mixture"] = {"model": {"base": llama}, "data": text | {"train": mixture}}
         for job in ("full", "masked", "dpo", "mixture"):  # in batches so large that each process reads only its own

@@ -8,7 +8,7 @@ from glotta.data.batching.prefixes import lay_out, shared_lengths, sort_key
 from glotta.data.conversations import ConversationEncoder
 from glotta.data.corpus import Corpus, load_corpus, source_kinds
 from glotta.data.documents import DocumentEncoder, Piece
-from glotta.data.example import NO_LOSS, Example, Segment, labelled
+from glotta.data.example import NO_LOSS, Example, Prediction, Segment, Taught, labelled
 from glotta.data.lengths import Lengths, measure_lengths
 from glotta.data.notes import template_faults
 from glotta.data.repeats import Repeats, find_repeats
@@ -33,10 +33,12 @@ __all__ = [
     "Mixture",
     "Order",
     "Piece",
+    "Prediction",
     "Repeats",
     "Segment",
     "Share",
     "Store",
+    "Taught",
     "Unit",
     "describe_base",
     "divide",

@@ -1,6 +1,7 @@
 """All the data of a run: its sources tokenized, and split into training and validation."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,9 +76,8 @@ class Corpus:
 
 def source_kinds(data: Data, objective: str, needed: Kind | None) -> dict[str, Kind]:
     """How each source is to be stored, judging by its start. `needed` is the only kind that `objective` takes."""
-    sources = data.train + (data.validation if isinstance(data.validation, list) else [])
     kinds: dict[str, Kind] = {}
-    for source in sources:
+    for source in data.sources:
         kind = source_kind(source, data)
         if needed and kind != needed:
             raise UserError(
@@ -88,14 +88,16 @@ def source_kinds(data: Data, objective: str, needed: Kind | None) -> dict[str, K
     return kinds
 
 
-def load_corpus(data: Data, kinds: dict[str, Kind], tokenizer: RunTokenizer, seed: int, *, margin: int = 0) -> Corpus:
+def load_corpus(
+    data: Data, kinds: dict[str, Kind], tokenizer_for: Callable[[Source], RunTokenizer], seed: int, *, margin: int = 0
+) -> Corpus:
     """Tokenizes every source and holds out validation. The objective may add `margin` tokens to a window."""
     max_length = decided(data.max_length) - margin
 
     def load(sources: list[Source]) -> list[Examples]:
         loaded = []
         for name, source in zip(_distinct_names(sources), sources, strict=True):
-            store = tokenize(source, kinds[source.model_dump_json()], tokenizer, data)
+            store = tokenize(source, kinds[source.model_dump_json()], tokenizer_for(source), data)
             report_notes(name, store, max_length)
             _require_examples(source, store, max_length)
             loaded.append(whole(name, store, max_length))

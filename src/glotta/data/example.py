@@ -1,10 +1,25 @@
 """Training examples: segments of token ids with their labels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 NO_LOSS = -100  # the label of a token that is not a target
+
+
+class Prediction(NamedTuple):
+    """What a teacher expects at each target of a segment."""
+
+    ids: np.ndarray  # of its likeliest tokens
+    log_probs: np.ndarray  # theirs, and last that of all others together
+
+
+class Taught(NamedTuple):
+    prediction: Prediction
+    weight: float  # of each target's loss
+    vocabulary: int  # the teacher's size
 
 
 @dataclass(frozen=True)
@@ -13,6 +28,7 @@ class Segment:
 
     tokens: np.ndarray
     labels: np.ndarray
+    taught: Taught | None = None  # which then stands in for the labels' values
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -20,6 +36,11 @@ class Segment:
     @property
     def targets(self) -> int:
         return int(np.count_nonzero(self.labels != NO_LOSS))
+
+    @property
+    def key(self) -> int:
+        """A hash of its tokens and labels. Stored files go by it."""
+        return xxhash.xxh3_64_intdigest(self.tokens.tobytes() + self.labels.tobytes()) >> 1
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def tokenize(source: Source, kind: Kind, tokenizer: RunTokenizer, data: Data) ->
     key = fingerprint(
         _VERSION,
         content := source_fingerprint(source),
-        source.model_dump(exclude={"path", "name", "weight"}, exclude_none=True),
+        source.model_dump(exclude={"path", "name", "weight", "teacher", "teacher_weight"}, exclude_none=True),
         kind,
         data.on_bad_record,
         data.special_tokens,

@@ -1,7 +1,7 @@
 """Computes the loss of segments' targets, on a fast path or the plain one."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
@@ -19,11 +18,12 @@ from glotta.fastpath.fusing import set_backend, set_fused, set_fused_norms
 from glotta.fastpath.last_layer import AtTargets, set_at_targets
 from glotta.fastpath.packing import Kernel, Packing
 from glotta.fastpath.recurrent import set_each_sequence
+from glotta.fastpath.soft_labels import soft_labels_of
 from glotta.fastpath.temperature import set_own_temperature
 from glotta.fastpath.token_rows import set_rows_apart, weights_of
 from glotta.hardware import to_device
 from glotta.internals import huggingface
-from glotta.kernels import BACKENDS, LogitTransform, chunked_head_losses
+from glotta.kernels import BACKENDS, Labels, LogitTransform, chunk_size, chunked_head_losses, plain_losses
 from glotta.model import Model, is_wrapper, unwrapped
 from glotta.tokenizer import quiet_transformers
 
@@ -118,25 +118,53 @@ class Scorer(nn.Module):
             parts = [self.forward([segment], summed=summed) for segment in segments]
             return torch.stack(parts).sum() if summed else torch.cat(parts)
 
-        inputs, places = self._packed(segments) if self.path.layout == "packed" else self._padded(segments)
-        labels = np.concatenate([segment.labels for segment in segments])
-        positions = places[labels != NO_LOSS]
-        targets, labels_T = self._send(positions), self._send(labels[labels != NO_LOSS])
-        for feed_forward in self._at_targets:
-            feed_forward.rows = self._send(np.unique(positions))
-        with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None):
+        inputs, targets = self._inputs(segments)
+        labels_T = soft_labels_of(segments, self._send) or self._send(
+            np.concatenate([each.labels[each.labels != NO_LOSS] for each in segments])
+        )
+        with self._autocast():
             if self.path.head == "chunked":
-                output, losses = self._through_chunked_head(inputs, targets, labels_T, summed=summed)
+                output, rows = self._head_input(inputs, targets)
+                losses = self._chunked_losses(rows, labels_T.to(rows.device), summed=summed)
             else:
-                output = self.model(**inputs, **self._options)
-                logits = output.logits.flatten(0, 1)[targets.to(output.logits.device)].float()
-                losses = F.cross_entropy(logits, labels_T.to(logits.device), reduction="sum" if summed else "none")
+                output, logits = self._logits(inputs, targets)
+                losses = plain_losses(logits, labels_T.to(logits.device))
+                losses = losses.sum() if summed else losses
         self.has_router_loss = getattr(output, "aux_loss", None) is not None
         if summed and self.training and self.has_router_loss:
             config = self.model.config.get_text_config()
             coefficient = getattr(config, "router_aux_loss_coef", getattr(config, "aux_loss_coef", 0.0))
-            losses = losses + coefficient * output.aux_loss * len(positions)
+            losses = losses + coefficient * output.aux_loss * len(targets)
         return losses.to(self.device)
+
+    def logits_at_targets(self, segments: Sequence[Segment]) -> Iterator[Tensor]:
+        """The logits of the targets in order, in fp32, some rows at a time. For a model that is not sharded."""
+        if self.path.layout == "alone" and len(segments) > 1:
+            yield from (logits for segment in segments for logits in self.logits_at_targets([segment]))
+            return
+        with self._autocast():
+            is_plain = self.path.head == "plain"
+            _, rows = (self._logits if is_plain else self._head_input)(*self._inputs(segments))
+        head = self.model.get_output_embeddings()
+        for chunk in rows.split(chunk_size(len(head.weight), self.device)):
+            with self._autocast():
+                logits = chunk if is_plain or not self.transform else self.transform(head(chunk).float())
+            yield logits
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
+
+    def _inputs(self, segments: Sequence[Segment]) -> tuple[dict[str, Any], Tensor]:
+        """The model's inputs, and where among them each target is predicted."""
+        inputs, places = self._packed(segments) if self.path.layout == "packed" else self._padded(segments)
+        positions = places[np.concatenate([segment.labels for segment in segments]) != NO_LOSS]
+        for feed_forward in self._at_targets:
+            feed_forward.rows = self._send(np.unique(positions))
+        return inputs, self._send(positions)
+
+    def _logits(self, inputs: dict[str, Any], targets: Tensor) -> tuple[Any, Tensor]:
+        output = self.model(**inputs, **self._options)
+        return output, output.logits.flatten(0, 1)[targets.to(output.logits.device)].float()
 
     def _send(self, array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
         return to_device(array, self.device, dtype)
@@ -161,10 +189,8 @@ class Scorer(nn.Module):
         tokens[is_real] = np.concatenate([segment.tokens for segment in segments])
         return {"input_ids": self._send(tokens), "attention_mask": self._send(is_real)}, np.flatnonzero(is_real)
 
-    def _through_chunked_head(
-        self, inputs: dict[str, Any], targets: Tensor, labels: Tensor, *, summed: bool
-    ) -> tuple[Any, Tensor]:
-        """Run the model and the chunked loss kernel, and return the model's output and the losses.
+    def _head_input(self, inputs: dict[str, Any], targets: Tensor) -> tuple[Any, Tensor]:
+        """Run the model without its head, and return its output and what the head would read at the targets.
 
         A hook captures the head's input and leaves the head itself no rows, so no architecture needs special code.
         """
@@ -180,11 +206,15 @@ class Scorer(nn.Module):
                 hooks.enter_context(head.register_forward_hook(lambda *_: torch.tensor([[_RAMP]], device=self.device)))
             output = self.model(**inputs, **self._options)
         self.transform = self.transform or _fit_transform(output.logits)
-        (rows,), bias = hidden, getattr(head, "bias", None)
-        rows, labels = rows.index_select(0, targets.to(rows.device)), labels.to(rows.device)
+        (rows,) = hidden
+        return output, rows.index_select(0, targets.to(rows.device))
+
+    def _chunked_losses(self, rows: Tensor, labels: Labels, *, summed: bool) -> Tensor:
+        assert self.transform
+        head = self.model.get_output_embeddings()
+        (weight, trained_rows), bias = weights_of(head), getattr(head, "bias", None)
         kernel = partial(chunked_head_losses, multiply=BACKENDS[self.path.matmul], compiled=self.path.compiled_head)
-        weight, trained_rows = weights_of(head)
-        return output, kernel(rows, weight, bias, labels, self.transform, summed=summed, trained_rows=trained_rows)
+        return kernel(rows, weight, bias, labels, self.transform, summed=summed, trained_rows=trained_rows)
 
 
 def _has_cache(model: PreTrainedModel) -> bool:

@@ -4,7 +4,16 @@ from glotta.kernels.attention import flash_attention, packed_attention, tokens_a
 from glotta.kernels.attention_blocked import blocked_attention
 from glotta.kernels.attention_grid import Grid, grid_attention
 from glotta.kernels.devices import has_flash_attention, is_cuda_like
-from glotta.kernels.head import LogitTransform, TrainedRows, chunk_size, chunked_head_losses, padded_vocabulary
+from glotta.kernels.divergence import SoftLabels
+from glotta.kernels.head import (
+    Labels,
+    LogitTransform,
+    TrainedRows,
+    chunk_size,
+    chunked_head_losses,
+    padded_vocabulary,
+    plain_losses,
+)
 from glotta.kernels.lora import fused_lora
 from glotta.kernels.matmul import BACKENDS, NARROWEST, linear, onednn_mm
 from glotta.kernels.norm import fused_rms_norm, plain_rms_norm
@@ -14,7 +23,9 @@ __all__ = [
     "BACKENDS",
     "NARROWEST",
     "Grid",
+    "Labels",
     "LogitTransform",
+    "SoftLabels",
     "TrainedRows",
     "blocked_attention",
     "chunk_size",
@@ -30,6 +41,7 @@ __all__ = [
     "orthogonalized",
     "packed_attention",
     "padded_vocabulary",
+    "plain_losses",
     "plain_rms_norm",
     "tokens_at",
     "without_cudnn_attention",

@@ -1,4 +1,4 @@
-"""The output head fused with cross-entropy, a chunk of rows at a time, so the full logits are never materialized.
+"""The output head fused with its loss, a chunk of rows at a time, so the full logits are never materialized.
 
 Shapes: T target tokens, D hidden size, V vocabulary, N trained rows.
 """
@@ -13,7 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotta.kernels.devices import is_cuda_like
+from glotta.kernels.divergence import SoftLabels, divergence_in_place, plain_divergence
 from glotta.kernels.matmul import Multiply
+
+Labels = Tensor | SoftLabels
 
 _CPU_CHUNK_LOGITS = 1 << 23
 _GPU_CHUNK_LOGITS = 1 << 27
@@ -46,16 +49,22 @@ class TrainedRows(NamedTuple):
 
 
 def plain_head_losses(
-    hidden_TD: Tensor, weight_VD: Tensor, bias_V: Tensor | None, labels_T: Tensor, transform: LogitTransform
+    hidden_TD: Tensor, weight_VD: Tensor, bias_V: Tensor | None, labels_T: Labels, transform: LogitTransform
 ) -> Tensor:
-    return F.cross_entropy(transform(F.linear(hidden_TD, weight_VD, bias_V).float()), labels_T, reduction="none")
+    return plain_losses(transform(F.linear(hidden_TD, weight_VD, bias_V).float()), labels_T)
+
+
+def plain_losses(logits_TV: Tensor, labels_T: Labels) -> Tensor:
+    if isinstance(labels_T, SoftLabels):
+        return plain_divergence(logits_TV, labels_T)
+    return F.cross_entropy(logits_TV, labels_T, reduction="none")
 
 
 def chunked_head_losses(
     hidden_TD: Tensor,
     weight_VD: Tensor,
     bias_V: Tensor | None,
-    labels_T: Tensor,
+    labels_T: Labels,
     transform: LogitTransform,
     *,
     summed: bool,
@@ -67,6 +76,7 @@ def chunked_head_losses(
     """The loss of each row, or with `summed` their sum. `compiled` fuses all that follows the product in one kernel."""
     device, dtype = hidden_TD.device, torch.promote_types(hidden_TD.dtype, weight_VD.dtype)
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else dtype
+    compiled = compiled and isinstance(labels_T, Tensor)
     rows = chunk_rows or chunk_size(len(weight_VD), device, compiled=compiled)
     ids_N, rows_ND = trained_rows or (None, None)
     tensors = hidden_TD, weight_VD, bias_V, rows_ND
@@ -96,7 +106,7 @@ def _is_cached(device: torch.device) -> bool:
 class _Job:
     """The labels and settings of one call to `chunked_head_losses`."""
 
-    labels: Tensor
+    labels: Labels
     trained_ids: Tensor | None
     transform: LogitTransform
     dtype: torch.dtype
@@ -148,15 +158,15 @@ class _Job:
             del products  # before the next chunk's are made
         return losses, [grad_hidden, None if grad_weight is None else grad_weight[:vocabulary], grad_bias, grad_trained]
 
-    def _score(self, products: Tensor, bias: Tensor | None, labels: Tensor, losses: Tensor, *, gradients: bool) -> None:
+    def _score(self, products: Tensor, bias: Tensor | None, labels: Labels, losses: Tensor, *, gradients: bool) -> None:
         """Write one chunk's losses into `losses`. With `gradients`, overwrite `products` with their gradient."""
         if self.compiled and len(products) > 1:  # a single row would be compiled for anew
             losses.copy_(_compiled(_fusable_cross_entropy)(products, bias, labels, self.transform, gradients))
             return
         cached_rows = max(torch.get_num_threads(), _CACHED_LOGITS // products.shape[1])
         size = cached_rows if _is_cached(products.device) else len(products) + 1
-        for part, part_labels, out in zip(*(t.split(size) for t in (products, labels, losses)), strict=True):
-            out.copy_(_cross_entropy(part, bias, part_labels[:, None], self.transform, gradients))
+        for part in (slice(start, start + size) for start in range(0, len(products), size)):
+            losses[part] = _losses(products[part], bias, labels[part], self.transform, gradients)
 
 
 def _add_product(total_VD: Tensor, grad_TV: Tensor, hidden_TD: Tensor, multiply: Multiply) -> None:
@@ -170,8 +180,8 @@ def _add_product(total_VD: Tensor, grad_TV: Tensor, hidden_TD: Tensor, multiply:
         total_VD += multiply(grad_TV.T, hidden_TD)
 
 
-def _cross_entropy(
-    products: Tensor, bias: Tensor | None, labels: Tensor, transform: LogitTransform, gradients: bool
+def _losses(
+    products: Tensor, bias: Tensor | None, labels: Labels, transform: LogitTransform, gradients: bool
 ) -> Tensor:
     """The losses, in fp32. With `gradients`, it overwrites `products` with their gradient."""
     logits = products.float().contiguous()
@@ -184,20 +194,29 @@ def _cross_entropy(
         logits *= cap
     elif scale != 1:
         logits *= scale
+    if isinstance(labels, SoftLabels):
+        losses = divergence_in_place(logits, labels, gradients=gradients)
+    else:
+        losses = _cross_entropy_in_place(logits, labels[:, None], gradients=gradients)
+    if gradients:
+        products.copy_(logits if cap is None and scale == 1 else logits.mul_(slope))
+    return losses
+
+
+def _cross_entropy_in_place(logits: Tensor, labels: Tensor, *, gradients: bool) -> Tensor:
     # By way of the likeliest token, since the label's own probability may underflow.
     behind = logits.amax(1, keepdim=True) - logits.gather(1, labels)
     probabilities = torch.softmax(logits, dim=1, out=logits)
     losses = behind - probabilities.amax(1, keepdim=True).log()
     if gradients:
-        grad = probabilities.scatter_(1, labels, torch.expm1(-losses))
-        products.copy_(grad if cap is None and scale == 1 else grad.mul_(slope))
+        probabilities.scatter_(1, labels, torch.expm1(-losses))
     return losses[:, 0]
 
 
 def _fusable_cross_entropy(
     products: Tensor, bias: Tensor | None, labels: Tensor, transform: LogitTransform, gradients: bool
 ) -> Tensor:
-    """`_cross_entropy` with no gather or scatter, so that it compiles to one kernel with no copy of the logits."""
+    """Cross-entropy with no gather or scatter, so that it compiles to one kernel with no copy of the logits."""
     logits = transform(products.float() if bias is None else products.float() + bias)
     is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
     largest = logits.amax(1, keepdim=True)

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from glotta.data import Example, Kind, MicroBatch, Segment, Unit
+from glotta.hardware import World
 from glotta.model import Task
 from glotta.tokenizer import RunTokenizer
 
@@ -83,6 +84,13 @@ class Objective:
     def shown(self, example: Example, key: RandomKey) -> Example:
         """The example as `check` and the report show it, with each label on its own token."""
         return example
+
+    def consult(self, examples: Callable[[], Iterable[Example]], world: World) -> None:
+        """Called on every process before the model is built. `examples` gives all that the run will meet."""
+
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes of what it reads besides the data, which a resume must find unchanged, by a name for each."""
+        return {}
 
     def prepare(self, examples: Sequence[Example], score: ScoreEach) -> None:
         """Called before training, a part at a time, with every example that the run will meet. Again on a resume."""

@@ -6,10 +6,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-import xxhash
 from torch import Tensor
 
-from glotta.data import Example, MicroBatch, Segment, Unit
+from glotta.data import Example, MicroBatch, Unit
 from glotta.hardware import to_device
 from glotta.objectives.base import Defaults, Loss, Objective, RandomKey, Score, ScoreEach
 from glotta.objectives.causal import shifted
@@ -31,7 +30,7 @@ class Dpo(Objective):
 
     def __init__(self, tokenizer: RunTokenizer, dpo_beta: float) -> None:
         self._beta = dpo_beta
-        self._reference: dict[int, float] = {}  # each answer's log-probability, by `_key_of`
+        self._reference: dict[int, float] = {}  # each answer's log-probability, by its key
 
     def units(self, example: Example, key: RandomKey) -> list[Unit]:
         return [tuple(map(shifted, example.segments))]
@@ -42,7 +41,7 @@ class Dpo(Objective):
     def loss(self, units: MicroBatch, score: Score) -> Loss:
         answers = [answer for pair in units for answer in pair]
         log_probs = _log_probs(score(answers, summed=False).split([answer.targets for answer in answers]))
-        reference = np.array([self._reference[_key_of(answer)] for answer in answers])
+        reference = np.array([self._reference[answer.key] for answer in answers])
         rewards = self._beta * (log_probs - to_device(reference, log_probs.device, log_probs.dtype))
         chosen, rejected = rewards.view(-1, 2).unbind(1)
         margins = chosen - rejected
@@ -50,7 +49,7 @@ class Dpo(Objective):
         return Loss(-F.logsigmoid(margins).sum(), metrics)
 
     def prepare(self, examples: Sequence[Example], score: ScoreEach) -> None:
-        answers = {_key_of(answer): answer for pair in examples for answer in map(shifted, pair.segments)}
+        answers = {answer.key: answer for pair in examples for answer in map(shifted, pair.segments)}
         if missing := {key: answer for key, answer in answers.items() if key not in self._reference}:
             self._reference |= zip(missing, _log_probs(score(list(missing.values()))).tolist(), strict=True)
 
@@ -63,7 +62,3 @@ class Dpo(Objective):
 
 def _log_probs(token_losses: Sequence[Tensor]) -> Tensor:
     return -torch.stack([losses.sum() for losses in token_losses])
-
-
-def _key_of(answer: Segment) -> int:
-    return xxhash.xxh3_64_intdigest(answer.tokens.tobytes() + answer.labels.tobytes()) >> 1

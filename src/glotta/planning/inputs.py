@@ -6,14 +6,16 @@ from functools import partial
 
 from glotta.console import log
 from glotta.data import Corpus, Epochs, Mixture, Order, load_corpus, source_kinds
+from glotta.distillation import Distillation, Teacher
 from glotta.errors import UserError
 from glotta.evaluation import TaskOptions, read_choices
 from glotta.evaluation.tasks.choice import EncodedQuestions, Opening
+from glotta.inference.language_model import LanguageModel
 from glotta.model import Model, ModelSpec, build_skeleton, context_length
 from glotta.objectives import OBJECTIVES, Objective
 from glotta.planning.defaults import Choices
 from glotta.planning.model_spec import ModelSource, require_trainable
-from glotta.recipe import Data, Recipe
+from glotta.recipe import Data, Recipe, Source
 from glotta.storage import fingerprint
 from glotta.tokenizer import RunTokenizer, leading_ids, load_tokenizer, prepare_tokenizer, start_id_of
 
@@ -38,6 +40,7 @@ class Inputs:
             "the tokenizer": self.tokenizer.encoder.vocabulary_fingerprint,
             "the chat template": fingerprint(self.tokenizer.tokenizer.chat_template),
             **self.corpus.fingerprints(),
+            **self.objective.fingerprints(),
         }
 
 
@@ -67,7 +70,10 @@ class InputReader:
         options = {key: choices.choose(f"train.{key}", default) for key, default in self.objective.options.items()}
         objective = self.objective(tokenizer, **options)
         tests = self._encoded_tests(tokenizer)
-        corpus = self._corpus(choices, tokenizer, objective.window_margin)
+        teachers = self._teachers(choices["train.device"])
+        corpus = self._corpus(choices, tokenizer, teachers, objective.window_margin)
+        if teachers:
+            objective = Distillation(_taught_sources(recipe.data, corpus, teachers))
         if weights := [source.weight for source in recipe.data.train if source.weight is not None]:
             order: Order = Mixture(corpus.train, weights, train.batch_size, recipe.seed)
         else:
@@ -111,11 +117,31 @@ class InputReader:
             trust_remote_code=source.trust.remote_code,
         )
 
-    def _corpus(self, choices: Choices, tokenizer: RunTokenizer, margin: int) -> Corpus:
+    def _teachers(self, device: str) -> dict[str, Teacher]:
+        """Each is quantized as the model is, so that a base which teaches itself starts at no loss, and fits."""
+        names, teachers = (source.teacher for source in self._recipe.data.sources if source.teacher), {}
+        for name in dict.fromkeys(names):
+            try:
+                model = LanguageModel(name, self.source.trust, device=device, quantize=self._recipe.model.quantize)
+            except UserError as error:
+                raise UserError(f"The teacher cannot be opened: {error.problem}", error.remedy) from None
+            teachers[name] = Teacher(model)
+        return teachers
+
+    def _corpus(self, choices: Choices, tokenizer: RunTokenizer, teachers: dict[str, Teacher], margin: int) -> Corpus:
+        def tokenizer_for(source: Source) -> RunTokenizer:
+            has_chats = self._kinds[source.model_dump_json()] != "text"
+            return (
+                teachers[source.teacher].tokenizer_for(tokenizer, has_chats=has_chats) if source.teacher else tokenizer
+            )
+
         data = self._recipe.data
         validation = choices["data.validation"] if data.validation == "auto" else data.validation
         data = data.model_copy(update={"max_length": choices["data.max_length"], "validation": validation})
-        corpus = load_corpus(data, self._kinds, tokenizer, self._recipe.seed, margin=margin)
+        tokenizers = {source.model_dump_json(): tokenizer_for(source) for source in data.sources}  # refusals come first
+        corpus = load_corpus(
+            data, self._kinds, lambda source: tokenizers[source.model_dump_json()], self._recipe.seed, margin=margin
+        )
         choices.choose("data.validation", corpus.held_out)
         for shim in tokenizer.shims_for(corpus.features):
             log.info("To suit the chat template, %s. The saved template does the same.", shim.effect)
@@ -123,3 +149,17 @@ class InputReader:
             problem = "checkpoint.keep_best needs validation, and this little data gets none."
             raise UserError(problem, "Set data.validation.")
         return corpus
+
+
+def _taught_sources(data: Data, corpus: Corpus, teachers: dict[str, Teacher]) -> dict[str, tuple[Teacher, float]]:
+    """The teacher and the loss's weight of each source that has one, by its name. What is held out keeps the name."""
+    loaded = corpus.train + (corpus.validation if isinstance(data.validation, list) else [])
+    found: dict[str, tuple[Teacher, float] | None] = {}
+    for source, examples in zip(data.sources, loaded, strict=True):
+        taught = (teachers[source.teacher], source.teacher_weight or 1.0) if source.teacher else None
+        if found.setdefault(examples.name, taught) != taught:
+            problem = f"Two sources are named {examples.name}, and differ in their teacher."
+            raise UserError(problem, "Give one a name of its own.")
+        if taught:
+            taught[0].require_room(examples.longest)
+    return {name: taught for name, taught in found.items() if taught}

@@ -21,7 +21,7 @@ _PATHS = {
     "eval.data.path",
     "log.env_file",
 }
-_MODELS = {"model.base", "model.tokenizer"}
+_MODELS = {"model.base", "model.tokenizer", "data.train.teacher", "data.validation.teacher"}
 
 
 def anchored(value: Any, folder: Path, key: str = "") -> Any:

@@ -112,6 +112,8 @@ class Source(Section):
     columns: dict[Name, Name] | None = None
     sample: Annotated[float, Field(gt=0, le=1, strict=True)] | PositiveCount | None = None
     encoding: Name | None = None
+    teacher: Name | None = None
+    teacher_weight: PositiveAmount | None = None
 
     @field_validator("encoding")
     @classmethod
@@ -126,6 +128,12 @@ class Source(Section):
     @classmethod
     def _from_bare_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _weighs_a_teacher(self) -> Self:
+        if self.teacher_weight and not self.teacher:
+            raise ValueError("teacher_weight is for a source with a teacher. Add one, or remove it")
+        return self
 
     @property
     def label(self) -> str:
@@ -179,6 +187,11 @@ class Data(Section):
         if isinstance(self.validation, list) and any(source.weight for source in self.validation):
             raise ValueError("a source of validation has no use for a weight. Remove it")
         return self
+
+    @property
+    def sources(self) -> list[Source]:
+        """Those of training, and then any of validation."""
+        return self.train + (self.validation if isinstance(self.validation, list) else [])
 
 
 class DeepSpeed(Section):
@@ -323,12 +336,16 @@ class Recipe(Section):
             raise ValueError("data.loss_on=all has no meaning for DPO, which compares the last answers. Remove it")
         if self.checkpoint.keep_best and self.data.validation == 0:
             raise ValueError("checkpoint.keep_best needs validation data. Set data.validation")
+        if self.train.objective != "causal" and any(source.teacher for source in self.data.sources):
+            raise ValueError(f"a teacher is for objective=causal, and not {self.train.objective}. Remove one of them")
         if self.eval and self.train.objective == "masked":
             raise ValueError("eval is for a model that writes text, and objective=masked makes none. Remove it")
         if len({each.data.label for each in self.eval}) < len(self.eval):
             raise ValueError("two files of eval have the same name. Give each data a name of its own")
-        if any(each.data.weight or each.data.sample for each in self.eval):
-            raise ValueError("the data of eval is scored whole, and has no use for weight or sample. Remove it")
+        if any(each.data.weight or each.data.sample or each.data.teacher for each in self.eval):
+            raise ValueError(
+                "the data of eval is scored whole, and has no use for weight, sample or teacher. Remove it"
+            )
         return self
 
     @property

@@ -13,6 +13,8 @@ def input_files(recipe: Recipe) -> Iterator[tuple[str, Path]]:
     model, data = recipe.model, recipe.data
     for key, name in (("model.base", model.base), ("model.tokenizer", model.tokenizer)):
         yield from ((key, path) for path in (local_model_files(name) if name else ()))
+    for teacher in (source.teacher for source in data.sources if source.teacher):
+        yield from (("A teacher", path) for path in local_model_files(teacher))
     template = None if data.template in BUILT_IN_TEMPLATES else data.template
     files = {"model.config": model.config, "data.template": template, "log.env_file": recipe.log.env_file}
     yield from ((key, Path(file)) for key, file in files.items() if isinstance(file, str))

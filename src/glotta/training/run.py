@@ -38,12 +38,18 @@ from glotta.training.progress.monitor import monitoring
 from glotta.training.progress.report_inputs import ReportInputs
 from glotta.training.progress.trackers import check_trackers
 from glotta.training.result import write_result
-from glotta.training.scoring import load_preparation, prepare_objective, save_preparation, validate
+from glotta.training.scoring.tests import score_tests
+from glotta.training.scoring.validation import (
+    consult_objective,
+    load_preparation,
+    prepare_objective,
+    save_preparation,
+    validate,
+)
 from glotta.training.setup import announce, set_up
 from glotta.training.start import Start
 from glotta.training.step import Stepper
 from glotta.training.stopping import explaining_failure, listening_for_stop
-from glotta.training.testing import score_tests
 
 _WORKER = "glotta.cli.worker"
 _SECONDS_FOR_A_FILE_TO_SHOW = 90  # NFS remembers for a minute that a file was absent
@@ -135,6 +141,7 @@ def _attempt(request: RunRequest, world: World, run: RunFolder) -> None:
             allowing_tf32(plan.job.precision == "tf32"),
             without_cudnn_attention(),
         ):
+            consult_objective(plan.inputs, plan.job.calendar.steps, world)
             stepper = set_up(plan, world, decision.checkpoint)
             with closing(stepper.strategy):
                 announce(plan, stepper)

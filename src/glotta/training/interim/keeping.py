@@ -44,8 +44,14 @@ def with_models(recipe: Recipe, substitute: Callable[[str, Trust], str]) -> Reci
     section = recipe.model
     trust = Trust(section.trust_remote_code, section.allow_pickle, section.allow_changed_base)
     named = {key: model for key, model in {"base": section.base, "tokenizer": section.tokenizer}.items() if model}
-    found = {model: substitute(model, trust) for model in dict.fromkeys(named.values())}
-    changes = {f"model.{key}": found[model] for key, model in named.items() if found[model] != model}
+    teachers = (source.teacher for source in recipe.data.sources if source.teacher)
+    found = {model: substitute(model, trust) for model in dict.fromkeys([*named.values(), *teachers])}
+    changes: dict[str, object] = {f"model.{key}": found[model] for key, model in named.items() if found[model] != model}
+    for key, sources in (("data.train", recipe.data.train), ("data.validation", recipe.data.validation)):
+        if isinstance(sources, list) and any(each.teacher and found[each.teacher] != each.teacher for each in sources):
+            changes[key] = [
+                each.model_dump(mode="json") | {"teacher": each.teacher and found[each.teacher]} for each in sources
+            ]
     return recipe.with_values(changes) if changes else recipe
 
 

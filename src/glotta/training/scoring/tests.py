@@ -5,7 +5,7 @@ from itertools import islice
 from glotta.console import Progress
 from glotta.evaluation import Outcome
 from glotta.evaluation.tasks.choice import EncodedQuestions
-from glotta.training.scoring import token_losses
+from glotta.training.scoring.validation import token_losses
 from glotta.training.step import Stepper
 
 _QUESTIONS_AT_ONCE = 256

@@ -1,4 +1,4 @@
-"""The passes that take no gradients: validation, and an objective's preparation before the first step."""
+"""Validation, and an objective's preparation before the first step."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -43,6 +43,10 @@ def validate(stepper: Stepper, sources: Sequence[Examples], encoder: Encoder) ->
                 totals[source.name] += Totals(nats, objective.weight(units), size, named)
                 done += len(indices)
     return totals
+
+
+def consult_objective(inputs: Inputs, steps: int, world: World) -> None:
+    inputs.objective.consult(lambda: _examples_met(inputs, steps)[1], world)
 
 
 def prepare_objective(stepper: Stepper, inputs: Inputs, steps: int) -> None:
