@@ -12,18 +12,14 @@ QUICK_TESTS := tests/released tests/test_layout.py tests/internals tests/recipe 
 unexport PYTHONDONTWRITEBYTECODE
 
 DEMO_BASE := HuggingFaceTB/SmolLM2-135M-Instruct
-DEMO_QUESTION := Boa tarde, podem fazer seis pastéis de nata para sábado?
 
 .PHONY: setup demo test test-all test-quick test-oldest test-transformers4 lint bench
 
 setup: .venv/.everything
 
+# recipes/demo-text.jsonl is model-written Portuguese.
 demo: .venv/.core
-	$(BIN)/glotta train recipes/demo.yaml
-	@printf '\nA question that is not in the data: %s\n\nBefore:\n' '$(DEMO_QUESTION)'
-	@$(BIN)/glotta generate $(DEMO_BASE) --prompt '$(DEMO_QUESTION)' --max-new-tokens 60
-	@printf '\nAfter:\n'
-	@$(BIN)/glotta generate runs/demo --prompt '$(DEMO_QUESTION)' --max-new-tokens 60
+	$(BIN)/glotta adapt $(DEMO_BASE) --text recipes/demo-text.jsonl --tokens 10000 --output runs/portuguese
 
 test: setup
 	$(BIN)/$(PYTEST) -m "not slow"

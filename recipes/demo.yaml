@@ -1,4 +1,4 @@
-# What `make demo` runs: an English chat model learns to take a bakery's orders in Portuguese.
+# An English chat model learns to take a bakery's orders in Portuguese.
 # demo.jsonl is model-written.
 output: ../runs/demo
 model:

@@ -1,6 +1,9 @@
+import itertools
 import json
 import math
+import re
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -8,9 +11,9 @@ import zstandard
 from transformers import AutoTokenizer
 
 import glotta
-from glotta.adapting import adaptation, chain, measuring, plan, splitting
+from glotta.adapting import adaptation, chain, plan, replay
+from glotta.adapting.measuring import comparing, writing
 from glotta.inference.sampling import Sampling
-from glotta.records.types import Document
 from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.plain import plain_model
@@ -21,8 +24,9 @@ STAGES = ["1-rows", "2-pretrain", "3-chat"]
 @pytest.fixture(scope="module", autouse=True)
 def _short_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "_CONTINUING", Sampling(4, temperature=0.8))
-        patch.setattr(measuring, "_ANSWERING", Sampling(4))
+        patch.setattr(writing, "_CONTINUING", Sampling(4, temperature=0.8))
+        patch.setattr(writing, "_ANSWERING", Sampling(4))
+        patch.setattr(comparing, "Sampling", lambda _: Sampling(6))
         patch.setattr("glotta.training.progress.sample_answers._NEW_TOKENS", 2)
         yield
 
@@ -74,7 +78,7 @@ def test_the_summary_has_the_figures_of_the_plain_models(inputs, finished):
         words = sum(len(text.split()) for text in texts)
         assert summary[side]["tokens_per_word"] == pytest.approx(sum(row.numel() - 1 for row in rows) / words)
     assert summary["after"]["bits_per_byte"] < summary["before"]["bits_per_byte"]
-    assert [sample["is_question"] for sample in summary["after"]["samples"]] == [False] * 4 + [True] * 3
+    assert [sample["is_question"] for sample in summary["after"]["samples"]] == [False] * 2 + [True] * 7
 
 
 def test_the_stages_share_the_budget_and_the_result_is_a_chat_model(finished):
@@ -87,26 +91,11 @@ def test_the_stages_share_the_budget_and_the_result_is_a_chat_model(finished):
     assert "50 new tokens" in (finished.model / "README.md").read_text()
 
 
-def test_held_out_text_is_cut_out_of_what_is_trained_on(inputs, finished):
-    train, held = (texts_in(finished.folder / "data" / name) for name in ("text.jsonl.zst", "text-held-out.jsonl"))
-    assert (len(train), len(held)) == (9, 8)
-    assert "".join(a + b for a, b in zip(train, [*held, ""], strict=True)) == inputs["text"].read_text()
-
-
-def test_cutting_loses_nothing_wherever_the_edges_fall(monkeypatch):
-    monkeypatch.setattr(splitting, "_LONGEST_RECORD", 4)
-    documents = [Document(None, ["abc", "defghij"]), Document(None, ["k"]), Document(None, ["lm", "", "n"])]
-    for start in range(14):
-        for end in range(start, 15):
-            parts = list(splitting._cut(documents, [start, end]))
-            assert "".join(text for text, _ in parts) == "abcdefghijklmn"
-            assert "".join(text for text, is_held in parts if is_held) == "abcdefghijklmn"[start:end]
-
-
 def test_the_report_says_first_what_got_worse(finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "moved")
     summary = json.loads((folder / "summary.json").read_text())
     summary["after"] = summary["before"] | {"english_bits_per_byte": summary["before"]["english_bits_per_byte"] * 1.06}
+    summary["differences"] = {}
     summary["after"]["samples"][0]["text"] = "<script>alert(1)</script>"
     (folder / "summary.json").write_text(json.dumps(summary))
     page = glotta.report(folder).read_text()
@@ -140,7 +129,7 @@ def test_cut_off_in_every_stage_it_ends_with_the_same_weights(inputs, finished, 
     assert glotta.generate(tmp_path / "out", "a", max_new_tokens=9) == glotta.generate(finished, "a", max_new_tokens=9)
     tiny.assert_same_weights(glotta.adapt(**inputs, output=tmp_path / "out"), finished)
     said = capsys.readouterr().err
-    assert (said.count("Measuring the base"), said.count("Calibrating"), said.count("Continuing from")) == (1, 1, 2)
+    assert (said.count("The teacher"), said.count("Calibrating"), said.count("Continuing from")) == (1, 1, 2)
 
 
 def test_a_stage_edited_and_run_alone_carries_through_to_the_result(inputs, finished, tmp_path, cli):
@@ -170,7 +159,7 @@ def test_another_request_is_refused_by_name(inputs, finished, cli):
 
 def test_a_model_too_large_to_train_whole_gets_an_adapter(inputs, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_MEMORY_FOR_WEIGHTS", 0)
-    result = glotta.adapt(**inputs | {"tokens": 2000}, output=tmp_path / "out")
+    result = glotta.adapt(**inputs | {"tokens": 2000, "quantize": "none"}, output=tmp_path / "out")
     assert glotta.load_recipe(result.folder / "2-pretrain.yaml").lora
     old, new = (plain_model(folder).model.embed_tokens.weight for folder in (inputs["model"], result.model))
     assert torch.equal(new[: len(old)], old)
@@ -181,13 +170,18 @@ def test_a_model_too_large_to_train_whole_gets_an_adapter(inputs, tmp_path, monk
 
 def test_relative_paths_work_and_the_folder_can_move(inputs, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    request = inputs | {"chat": shutil.copy(inputs["chat"], "chats.jsonl"), "tokens": None, "replay": None}
+    request = inputs | {
+        "chat": shutil.copy(inputs["chat"], "chats.jsonl"),
+        "tokens": None,
+        "replay": None,
+        "no_replay": True,
+    }
     request["text"] = tiny.write_jsonl(tmp_path / "text.jsonl", [{"text": tiny.foreign_text(500)}]).name
     tiny.write_jsonl(
         tmp_path / "chats.jsonl", [tiny.chat(*(tiny.foreign_text(9, n + m) for m in (0, 9))) for n in range(6)]
     )
     weights = {name: tensor.clone() for name, tensor in tiny.saved_weights(glotta.adapt(**request, output="a")).items()}
-    assert "Without --replay" in capsys.readouterr().err
+    assert "With --no-replay" in capsys.readouterr().err
     chat_tokens = glotta.check("a/3-chat.yaml").to_json()["tokens"]
     assert tiny.metrics("a/3-chat")[-1]["tokens"] == pytest.approx(2 * chat_tokens, rel=0.25)
 
@@ -222,7 +216,7 @@ def test_text_without_spaces_is_judged_by_bytes_per_token(finished):
     ("changes", "message"),
     [
         (lambda inputs: {"text": inputs["chat"]}, "--text holds conversations"),
-        (lambda inputs: {"replay": inputs["chat"]}, "--replay holds conversations"),
+        (lambda inputs: {"replay": inputs["chat"]}, "does not chat"),
         (lambda inputs: {"chat": inputs["replay"]}, "--chat holds plain text, and no conversation"),
         (lambda inputs: {"minutes": 3}, "exclude each other"),
         (lambda inputs: {"tokens": 0}, "--tokens is 0"),
@@ -267,3 +261,88 @@ def test_eval_adds_tasks_to_the_before_and_after_of_a_finished_adaptation(inputs
 
     status, _, said = cli(*command(inputs, tmp_path / "new"), "--eval", f"pairs={data}")
     assert (status, 'lacks "good"' in said, (tmp_path / "new").exists()) == (2, True, False)
+
+
+def test_a_finished_adaptation_keeps_no_checkpoints_and_says_how_far_its_gain_is_known(finished):
+    assert list(finished.folder.glob("*/checkpoints")) == []
+    assert "known only for text like yours" in finished.summary.caveats[0]
+    change = next(each for each in finished.summary.changes() if each.title == "Bits per byte in the new language")
+    assert re.fullmatch(r"better, -[\d.]+% \(-[\d.]+ to -[\d.]+\)", change.verdict)
+
+
+@pytest.fixture(scope="module")
+def chatting(inputs, tmp_path_factory):
+    """The options of a chat model and raw text, and no more."""
+    base = tiny.save_model(tmp_path_factory.mktemp("chatting"), initializer_range=0.1)
+    return {"model": base, "text": inputs["text"], "tokens": 12_000, "new_tokens": 20}
+
+
+@pytest.fixture(scope="module")
+def held(chatting, tmp_path_factory):
+    return glotta.adapt(**chatting, output=tmp_path_factory.mktemp("held") / "out")
+
+
+def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_path):
+    text, own = glotta.load_recipe(held.folder / "2-pretrain.yaml").data.train
+    shares = tiny.metrics(held.folder / "2-pretrain")[-1]["source_tokens"]
+    assert (own.teacher, text.teacher) == (str(chatting["model"]), None)
+    assert shares["own-replay"] / sum(shares.values()) == pytest.approx(0.15, abs=0.03)
+    assert glotta.check(held.folder / "2-pretrain.yaml").dropped == 0
+    free = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "free").summary
+    assert held.summary.chat_divergence[0] < 0.7 * free.chat_divergence[0]
+    assert {"English answers that stop", "Answers in the new language"} <= {each.title for each in free.changes()}
+
+
+def test_stopped_while_it_writes_its_replay_it_goes_on_there(chatting, tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "batch_size_for", lambda _: 3)
+    monkeypatch.setattr(adaptation, "write_extended", mock.Mock(side_effect=KeyboardInterrupt))
+    write, rounds = replay._Writer.round, []
+
+    def stopping(*arguments, **options):
+        rounds.append(options["seed"])
+        if len(rounds) == 2:
+            raise KeyboardInterrupt
+        return write(*arguments, **options)
+
+    monkeypatch.setattr(replay._Writer, "round", stopping)
+    for name in ("stopped", "stopped", "whole"):
+        with pytest.raises(KeyboardInterrupt):
+            glotta.adapt(**chatting, output=tmp_path / name)
+    stopped, whole = (
+        [file.read_bytes() for file in sorted(tmp_path.glob(f"{name}/data/own-replay/*"))]
+        for name in ("stopped", "whole")
+    )
+    assert (stopped, rounds[:4]) == (whole, [0, 2, 2, 4])
+
+
+def test_going_on_keeps_the_held_out_text_unseen_and_measures_against_the_first_model(inputs, held, tmp_path):
+    (more := tmp_path / "more.txt").write_text(tiny.foreign_text(3000, seed=5) + inputs["text"].read_text(), "utf-8")
+    second = glotta.adapt(held, text=more, replay=inputs["chat"], tokens=2000, output=tmp_path / "out")
+    trained = " ".join(texts_in(second.folder / "data" / "text.jsonl.zst"))
+    assert not any(text[20:120] in trained for text in texts_in(held.folder / "data" / "text-held-out.jsonl"))
+    assert second.summary.before.english_bits_per_byte == held.summary.before.english_bits_per_byte
+    assert second.summary.original == held.summary.base
+    assert glotta.load_recipe(second.folder / "1-pretrain.yaml").data.train[1].path == str(inputs["chat"])
+
+
+def test_a_model_that_fits_no_other_way_is_quantized_and_still_learns_its_new_tokens(
+    inputs, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(plan, "_MEMORY_FOR_WEIGHTS", 1e-9)
+    result = glotta.adapt(**inputs | {"tokens": 3000, "chat": None, "replay": None}, output=tmp_path / "out")
+    assert (result.summary.stages, "quantized to nf4" in capsys.readouterr().err) == (["1-pretrain"], True)
+    assert glotta.load_recipe(result.folder / "1-pretrain.yaml").model.quantize == "nf4"
+    started, ended = (
+        plain_model(folder).model.embed_tokens.weight for folder in (result.folder / "extended", result.model)
+    )
+    assert not torch.equal(started[-50:], ended[-50:])
+
+
+def test_minutes_become_the_tokens_that_the_timed_steps_allow(inputs, tmp_path, monkeypatch):
+    monkeypatch.setattr("glotta.training.timing._SECONDS", 0)
+    monkeypatch.setattr("glotta.training.timing.time", mock.Mock(perf_counter=itertools.count(step=3).__next__))
+    monkeypatch.setattr(plan, "_tokens_in", lambda *_: 2000)
+    result = glotta.adapt(
+        inputs["model"], text=inputs["text"], minutes=1, new_tokens=0, no_replay=True, output=tmp_path / "out"
+    )
+    assert tiny.metrics(result.folder / "1-pretrain")[-1]["step"] in (10, 11)  # of 6 seconds each

@@ -27,7 +27,7 @@ from glotta.hardware.world import World
 from glotta.optim.loss_scale import LossScale
 from glotta.planning.job import Plan
 from glotta.planning.plan import make_plan
-from glotta.training.scoring import prepare_objective
+from glotta.training.scoring.validation import prepare_objective
 from glotta.training.setup import set_up
 from glotta.training.step import Stepper
 

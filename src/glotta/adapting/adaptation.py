@@ -2,26 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from glotta.adapting.chain import StageChain
 from glotta.adapting.extending import write_extended
-from glotta.adapting.measuring import score, with_writing
+from glotta.adapting.measuring.comparing import Comparison
+from glotta.adapting.measuring.tests import Test
+from glotta.adapting.measuring.texts import warn_if_known
 from glotta.adapting.plan import AdaptationPlan, plan_adaptation
+from glotta.adapting.replay import write_replay
 from glotta.adapting.request import Request
-from glotta.adapting.splitting import splits_in
-from glotta.adapting.stages import Stage, stages_of
-from glotta.adapting.testing import Test
+from glotta.adapting.splitting import Split, splits_in
+from glotta.adapting.stages import Stage, stages_of, trial_recipe, window_of
+from glotta.adapting.timing import tokens_in
 from glotta.console import log
 from glotta.errors import UserError
 from glotta.exporting import require_plain_weights
-from glotta.hardware import World, choose_device, is_launched
+from glotta.hardware import World, choose_device, is_launched, release_memory
 from glotta.inference.language_model import LanguageModel
+from glotta.language import Wanted
 from glotta.model import StoredModel, Trust, require_task
+from glotta.recipe import Recipe
 from glotta.records import Conversation
 from glotta.reporting import Answers, ModelCard, write_report
-from glotta.runs import AdaptationFolder, Scores, Summary, hub, locate_model
+from glotta.runs import AdaptationFolder, Summary, hub, locate_model
 from glotta.storage import atomic
 from glotta.tokenizer import draw_sample, require_extensible
 
@@ -31,7 +37,9 @@ _QUESTIONS = 3  # that both models answer for the report
 class Adaptation:
     """One `glotta adapt` job: plans it, extends the vocabulary, trains the stages and measures the result."""
 
-    def __init__(self, request: Request, folder: AdaptationFolder, device: str, devices: int | None) -> None:
+    def __init__(
+        self, request: Request, folder: AdaptationFolder, wanted: Wanted | None, device: str, devices: int | None
+    ) -> None:
         if is_launched():
             raise UserError(
                 "glotta adapt starts its own processes, on one machine.",
@@ -42,10 +50,15 @@ class Adaptation:
         self._world = World.planned(choose_device(device), devices)
         self._trust = Trust(request.trust_remote_code, request.allow_pickle)
         self._base = StoredModel(request.base, self._trust)
-        self._text, replay = splits_in(folder.data)
-        self._replay = replay if request.replay else None
+        self._wanted = wanted
+        self._quantize: str | None = None  # as the plan has it, once there is one
+        self._text, self._replay = splits_in(folder.data)
         require_task(self._base.config, "causal", request.base.name)
         require_plain_weights(self._base)
+        if request.replayed_chats and not self._base.chat:
+            raise UserError(
+                f"--replay holds conversations, and {request.base.name} does not chat.", "Give them as --chat."
+            )
         if request.new_tokens:
             require_extensible(self._base.tokenizer, request.base.name)
 
@@ -54,22 +67,26 @@ class Adaptation:
         folder = self._folder
         with atomic.explaining_full_disk(folder.path, "Free space, and run the same command to resume."):
             plan = self._begin(restart=restart)
+            self._quantize = plan.quantize
             stages = stages_of(plan, self._request, folder)
             for stage in stages:
                 if not folder.recipe_of(stage.name).exists():
                     atomic.write_text(folder.recipe_of(stage.name), stage.recipe)
             log.info("%s\nThe stages are %s.", plan.choice, ", ".join(f"{stage.name}.yaml" for stage in stages))
 
-            if not folder.recall("before"):
-                log.info("\nMeasuring the base.")
-                folder.note(before=score(self._open(self._request.base.name), self._text, self._replay).model_dump())
+            if not any(run.exists() for run in folder.stages_begun()):
+                warn_if_known(self._open(self._request.base.name), self._text)
+            if plan.own_replay_tokens:
+                length, _ = window_of(plan, plan.pretrain_tokens)
+                write_replay(self._open(self._request.base.name), folder.own_replay, plan.own_replay_tokens, length)
+                release_memory()
             if plan.new_tokens and not folder.extended.exists():
                 log.info("\nExtending the vocabulary.")
                 with atomic.new_folder(folder.extended) as draft:
                     sample = draw_sample(self._text.training_text())
                     write_extended(self._base, sample, plan.new_tokens, draft, device=self._world.device)
 
-            chain = StageChain(folder, self._trust, self._device, self._devices)
+            chain = StageChain(folder, self._trust, self._device, self._devices, plan.keeps_checkpoints)
             start = locate_model(folder.extended) if plan.new_tokens else self._request.base
             if plan.chat_tokens:
                 chain.check(stages[-1], start)
@@ -77,8 +94,9 @@ class Adaptation:
             self._base.as_base().write(folder.model)
 
             if is_new := not folder.has_summary():
-                log.info("\nMeasuring the result.")
+                log.info("\nMeasuring the base and the result.")
                 folder.finish(self._compare(plan, stages))
+            chain.tidy(stages)
             if self._test(tests) or is_new or not (folder.model / "README.md").exists():
                 ModelCard(folder.path.name, locate_model(folder.path)).write(folder.model)
         log.info("\nThe model is in %s, and the report is %s.", folder.model, write_report([folder.path]))
@@ -107,37 +125,66 @@ class Adaptation:
         request, folder, identity = self._request, self._folder, self._request.identity()
         if not restart:
             folder.require_same_request(identity)
-        if not request.replay:
-            log.warning("Without --replay, nothing holds the model to the languages that it knows.")
-        if self._base.chat and not request.chat:
-            log.warning("The base is tuned to chat, which training on text wears away. Give --chat to tune it again.")
+        if request.no_replay:
+            forgotten = "how to chat" if self._base.chat and not request.chat else "the languages that it knows"
+            log.warning("With --no-replay, nothing keeps the model from forgetting %s.", forgotten)
 
         is_new = restart or not folder.exists()
         if is_new or not folder.data.exists():
             with atomic.new_folder(folder.data) as draft:
-                for split, texts in zip(splits_in(draft), (request.text, request.replay), strict=True):
-                    if texts:
-                        split.write(texts)
+                text, replay = splits_in(draft)
+                earlier = [split.all_held_out() for split in self._earlier_splits()] or [[], []]
+                text.write(request.text, self._wanted, earlier[0])
+                if request.replayed_text:
+                    replay.write(request.replayed_text, unseen=earlier[1])
                 if is_new:
-                    plan = plan_adaptation(request, self._base, splits_in(draft)[0], self._world)
+                    plan = plan_adaptation(request, self._base, text, self._world, partial(self._timed, text))
                     if folder.exists():
                         log.info("Moved the old adaptation to %s.", aside := folder.move_aside())
                         (aside / draft.name).rename(draft)
                     folder.note(request=identity, course=asdict(plan), commits=hub.commits())
         return folder.plan(AdaptationPlan)
 
+    def _timed(self, text: Split, plan: AdaptationPlan, guess: int) -> int:
+        def recipe_for(tokens: int) -> Recipe:
+            return trial_recipe(plan, self._request, text, tokens).with_values({"train.device": self._device})
+
+        assert self._request.minutes
+        return tokens_in(self._request.minutes, recipe_for, self._world, guess)
+
+    def _earlier_splits(self) -> tuple[Split, ...]:
+        """Those of the adaptation that this one goes on from, if it does."""
+        if not (earlier := self._request.base.adaptation):
+            return ()
+        if not earlier.data.is_dir():
+            log.warning("%s has gone, so what that adaptation held out may now be trained on.", earlier.data)
+        return splits_in(earlier.data)
+
+    def _original(self) -> str | None:
+        """The model that the first of several adaptations began with, if it can still be opened."""
+        if not (earlier := self._request.base.adaptation) or not earlier.has_summary():
+            return None
+        name = earlier.summary().original or earlier.summary().base
+        try:
+            locate_model(name)
+        except UserError as error:
+            log.warning("Forgetting is measured against the base, and not the first model: %s", error.problem)
+            return None
+        return name
+
     def _compare(self, plan: AdaptationPlan, stages: list[Stage]) -> Summary:
         """Summarize the base against the result. Both are timed now, back to back, so that their speeds compare."""
-        base, result = self._base_and_result()
-        questions = list(islice(self._questions(stages[-1]), _QUESTIONS))
-        scores = score(result, self._text, self._replay)
+        (base, result), original = self._base_and_result(), self._original()
+        models = (self._open(original) if original else base, base, result)
+        trained = plan.rows_tokens + plan.pretrain_tokens + plan.chat_tokens
+        comparison = Comparison(*models, self._text, self._replay, self._wanted, trained)
         return Summary(
             base=self._request.base.name,
+            original=original,
             new_tokens=plan.new_tokens,
             choice=plan.choice,
             stages=[stage.name for stage in stages],
-            before=with_writing(Scores(**self._folder.recall("before")), base, self._text, questions),
-            after=with_writing(scores, result, self._text, questions),
+            **comparison.figures(list(islice(self._questions(stages[-1]), _QUESTIONS))),
         )
 
     def _questions(self, last: Stage) -> Iterator[str]:
@@ -155,4 +202,4 @@ class Adaptation:
             yield from [message["content"] for message in messages if message["role"] == "user"][:1]
 
     def _open(self, model: str | Path) -> LanguageModel:
-        return LanguageModel(model, self._trust, device=self._device)
+        return LanguageModel(model, self._trust, device=self._device, quantize=self._quantize)

@@ -28,6 +28,7 @@ class StageChain:
     trust: Trust
     device: str
     devices: int | None
+    keeps_checkpoints: bool
 
     def check(self, stage: Stage, stand_in: ModelFiles) -> None:
         """Plan a late stage on a stand-in base, so that an error in its data shows before the earlier stages train."""
@@ -40,13 +41,20 @@ class StageChain:
     def train(self, stages: list[Stage], start: ModelFiles) -> None:
         """Train the stages in order from `start`, and export the last one's result to model/."""
         model = start
-        for stage in stages:
+        for number, stage in enumerate(stages):
             log.info("\nStage %s.", stage.name)
             if stage.merged_base:
                 self._export(model, self.folder.path / stage.merged_base, has_learned_rows=model is not start)
             with self._in_stage(stage) as path:
                 model = self._train(stage, path)
+            self.tidy(stages[:number])  # the latest stays, so that the unfinished adaptation is a MODEL
         self._export(model, self.folder.model, has_learned_rows=True)
+
+    def tidy(self, stages: list[Stage]) -> None:
+        """Remove the checkpoints of finished stages. Redoing a stage takes only the model of the one before."""
+        for run in () if self.keeps_checkpoints else (RunFolder(self.folder.path / stage.name) for stage in stages):
+            if run.is_finished():
+                atomic.remove_folder(run.path / "checkpoints")
 
     def _load(self, path: Path) -> Recipe:
         """Load a stage's recipe. Without --device, it keeps any train.device that the user has written into it."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from glotta.adapting.english import ENGLISH
+from glotta.adapting.measuring.english import ENGLISH
 from glotta.console import counted, log
 from glotta.errors import UserError
 from glotta.exporting import load_standalone, require_plain_weights

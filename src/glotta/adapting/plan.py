@@ -1,7 +1,7 @@
 """What an adaptation will do: how many tokens it adds, and how it divides its budget among the stages."""
 
 from collections.abc import Callable, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -11,13 +11,14 @@ from glotta.adapting.splitting import Split
 from glotta.adapting.token_count import MOST_CHOSEN, Choice, choose_count
 from glotta.console import counted, log, muted
 from glotta.errors import UserError
+from glotta.extras import require_extra
 from glotta.hardware import DTYPES, World, best_precision, use_every_core
-from glotta.model import StoredModel, context_length, new_model
+from glotta.model import StoredModel, context_length, is_stored_quantized, new_model
 from glotta.planning import operations_per_second
 from glotta.records import Document, Texts, as_documents
 from glotta.tokenizer import Encoder, Sample, draw_sample, marked_new, why_not_extensible
 
-REPLAY_SHARE = 0.15  # of the pretraining mixture's tokens, if there is replay text
+REPLAY_SHARE = 0.15  # of the pretraining mixture's tokens, unless --no-replay
 
 _ROWS_SHARE = 0.025  # the rows stage's largest share of the budget for text
 _MOST_ROWS_TOKENS_EACH = 200  # its most training tokens for each new token
@@ -25,7 +26,9 @@ _CHAT_PASSES = 2
 _CHAT_TOKENS_FOR_THE_TEMPLATE = 10_000  # training tokens that it takes to learn a chat template
 _MARKUP_TOKENS_A_MESSAGE = 5  # an estimate of what the template adds
 _BYTES_A_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments, in fp32
-_MEMORY_FOR_WEIGHTS = 0.7  # the share of memory that these may take before LoRA is used instead
+_BYTES_A_FROZEN_WEIGHT = 2
+_MEMORY_FOR_WEIGHTS = 0.7  # the share of memory that these may take before LoRA, and then quantizing, is used
+_MOST_OWN_REPLAY = 2_000_000  # tokens. A longer run goes through them again, which a teacher's loss does not mind
 _PASSAGES_COUNTED = 1000  # passages or chats that are tokenized to estimate token counts
 _MOST_PASSES = 4  # over the text, beyond which the user is warned
 
@@ -37,23 +40,36 @@ class AdaptationPlan:
     It is chosen once and kept in the folder, so that a resume on other hardware goes on with the same one.
     """
 
-    new_tokens: int
-    choice: str  # why that many
-    rows_tokens: int
-    pretrain_tokens: int
-    chat_tokens: int
-    chats: int
-    tokens_per_chat: float
     learns_chat_tokens: bool
     trains_every_weight: bool
     width: int
     context: int | None
+    new_tokens: int = 0
+    choice: str = ""  # why that many
+    rows_tokens: int = 0
+    pretrain_tokens: int = 0
+    chat_tokens: int = 0
+    chats: int = 0
+    tokens_per_chat: float = 0.0
+    # Plans of the first release have none of these.
+    has_teacher: bool = False  # on the replay, the loss is the KL divergence from the base
+    own_replay_tokens: int = 0  # that the base writes
+    quantize: str | None = None
+    keeps_checkpoints: bool = True  # of finished stages
 
 
-def plan_adaptation(request: Request, source: StoredModel, text: Split, world: World) -> AdaptationPlan:
-    """Choose how many tokens to add, and divide the budget among the rows, pretraining and chat stages."""
-    width, weights = source.config.get_text_config().hidden_size, _count_weights(source)
-    budget = _tokens_in(request.minutes, weights, width, world) if request.minutes else request.tokens
+def plan_adaptation(
+    request: Request, source: StoredModel, text: Split, world: World, timed: Callable[[AdaptationPlan, int], int]
+) -> AdaptationPlan:
+    """Choose how many tokens to add, and divide the budget among the rows, pretraining and chat stages.
+
+    `timed` turns --minutes into tokens, given a plan without a budget and a first guess.
+    """
+    plan, weights = _for_the_hardware(request, source, world)
+    budget = request.tokens
+    if request.minutes:
+        budget = max(LEAST_TOKENS, timed(plan, _tokens_in(request.minutes, weights, plan.width, world)))
+        log.info("In %g minutes, this machine can train on about %s tokens.", request.minutes, f"{budget:,}")
     chats = _Chats.read(request.chat) if request.chat else _Chats(0, [])
     sampled = _SampledText.read(text, source.encoder)
     unlearned = len(marked_new(source.tokenizer))
@@ -61,8 +77,11 @@ def plan_adaptation(request: Request, source: StoredModel, text: Split, world: W
 
     chat_tokens = chats.share_of(budget, encode)
     on_text = _budget_for_text(request, sampled.tokens * (1 - choice.saving), budget, chat_tokens)
-    rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * (choice.count + unlearned))
-    return AdaptationPlan(
+    new_rows = 0 if plan.quantize else choice.count + unlearned  # quantized, they train only beside an adapter
+    rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * new_rows)
+    own_replay = 0 if request.replay or request.no_replay else round(REPLAY_SHARE * (on_text - rows_tokens))
+    return replace(
+        plan,
         new_tokens=choice.count,
         choice=choice.reason,
         rows_tokens=rows_tokens,
@@ -70,11 +89,29 @@ def plan_adaptation(request: Request, source: StoredModel, text: Split, world: W
         chat_tokens=chat_tokens,
         chats=chats.count,
         tokens_per_chat=chats.mean_tokens(encode),
-        learns_chat_tokens=source.chat is None,
-        trains_every_weight=_BYTES_A_TRAINED_WEIGHT * weights <= _MEMORY_FOR_WEIGHTS * world.memory * world.size,
-        width=width,
-        context=context_length(source.config),
+        has_teacher=not request.no_replay,
+        own_replay_tokens=min(own_replay, _MOST_OWN_REPLAY),
     )
+
+
+def _for_the_hardware(request: Request, source: StoredModel, world: World) -> tuple[AdaptationPlan, int]:
+    """A plan that trains nothing yet, and the count of the model's weights."""
+    weights, room = _count_weights(source), _MEMORY_FOR_WEIGHTS * world.memory * world.size
+    quantize = None if request.quantize == "none" else request.quantize
+    if request.quantize is None and _BYTES_A_FROZEN_WEIGHT * weights > room and not is_stored_quantized(source.config):
+        log.info("Even LoRA would not fit in memory beside the plain weights, so they are quantized to nf4.")
+        quantize = "nf4"
+    if quantize:
+        require_extra("quant", f"Adapting in {quantize}")
+    plan = AdaptationPlan(
+        learns_chat_tokens=source.chat is None,
+        trains_every_weight=not quantize and _BYTES_A_TRAINED_WEIGHT * weights <= room,
+        width=source.config.get_text_config().hidden_size,
+        context=context_length(source.config),
+        quantize=quantize,
+        keeps_checkpoints=False,
+    )
+    return plan, weights
 
 
 @dataclass(frozen=True)
@@ -149,7 +186,7 @@ def _budget_for_text(request: Request, text_tokens: float, budget: int | None, c
 
 def _text_share(request: Request) -> float:
     """The new language's share of the pretraining mixture."""
-    return 1 - REPLAY_SHARE if request.replay else 1
+    return 1 if request.no_replay else 1 - REPLAY_SHARE
 
 
 def _why_no_tokens(request: Request, source: StoredModel, unlearned: int) -> str | None:
@@ -163,13 +200,11 @@ def _why_no_tokens(request: Request, source: StoredModel, unlearned: int) -> str
 
 
 def _tokens_in(minutes: float, weights: int, width: int, world: World) -> int:
-    """Estimate how many tokens this machine trains on in `minutes`, at six operations for each weight and token."""
+    """A first guess of how many tokens this machine trains on in `minutes`: six operations a weight and token."""
     use_every_core()
     devices = 1 if world.device.type == "cpu" else world.size
     rate = devices * operations_per_second(world.device, DTYPES[best_precision(world.device)], width)
-    tokens = max(LEAST_TOKENS, int(float(f"{60 * minutes * rate / (6 * weights):.2g}")))
-    log.info("In %g minutes, this machine can train on about %s tokens.", minutes, f"{tokens:,}")
-    return tokens
+    return max(LEAST_TOKENS, round(60 * minutes * rate / (6 * weights)))
 
 
 def _tokens_of(sample: Sample, encoder: Encoder) -> float:

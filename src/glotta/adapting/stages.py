@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from glotta.adapting.plan import REPLAY_SHARE, AdaptationPlan
 from glotta.adapting.request import Request
-from glotta.adapting.splitting import splits_in
+from glotta.adapting.splitting import Split, splits_in
 from glotta.planning import NEW_TOKEN_RATE
-from glotta.recipe import Setting, anchored, commented_yaml
+from glotta.recipe import Recipe, Setting, anchored, commented_yaml, load_recipe
 from glotta.runs import AdaptationFolder
 
 # The learning rates were tuned on a model of this hidden size. Wider ones need lower rates.
@@ -18,6 +19,7 @@ _FULL_RATE_WITH_NEW_TOKENS = 2.5e-4
 _CHAT_RATE = 5e-4
 _CHAT_ROWS_RATE = 5e-3  # for the embedding rows of the chat template's tokens
 _LORA_RATE = 2e-4
+_TEACHER_WEIGHT = 8  # about that at which the replay's mean loss counts as much as the text's
 _LARGEST_BATCH_TOKENS = 1 << 20
 _LEAST_CHAT_STEPS = 40
 _SHORT_RUN_TOKENS = 5_000_000
@@ -36,9 +38,7 @@ def stages_of(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) 
         ("pretrain", plan.pretrain_tokens, "The model goes on with its pretraining, in the new language.", _pretrain),
         ("chat", plan.chat_tokens, "The model learns to answer, and to stop.", _chat),
     ]
-    base = str(folder.extended) if plan.new_tokens else request.base.name
-    if Path(base).is_relative_to(folder.path):  # which may move
-        base = f"./{Path(base).relative_to(folder.path).as_posix()}"
+    base = _movable(str(folder.extended) if plan.new_tokens else request.base.name, folder)
     is_adapter = not plan.new_tokens and request.base.base is not None
     stages: list[Stage] = []
     for kind, tokens, purpose, settings_of in (step for step in steps if step[1]):
@@ -47,8 +47,7 @@ def stages_of(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) 
         settings = [
             Setting("output", name),
             Setting("model.base", f"./{merged}", f"{base}, merged") if merged else Setting("model.base", base),
-            Setting("model.trust_remote_code", request.trust_remote_code or None),
-            Setting("model.allow_pickle", request.allow_pickle or None),
+            *_opening(plan, request),
             *settings_of(plan, request, folder),
             Setting("train.tokens", tokens),
             Setting("checkpoint.keep", 2),
@@ -59,19 +58,75 @@ def stages_of(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) 
     return stages
 
 
+def trial_recipe(plan: AdaptationPlan, request: Request, text: Split, tokens: int) -> Recipe:
+    """The pretraining stage for a budget of `tokens`, on the base and the text alone, to time."""
+    settings = [*_opening(plan, request), *_on_text(plan, tokens, str(text.train)), *_what_trains(plan)]
+    tree: dict[str, Any] = {"output": "unused", "model": {"base": request.base.name}, "train": {"tokens": tokens}}
+    for key, value, _ in _in_order(settings):
+        tree.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = value
+    return load_recipe(tree)
+
+
+def window_of(plan: AdaptationPlan, tokens: int) -> tuple[int, int]:
+    """The tokens in an example and the examples in a batch, for a stage that trains on `tokens`."""
+    # A short run gains more from many steps than from steady ones.
+    batch_tokens = min(2.3 * math.sqrt(tokens), _LARGEST_BATCH_TOKENS)
+    length = min(plan.context or 2048, 2 ** min(11, max(8, round(math.log2(batch_tokens / 3)))))
+    return length, max(2, round(batch_tokens / length))
+
+
+def _movable(model: str, folder: AdaptationFolder) -> str:
+    return f"./{Path(model).relative_to(folder.path).as_posix()}" if Path(model).is_relative_to(folder.path) else model
+
+
+def _opening(plan: AdaptationPlan, request: Request) -> list[Setting]:
+    return [
+        Setting("model.quantize", plan.quantize),
+        Setting("model.trust_remote_code", request.trust_remote_code or None),
+        Setting("model.allow_pickle", request.allow_pickle or None),
+    ]
+
+
 def _rows(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Setting]:
     return [
         Setting("model.train_only", "new_tokens"),
-        *_on_text(plan, plan.rows_tokens, folder, with_replay=False),
+        *_on_text(plan, plan.rows_tokens, _inside(splits_in(folder.data)[0].train, folder)),
         Setting("train.learning_rate", NEW_TOKEN_RATE),
     ]
 
 
 def _pretrain(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Setting]:
-    settings = _on_text(plan, plan.pretrain_tokens, folder, with_replay=request.replay is not None)
+    text, replays = _inside(splits_in(folder.data)[0].train, folder), _replays(plan, request, folder)
+    mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE, 2)}, *replays]
+    skips = bool(request.replay and request.replay.skip_bad_records and request.replayed_chats)
+    return [
+        *_on_text(plan, plan.pretrain_tokens, mixture if replays else text),
+        Setting("data.on_bad_record", "skip" if skips else None),
+        *_what_trains(plan),
+    ]
+
+
+def _replays(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[dict[str, Any]]:
+    """The sources that hold the model to what it knows, with equal shares."""
+    paths = [_inside(folder.own_replay, folder)] if plan.own_replay_tokens else []
+    paths += [_inside(splits_in(folder.data)[1].train, folder)] if request.replayed_text else []
+    paths += anchored([source.path for source in request.replayed_chats], Path.cwd(), "data.train")
+    taught = {"teacher": _movable(request.base.name, folder), "teacher_weight": _TEACHER_WEIGHT}
+    return [
+        {"path": path, "weight": round(REPLAY_SHARE / len(paths), 6)} | (taught if plan.has_teacher else {})
+        for path in paths
+    ]
+
+
+def _inside(path: Path, folder: AdaptationFolder) -> str:
+    return path.relative_to(folder.path).as_posix()
+
+
+def _what_trains(plan: AdaptationPlan) -> list[Setting]:
     if not plan.trains_every_weight:
-        why = "training every weight would not fit in memory"
-        return [*settings, Setting("lora.rank", 64, why), Setting("train.learning_rate", _LORA_RATE)]
+        why = "the weights are quantized" if plan.quantize else "training every weight would not fit in memory"
+        return [Setting("lora.rank", 64, why), Setting("train.learning_rate", _LORA_RATE)]
+    settings = []
     rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if plan.rows_tokens else _FULL_RATE, plan)
     settings.append(Setting("train.learning_rate", rate, "higher rates forget more"))
     settings.append(Setting("train.new_token_learning_rate", NEW_TOKEN_RATE if plan.rows_tokens else None))
@@ -98,16 +153,11 @@ def _chat(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> l
     ]
 
 
-def _on_text(plan: AdaptationPlan, tokens: int, folder: AdaptationFolder, *, with_replay: bool) -> list[Setting]:
+def _on_text(plan: AdaptationPlan, tokens: int, sources: object) -> list[Setting]:
     """The data, batch and checkpoint settings of a stage that trains on `tokens` tokens of plain text."""
-    text, replay = (split.train.relative_to(folder.path).as_posix() for split in splits_in(folder.data))
-    mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE, 2)}, {"path": replay, "weight": REPLAY_SHARE}]
-    # A short run gains more from many steps than from steady ones.
-    batch_tokens = min(2.3 * math.sqrt(tokens), _LARGEST_BATCH_TOKENS)
-    length = min(plan.context or 2048, 2 ** min(11, max(7, round(math.log2(batch_tokens / 2)))))
-    batch = max(1, round(batch_tokens / length))
+    length, batch = window_of(plan, tokens)
     return [
-        Setting("data.train", mixture if with_replay else text),
+        Setting("data.train", sources),
         Setting("data.validation", 0 if tokens < _SHORT_RUN_TOKENS else None, "held-out text is scored at the end"),
         Setting("data.max_length", length),
         Setting("train.batch_size", batch),

@@ -7,7 +7,7 @@ from pathlib import Path
 from glotta.adapting import Request, TestNames, open_tests
 from glotta.api.command.interim import base_for_job
 from glotta.api.command.scope import command_scope
-from glotta.language import Language
+from glotta.language import Language, Wanted
 from glotta.records import Files, Texts, local_files
 from glotta.runs import AdaptationFolder, Summary, hub, locate_model
 
@@ -31,6 +31,7 @@ def adapt(
     text: Files,
     output: str | os.PathLike[str],
     replay: Files | None = None,
+    no_replay: bool = False,
     chat: Files | None = None,
     tokens: int | None = None,
     minutes: float | None = None,
@@ -38,6 +39,7 @@ def adapt(
     eval: TestNames = (),
     language: str | None = None,
     language_sample: Files | None = None,
+    quantize: str | None = None,
     device: str = "auto",
     devices: int | None = None,
     restart: bool = False,
@@ -47,12 +49,13 @@ def adapt(
 ) -> AdaptResult:
     """Teach `model` the language of `text`, or resume if `output` holds that adaptation unfinished.
 
-    `replay` is text in the old language, mixed in against forgetting, and `chat` is conversations to tune on last. The
-    budget of all training is `tokens` or `minutes`, and by default one pass. `new_tokens` overrides how many tokens the
-    vocabulary gains. `device` runs every stage and measurement, and may change on a resume.
+    Against forgetting, training is held close to `model` on chats or text that it writes itself, or else on `replay`,
+    unless `no_replay`. `chat` is conversations to tune on last. The budget of all training is `tokens` or `minutes`,
+    and by default one pass. `new_tokens` overrides how many tokens the vocabulary gains. `quantize` is nf4, int8 or
+    none, and by default nf4 if nothing else fits. `device` runs every stage and measurement, and may change.
 
-    `eval` has tasks of `evaluate` to score before and after, as "TASK=FILE" or a mapping, with the wanted `language`
-    or a `language_sample`. They may be added once the adaptation has finished.
+    `eval` has tasks of `evaluate` to score before and after, as "TASK=FILE" or a mapping. They may be added once the
+    adaptation has finished. `language` or a `language_sample` is the one to measure, by default the main one of `text`.
     """
 
     def texts(files: Files, flag: str) -> Texts:
@@ -65,9 +68,9 @@ def adapt(
     replayed = None if replay is None else texts(replay, "--replay")
     chats = None if chat is None else texts(chat, "--chat")
     sample = None if language_sample is None else texts(language_sample, "--language-sample")
-    tests = open_tests(
-        eval, None if language is None else Language.of(language), sample, skip_bad_records=skip_bad_records
-    )
+    named = None if language is None else Language.of(language)
+    tests = open_tests(eval, named, sample, skip_bad_records=skip_bad_records)
+    wanted = Wanted.of(named, sample) if named or sample else None
     trust = {"trust_remote_code": trust_remote_code, "allow_pickle": allow_pickle}
     folder.require_ours_or_empty()
     with folder.locked():
@@ -79,6 +82,8 @@ def adapt(
             tokens=tokens,
             minutes=minutes,
             new_tokens=new_tokens,
+            no_replay=no_replay,
+            quantize=quantize,
             **trust,
         )
         request.require_outside(folder.path)
@@ -88,5 +93,5 @@ def adapt(
         )
         from glotta.adapting.adaptation import Adaptation  # only now, so that a typo does not wait for torch
 
-        summary = Adaptation(request, folder, device, devices).carry_out(tests, restart=restart)
+        summary = Adaptation(request, folder, wanted, device, devices).carry_out(tests, restart=restart)
     return AdaptResult(folder.path, folder.model, summary)

@@ -58,7 +58,7 @@ def extend_tokenizer(
         opened = with_model_files(model, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
         located = locate_model(opened)  # before torch is imported, so that a wrong path is reported at once
         from glotta.adapting.extending import write_extended
-        from glotta.adapting.measuring import english_bits_per_byte
+        from glotta.adapting.measuring.texts import english_bits_per_byte
         from glotta.hardware import choose_device
         from glotta.inference.language_model import LanguageModel
         from glotta.model import StoredModel, Trust

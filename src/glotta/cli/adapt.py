@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 
 from glotta.api.adapt import adapt
 from glotta.cli.inference import Device
+from glotta.console import for_stdout
 from glotta.errors import UserError
 
 Devices = Annotated[int | None, Option(metavar="N", max=1024, help="Processes to start. Default: one for each GPU.")]
@@ -31,8 +32,9 @@ def adapt_command(
     text: Annotated[list[str], Option(metavar="FILES", help="Text in the new language: files, folders or globs.")],
     output: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of the adaptation to resume.")],
     replay: Annotated[
-        list[str] | None, Option(metavar="FILES", help="Text in the old language, against forgetting.")
+        list[str] | None, Option(metavar="FILES", help="Text or chats to stay as it was on. Default: its own.")
     ] = None,
+    no_replay: Annotated[bool, Option("--no-replay", help="Do nothing against forgetting.")] = False,
     chat: Annotated[list[str] | None, Option(metavar="FILES", help="Conversations to tune on last.")] = None,
     tokens: Annotated[float | None, Option(metavar="N", help="The budget of all training. Default: one pass.")] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="The same, as training time on this machine.")] = None,
@@ -40,10 +42,13 @@ def adapt_command(
     tests: Annotated[
         list[str] | None, Option("--eval", metavar="TASK=FILE", help="A task of eval, to score before and after.")
     ] = None,
-    language: Annotated[str | None, Option(metavar="CODE", help="The wanted language, for --eval.")] = None,
+    language: Annotated[
+        str | None, Option(metavar="CODE", help="The one to measure. Default: the text's main one.")
+    ] = None,
     language_sample: Annotated[
         str | None, Option(metavar="FILE", help="A few pages in it, if the identifier lacks it.")
     ] = None,
+    quantize: Annotated[str | None, Option(metavar="nf4|int8|none", help="Default: nf4 if nothing else fits.")] = None,
     device: Device = "auto",
     devices: Devices = None,
     restart: Annotated[bool, Option("--restart", help="Move the old adaptation aside and begin again.")] = False,
@@ -66,6 +71,8 @@ def adapt_command(
         eval=tests or (),
         language=language,
         language_sample=language_sample,
+        no_replay=no_replay,
+        quantize=quantize,
         device=device,
         devices=devices,
         restart=restart,
@@ -77,4 +84,6 @@ def adapt_command(
     width = max(len(change.title) for change in changes)
     print(f"{'':<{width}}  {'before':>7}  {'after':>7}")
     for change in changes:
-        print(f"{change.title:<{width}}  {change.before:>7}  {change.after:>7}  {change.verdict}")
+        print(for_stdout(f"{change.title:<{width}}  {change.before:>7}  {change.after:>7}  {change.verdict}"))
+    for caveat in summary.caveats:
+        print(f"\n{for_stdout(caveat)}")

@@ -11,7 +11,7 @@ from glotta.inference.sampling import Sampling
 from glotta.records import ANSWER_KEY, Message, Prompt
 from glotta.tokenizer import Tools
 
-_LARGEST_BATCH = 32
+_LARGEST_BATCH = 64
 _CACHED_TOKENS = 32_768  # of a batch's prompts and replies together
 
 
@@ -92,7 +92,7 @@ def reply_to(
             progress.update(written / sampling.max_new_tokens, f"{written:,} tokens")
         return one_line and "\n" in generator.decode(ids)
 
-    size = max(1, min(_LARGEST_BATCH, _CACHED_TOKENS // (max(map(len, asked)) + sampling.max_new_tokens)))
+    size = batch_size_for(max(map(len, asked)) + sampling.max_new_tokens)
     with generator.model.in_use(), Progress(f"Asking {generator.model.name}", len(asked)) as progress:
         for result in generator.decoder.continue_all(asked, sampling, size, watch):
             text = generator.decode(result.ids)
@@ -100,3 +100,8 @@ def reply_to(
             replies.append(Reply(line, result.has_stopped or bool(ends)))
     remaining = iter(replies)
     return [next(remaining) if ids else None for ids in prompts]
+
+
+def batch_size_for(length: int) -> int:
+    """How many replies to generate at once, if each has up to `length` tokens with its prompt."""
+    return max(1, min(_LARGEST_BATCH, _CACHED_TOKENS // length))

@@ -47,8 +47,17 @@ class Wanted:
             language = wider
         return cls(language)
 
+    @classmethod
+    def like(cls, passages: list[str]) -> Wanted:
+        """The main language of a corpus, whether the identifier knows it or not."""
+        main = next(iter(main_languages(passages)), None)
+        own = [passage for passage in passages if not (found := identify(passage)) or found.code != "en"]  # boilerplate
+        if main and (main.code == "en" or len(own) < 2 or not is_distinct(_model(), own)):
+            return cls(main)
+        return cls(None, SampledLanguage.learn(_model(), own or passages))
+
     def __str__(self) -> str:
-        return self.language.name if self.language else "the sample's language"
+        return self.language.name if self.language else "its main language"
 
     def accepts(self, text: str) -> bool:
         if self.sample and any(map(str.isalpha, text)) and self.sample.is_likeliest(text):

@@ -158,7 +158,9 @@ def _data(recipe: Recipe) -> str:
 
 def _before_and_after(summary: Summary) -> str:
     rows = [[change.title, change.before, change.after, change.verdict] for change in summary.changes()]
-    return f"## Scores\n\n{_table(['held-out text', 'before', 'after', 'change'], rows)}"
+    return f"## Scores\n\n{_table(['held-out text', 'before', 'after', 'change'], rows)}" + "".join(
+        f"\n\n{each}" for each in summary.caveats
+    )
 
 
 def _validations(run: RunFolder) -> list[dict[str, Any]]:

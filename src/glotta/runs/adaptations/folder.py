@@ -23,7 +23,7 @@ _REMEDY = "Restore it, run each stage's recipe with `glotta train`, or adapt aga
 class _Notes:
     """The shape of adaptation.json."""
 
-    request: dict[str, str | float | None]
+    request: dict[str, str | float | list[str] | None]
     course: dict[str, Any]
     before: Scores | None = None
     made_from: dict[str, str] | None = None
@@ -43,6 +43,10 @@ class AdaptationFolder(JobFolder):
     @property
     def extended(self) -> Path:
         return self.path / "extended"
+
+    @property
+    def own_replay(self) -> Path:
+        return self.data / "own-replay"
 
     def recipe_of(self, stage: str) -> Path:
         return self.path / f"{stage}.yaml"
@@ -113,4 +117,12 @@ class AdaptationFolder(JobFolder):
 
 
 def _shown(value: Any) -> str:
-    return "absent" if value is None else "given" if isinstance(value, str) else f"{value:,.12g}"
+    return (
+        "absent"
+        if value is None
+        else "given"
+        if isinstance(value, str)
+        else value[0]
+        if isinstance(value, list)
+        else f"{value:,.12g}"
+    )

@@ -1,21 +1,14 @@
-"""Measures one model for the adaptation's summary, in the same way before and after."""
+"""What a model writes in the new language, and how fast."""
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
-from glotta.adapting.english import ENGLISH
-from glotta.adapting.splitting import Split
 from glotta.console import log
-from glotta.evaluation import Dataset, Tally, collect, read_scorable
-from glotta.evaluation.tasks.likelihood import measure_likelihood
 from glotta.hardware import release_memory
 from glotta.inference import Sampling
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
-from glotta.recipe import Source
-from glotta.records import Conversation, Document
-from glotta.runs import Figures, Sample, Scores
+from glotta.runs import Sample
 from glotta.tokenizer import Spelling
 
 # The model's own distribution. Any sharper one favours short, common tokens, and would understate a large vocabulary.
@@ -26,31 +19,12 @@ _OPENINGS = 4  # held-out passages whose start the model continues
 _OPENING_CHARACTERS = 60
 
 
-def score(model: LanguageModel, text: Split, replay: Split | None) -> Scores:
-    """The model's tokenizer statistics, and its bits per byte on held-out text, replay text and English."""
-    tally = Tally()
-    for passage in _passages(text):
-        tally.add_text(passage, before="")
-        tally.counts["tokens"] += len(model.encoder.encode_text(passage))
-    stats = tally.stats()
-    return Scores(
-        tokens_per_word=stats.tokens_per_word,
-        bytes_per_token=stats.bytes_per_token,
-        spaces_separate_words=stats.spaces_separate_words,
-        bits_per_byte=_bits_per_byte(model, text.held_out),
-        replay_bits_per_byte=_bits_per_byte(model, replay.held_out) if replay else None,
-        english_bits_per_byte=english_bits_per_byte(model),
-    )
+def writing_of(
+    model: LanguageModel, passages: list[str], questions: Sequence[str], *, is_brief: bool
+) -> tuple[float, list[Sample]]:
+    """The characters that the model writes in a second, and what it wrote.
 
-
-def english_bits_per_byte(model: LanguageModel) -> float:
-    return _bits_per_byte(model, ENGLISH)
-
-
-def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: Sequence[str]) -> Figures:
-    """`scores` with generation speed and samples added.
-
-    The model is timed as it continues held-out text, one prompt at a time, and then answers the `questions`.
+    It is timed as it continues held-out text, one prompt at a time, and then answers the `questions`.
     """
     log.info("Generating with %s.", model.name)
     release_memory()
@@ -65,7 +39,7 @@ def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: S
         written = spelled.decode(errors="replace").removesuffix(_NO_CHARACTER)
         return Sample(prompt=prompt, text=written, is_question=is_question, is_cut=not result.has_stopped)
 
-    passages = sorted(_passages(text), key=len, reverse=True)[:_OPENINGS]
+    passages = sorted(passages, key=len, reverse=True)[: _OPENINGS // 2 if is_brief else _OPENINGS]
     openings = [(opening, generator.encode_text(opening)) for opening in map(_opening, passages)]
     write(*openings[0], Sampling(max_new_tokens=2), is_question=False)  # loads the weights and warms up
     started = time.perf_counter()
@@ -77,23 +51,10 @@ def with_writing(scores: Scores, model: LanguageModel, text: Split, questions: S
         message = {"role": "user", "content": question}
         ids = generator.encode_chat([message]) if generator.chat else generator.encode_text(question)
         samples.append(write(question, ids, _ANSWERING, is_question=True))
-    return Figures(**scores.model_dump(), characters_per_second=speed, samples=samples)
-
-
-def _bits_per_byte(model: LanguageModel, path: Path) -> float:
-    release_memory()  # modules refer to each other, so the last model's weights outlive their use
-    return measure_likelihood(model, _read(path)).scores["bits_per_byte"].value
+    return speed, samples
 
 
 def _opening(passage: str) -> str:
     """A prompt from the start of a passage: a few whole words, where the script has words."""
     words = passage[:_OPENING_CHARACTERS].split()
     return " ".join(words[1:-1] or words) or passage.strip()[:_OPENING_CHARACTERS]
-
-
-def _passages(split: Split) -> list[str]:
-    return ["".join(record.pieces) for record in _read(split.held_out).records if isinstance(record, Document)]
-
-
-def _read(path: Path) -> Dataset[Document | Conversation]:
-    return collect(str(path), read_scorable(Source(path=str(path))), None, skip_bad_records=False)

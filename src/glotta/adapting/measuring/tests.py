@@ -71,11 +71,6 @@ def open_tests(
         task, read = open_task(name, data, options), [data, reference, *(sample.sources if sample else ())]
         contents = fingerprint(name, str(language), *map(source_fingerprint, filter(None, read)))
         tests.append(Test(name, data, task, contents))
-    for flag, option, value in (("--language", "language", language), ("--language-sample", "language_sample", sample)):
-        if value and not any(takes(test.name, option) for test in tests):
-            raise UserError(
-                f"{flag} is of no use without a task that takes it.", "Add --eval answers=FILE, or remove it."
-            )
     return tests
 
 

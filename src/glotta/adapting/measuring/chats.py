@@ -1,0 +1,79 @@
+"""Whether a chat model is still one: if its answers stop and keep to the language, and how far it has moved."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glotta.adapting.measuring.english import ENGLISH_PROMPTS
+from glotta.data import Segment, Taught, labelled
+from glotta.distillation import Teacher
+from glotta.evaluation import Score, collect, ratio
+from glotta.evaluation.scoring import summed_losses
+from glotta.evaluation.tasks.answers import measure_answers
+from glotta.hardware import World, release_memory
+from glotta.inference import Sampling
+from glotta.inference.generation import Generator
+from glotta.inference.language_model import LanguageModel
+from glotta.language import Language, Wanted
+from glotta.objectives import shifted
+from glotta.records import ANSWER_KEY, Place, Prompt
+
+_SENTENCE = re.compile(r"(?<=[.!?。！？।؟]\s|[。！？].)\w[^.!?。！？।؟]{15,120}[.!?。！？।؟]", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Prompts that no stage has trained on, and the language that their answers should be in."""
+
+    texts: list[str]
+    wanted: Wanted
+    sampling: Sampling
+
+    @classmethod
+    def in_english(cls, count: int, sampling: Sampling) -> "Questions":
+        return cls(ENGLISH_PROMPTS.read_text("utf-8").splitlines()[:count], Wanted(Language.of("en")), sampling)
+
+    @classmethod
+    def from_passages(cls, passages: list[str], wanted: Wanted, sampling: Sampling) -> "Questions":
+        """A sentence of each, which is a question if it has one."""
+        sentences = (_SENTENCE.findall(passage) or [passage[:80]] for passage in passages)
+        chosen = (max(each, key=lambda text: text[-1] in "?？؟") for each in sentences)
+        return cls([" ".join(text.split()) for text in chosen if text.strip()], wanted, sampling)
+
+    def ask(self, model: LanguageModel) -> "Answered":
+        release_memory()
+        prompts = (
+            Prompt(Place("a prompt"), {"prompt": text}, [{"role": "user", "content": text}]) for text in self.texts
+        )
+        outcome = measure_answers(
+            model, collect("The prompts", prompts, None, skip_bad_records=False), self.wanted, self.sampling
+        )
+        chats = [
+            (each["prompt"], each[ANSWER_KEY], each["stops"]) for each in outcome.details or () if ANSWER_KEY in each
+        ]
+        return Answered(outcome.scores["stop_rate"], outcome.scores["language_rate"], chats)
+
+
+@dataclass(frozen=True)
+class Answered:
+    stop_rate: Score
+    language_rate: Score
+    chats: list[tuple[str, str, bool]]  # a prompt, its answer, and whether that stopped
+
+
+def divergence(original: LanguageModel, result: LanguageModel, answered: Answered) -> Score:
+    """The result's KL divergence from the original for each token, along the original's own answers."""
+    teacher, generator = Teacher(original), Generator(original)
+    segments = [_segment(generator, prompt, answer) for prompt, answer, _ in answered.chats]
+    teacher.score(lambda: segments, World(original.device))
+    units = [(replace(each, taught=Taught(teacher.predictions[each], 1.0, teacher.vocabulary)),) for each in segments]
+    nats = summed_losses(result, result.encoder, units)
+    return ratio([(each, segment.targets) for (each,), segment in zip(nats, segments, strict=True)], is_cost=True)
+
+
+def _segment(generator: Generator, prompt: str, answer: str) -> Segment:
+    """Its last target is whatever follows the answer, such as the end of the turn."""
+    asked = generator.encode_chat([{"role": "user", "content": prompt}])
+    ids = np.append([*asked, *generator.model.encoder.encode_text(answer)][: generator.model.context], 0)
+    return shifted(labelled(ids, np.arange(len(ids)) >= len(asked)))
