@@ -92,7 +92,7 @@ def test_a_copy_in_another_layout_does_not_leak(tmp_path, capsys):
     stretches = (" ".join(each.lower().split())[start : start + 110] for each in held for start in range(0, 400, 10))
     assert not any(stretch in plain for stretch in stretches if len(stretch) == 110)
     assert len(plain) > 1.7 * len(text)
-    assert "with text that is held out" in capsys.readouterr().err
+    assert "which repeats held-out text" in capsys.readouterr().err
 
 
 def test_only_the_main_language_is_measured_and_the_other_is_named(tmp_path, capsys):
@@ -108,3 +108,17 @@ def test_of_several_sources_a_small_one_is_held_out_whole(tmp_path):
     result, train, _ = split(tmp_path, *sources)
     assert (result.facts.other_source, set(train) & set(sources[1])) == ("1.jsonl", set())
     assert all(any(passage in each for each in sources[1]) for passage in passages_in(result.other_source))
+
+
+def test_a_footer_on_every_page_is_cut_and_the_pages_are_kept(tmp_path):
+    footer = "\nВсе права защищены. Перепечатка материалов возможна только с письменного согласия редакции."
+    bodies = [prose(RUSSIAN, 40, seed) + f" №{seed}" for seed in range(500)]
+    _, train, held = split(tmp_path, [body + footer for body in bodies])
+    assert (len(train), any("Перепечатка" in text for text in train)) == (500 - len(held), False)
+    assert sum(map(len, train)) > 0.9 * sum(map(len, bodies))
+
+
+def test_a_copy_does_not_leak_from_a_very_small_text(tmp_path):
+    text = " ".join(f"{word}{number}" for number, word in enumerate(prose(RUSSIAN, 250, 0).split()))
+    _, train, held = split(tmp_path, [text, f"Глава первая. {text}"])
+    assert not any(passage.strip() in " ".join(train) for passage in held)

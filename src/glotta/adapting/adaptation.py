@@ -130,13 +130,17 @@ class Adaptation:
             log.warning("With --no-replay, nothing keeps the model from forgetting %s.", forgotten)
 
         is_new = restart or not folder.exists()
+        is_older = not is_new and folder.plan(AdaptationPlan).keeps_checkpoints
+        if is_older and not folder.data.exists() and any(run.exists() for run in folder.stages_begun()):
+            problem = f"{folder.data} has gone, and this release would hold other passages out than its stages did."
+            raise UserError(problem, "Restore it, or pass --restart.")
         if is_new or not folder.data.exists():
             with atomic.new_folder(folder.data) as draft:
                 text, replay = splits_in(draft)
-                earlier = [split.all_held_out() for split in self._earlier_splits()] or [[], []]
-                text.write(request.text, self._wanted, earlier[0])
+                earlier = [passage for split in self._earlier_splits() for passage in split.all_held_out()]
+                text.write(request.text, self._wanted, earlier)
                 if request.replayed_text:
-                    replay.write(request.replayed_text, unseen=earlier[1])
+                    replay.write(request.replayed_text, unseen=text.all_held_out())
                 if is_new:
                     plan = plan_adaptation(request, self._base, text, self._world, partial(self._timed, text))
                     if folder.exists():

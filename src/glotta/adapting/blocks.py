@@ -1,8 +1,9 @@
-"""A corpus as short blocks of text, and finding the blocks that repeat a stretch of others."""
+"""A corpus as short blocks of text, and finding where they repeat some passages."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from glotta.records import Document
@@ -13,6 +14,7 @@ _BREAKS = (
     re.compile(rb".+(?=[^\x80-\xbf])", re.DOTALL),
 )
 _SHINGLE = 64  # bytes
+_SHORTEST_SHINGLE = 16
 _STRIDE = 32  # so that any common stretch of 96 bytes is found
 
 
@@ -45,20 +47,38 @@ def _cut(document: Document, size: int) -> Iterator[bytes]:
 
 
 class Overlaps:
-    """Tells which of some passages a text shares a stretch with, whatever its letter case and line breaks."""
+    """Finds the stretches that a text shares with some passages, whatever its letter case and line breaks."""
 
-    def __init__(self, passages: Iterable[bytes]) -> None:
+    def __init__(self, passages: Iterable[bytes], block_bytes: int) -> None:
+        self._shingle = max(_SHORTEST_SHINGLE, min(_SHINGLE, block_bytes // 3))  # a copy may straddle two blocks
+        self._stride = _STRIDE if self._shingle == _SHINGLE else 1
         self._owners: dict[bytes, set[int]] = defaultdict(set)
-        for index, passage in enumerate(map(_plain, passages)):
-            for start in range(max(1, len(passage) - _SHINGLE + 1)):
-                self._owners[passage[start : start + _SHINGLE]].add(index)
+        for index, passage in enumerate(passages):
+            for _, shingle in self._shingles(_plain(passage.decode()), 1):
+                self._owners[shingle].add(index)
 
     def of(self, text: bytes) -> set[int]:
-        plain = _plain(text)
-        last = max(0, len(plain) - _SHINGLE)
-        shingles = (plain[start : start + _SHINGLE] for start in (*range(0, last, _STRIDE), last))
-        return {index for shingle in shingles if shingle in self._owners for index in self._owners[shingle]}
+        """The passages that it shares a stretch with."""
+        shingles = self._shingles(_plain(text.decode()), self._stride)
+        return {index for _, shingle in shingles if shingle in self._owners for index in self._owners[shingle]}
+
+    def removed_from(self, text: bytes) -> bytes:
+        """`text` without the words of those stretches, which may be no more than a site's footer."""
+        if not self.of(text):
+            return text
+        words, plain = re.findall(r"\s*\S+\s*", text.decode()), _plain(text.decode())
+        is_shared = bytearray(len(plain))
+        for start, shingle in self._shingles(plain, 1):
+            if shingle in self._owners:
+                is_shared[start : start + len(shingle)] = b"\1" * len(shingle)
+        bounds = pairwise(accumulate((len(_plain(word)) + 1 for word in words), initial=0))
+        kept = (word for word, (start, end) in zip(words, bounds, strict=True) if not any(is_shared[start : end - 1]))
+        return "".join(kept).encode()
+
+    def _shingles(self, plain: bytes, stride: int) -> Iterator[tuple[int, bytes]]:
+        last = max(0, len(plain) - self._shingle)
+        return ((start, plain[start : start + self._shingle]) for start in (*range(0, last, stride), last))
 
 
-def _plain(text: bytes) -> bytes:
-    return " ".join(text.decode().casefold().split()).encode()
+def _plain(text: str) -> bytes:
+    return " ".join(text.casefold().split()).encode()

@@ -74,7 +74,11 @@ class Split:
         return Texts.of(self.train, skip_bad_records=False).documents("Sampling")
 
     def all_held_out(self) -> list[str]:
-        return [text for file in (self.held_out, self.other_source, self.unseen) for text in passages_in(file)]
+        return list(
+            dict.fromkeys(
+                text for file in (self.held_out, self.other_source, self.unseen) for text in passages_in(file)
+            )
+        )
 
     def write(self, texts: Texts, wanted: Wanted | None = None, unseen: Sequence[str] = ()) -> None:
         """Write the files. `wanted` is the language to measure, by default the main one. `unseen` stays out too."""
@@ -92,14 +96,14 @@ class Split:
         kept_out = [block.text for block in choice.passages + choice.of_other_source] + [
             text.encode() for text in unseen
         ]
-        copies = self._write_training(survey.corpus, choice, Overlaps(kept_out))
+        copied = self._write_training(survey.corpus, choice, Overlaps(kept_out, survey.corpus.block_bytes))
         for file, blocks in ((self.held_out, choice.passages), (self.other_source, choice.of_other_source)):
             _write_passages(file, (block.text.decode() for block in blocks))
         _write_passages(self.unseen, unseen)
         other = None if choice.source is None else texts.sources[choice.source].label
         facts = HeldOut(all(block.document in choice.documents for block in choice.passages), other)
         atomic.write_json(self.held_out.with_suffix(".json"), asdict(facts))
-        self._report(choice, facts, copies)
+        self._report(choice, facts, copied / survey.sizes.total())
 
     def _in_main_language(self, sample: list[Block], wanted: Wanted | None) -> list[Block]:
         texts = [block.text.decode() for block in sample]
@@ -116,33 +120,33 @@ class Split:
         return own or sample
 
     def _write_training(self, corpus: "_Corpus", choice: "_Choice", overlaps: Overlaps) -> int:
-        """Returns how many blocks are left out for repeating held-out text."""
-        held, copies, kept = {block.number for block in choice.passages}, 0, 0
+        """Returns how many bytes are left out for repeating held-out text."""
+        held, copied, kept = {block.number for block in choice.passages}, 0, 0
 
         def run_of(block: Block) -> tuple[int, int] | None:
-            nonlocal copies
-            if block.number in held or block.document in choice.documents or block.source == choice.source:
-                return None
-            copies += (is_copy := bool(overlaps.of(block.text)))
-            return None if is_copy else (block.document, block.number * corpus.block_bytes // _LONGEST_RECORD)
+            is_held = block.number in held or block.document in choice.documents or block.source == choice.source
+            return None if is_held else (block.document, block.number * corpus.block_bytes // _LONGEST_RECORD)
 
         with zstandard.open(self.train, "wt", encoding="utf-8") as file:
             for run, blocks in groupby(corpus.blocks("Splitting"), run_of):
-                if run and (text := b"".join(block.text for block in blocks).decode()).strip():
-                    kept += file.write(_line(text))
+                texts = [block.text for block in blocks] if run else []
+                text = b"".join(map(overlaps.removed_from, texts))
+                copied += sum(map(len, texts)) - len(text)
+                kept += file.write(_line(text.decode())) if text.strip() else 0
         if not kept:
             raise UserError(
                 f"--{self.name} repeats itself, so that none of it can be held out.", "Give more varied text."
             )
-        return copies
+        return copied
 
-    def _report(self, choice: "_Choice", facts: HeldOut, copies: int) -> None:
+    def _report(self, choice: "_Choice", facts: HeldOut, copied: float) -> None:
         passages = counted(len(choice.passages), "passage")
         whole = f", with {counted(len(choice.documents), 'whole document')}" if choice.documents else ""
         source = f", and all of {facts.other_source}" if facts.other_source else ""
         log.info("Held out of --%s: %s%s%s.", self.name, passages, whole, source)
-        if copies:
-            log.info("Left out of training too: %s with text that is held out.", counted(copies, "other passage"))
+        if copied:
+            say = log.warning if copied > _HELD_SHARE else log.info
+            say("Left out of training too: %.2g%% of --%s, which repeats held-out text.", 100 * copied, self.name)
 
 
 def splits_in(folder: Path) -> tuple[Split, Split]:
@@ -209,11 +213,12 @@ class _Choice:
     @classmethod
     def of(cls, survey: _Survey, candidates: list[Block], budget: int) -> "_Choice":
         """Takes first the candidates that nothing repeats, and of those the ones whose whole document can be spared."""
-        copies, overlaps = Counter[int](), Overlaps(block.text for block in candidates)
+        copies, overlaps = Counter[int](), Overlaps((block.text for block in candidates), survey.corpus.block_bytes)
         for block in survey.corpus.blocks("Looking for copies"):
             copies.update(candidates[n].number for n in overlaps.of(block.text) if candidates[n].number != block.number)
         total, sizes = survey.sizes.total(), survey.document_sizes
-        source = _spare_source(survey.sizes, [block for block in candidates if not copies[block.number]])
+        unique = [block for block in candidates if not copies[block.number]]
+        source = _spare_source(survey.sizes, unique) if survey.corpus.flag == "text" else None
         of_source = _first(
             [each for each in candidates if each.source == source and not copies[each.number]], budget // 2
         )
@@ -234,9 +239,7 @@ def _spare_source(sizes: Counter[int], candidates: list[Block]) -> int | None:
     """The smallest source that has enough passages to be measured on, if it is small enough to do without."""
     passages = Counter(block.source for block in candidates)
     spare = (
-        each
-        for each in passages
-        if passages[each] >= _LEAST_PASSAGES // 2 and sizes[each] <= _SOURCE_SHARE * sizes.total()
+        each for each in passages if passages[each] >= _LEAST_PASSAGES and sizes[each] <= _SOURCE_SHARE * sizes.total()
     )
     return (
         min(spare, key=sizes.__getitem__, default=None) if len(sizes) >= _LEAST_SOURCES and len(passages) > 1 else None

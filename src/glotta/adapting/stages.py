@@ -61,7 +61,11 @@ def stages_of(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) 
 def trial_recipe(plan: AdaptationPlan, request: Request, text: Split, tokens: int) -> Recipe:
     """The pretraining stage for a budget of `tokens`, on the base and the text alone, to time."""
     settings = [*_opening(plan, request), *_on_text(plan, tokens, str(text.train)), *_what_trains(plan)]
-    tree: dict[str, Any] = {"output": "unused", "model": {"base": request.base.name}, "train": {"tokens": tokens}}
+    tree: dict[str, Any] = {
+        "output": "unused",
+        "model": {"base": request.base.full_model.name},
+        "train": {"tokens": tokens},
+    }
     for key, value, _ in _in_order(settings):
         tree.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = value
     return load_recipe(tree)

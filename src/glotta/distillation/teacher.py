@@ -84,6 +84,7 @@ class Teacher:
     @torch.no_grad()
     def _store(self, segments: list[Segment], world: World) -> None:
         model, total, done = self.model, sum(map(len, segments)), 0
+        model.device = world.device  # of several GPUs, this process's own
         how = f", in {model.quantization}" if model.quantization else ""
         log.info("The teacher %s%s scores %s.", model.name, how, counted(total, "token"))
         with model.in_use(), Progress("Scoring the teacher", total) as progress:
