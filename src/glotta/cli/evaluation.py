@@ -3,7 +3,7 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -33,7 +33,7 @@ from glotta.evaluation import EVERY_SUITE
 Limit = Annotated[int | None, Option(metavar="N", max=10**15, help="Take only the first records.")]
 
 
-Task = Enum("Task", {name: name for name in get_args(TaskName)})  # type: ignore[misc]
+Task = StrEnum("Task", {name: name for name in get_args(TaskName)})  # type: ignore[misc]
 
 
 class EvalCommand(TyperCommand):

@@ -104,7 +104,7 @@ class AdaptationFolder(JobFolder):
 
     def finish(self, summary: Summary) -> None:
         atomic.write_json(self.path / "summary.json", summary.model_dump(mode="json"))
-        self.note(finished=True)
+        self.note(before=summary.before.model_dump(mode="json", include=set(Scores.model_fields)), finished=True)
 
     def _notes(self) -> dict[str, Any]:
         if not self.exists():
