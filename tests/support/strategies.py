@@ -1,6 +1,7 @@
 """The jobs that are run under each strategy, and the comparison with one plain process."""
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 import glotta
 from tests.support import families, tiny
@@ -18,6 +19,13 @@ STRATEGIES = {
 
 RECENT = ("gemma4", "qwen3_5", "gpt_oss", "granite")
 HALVED = [("full", "fp16"), ("masked", "bf16"), ("nf4", "bf16"), ("own-rate", "bf16")]
+
+
+def with_soft_attention(folder):
+    """Gemma 4 does not scale its scores down. With norms of 1, its attention would magnify rounding 250 times."""
+    weights = load_file(file := folder / "model.safetensors")
+    save_file({key: value / 4 if "q_norm" in key else value for key, value in weights.items()}, file, {"format": "pt"})
+    return folder
 
 
 class Runs:
@@ -71,10 +79,9 @@ class Runs:
             **{kind: lora | {"model": {"base": llama, "quantize": kind}} for kind in ("nf4", "int8")},
             **{precision: lora | {"train": {"precision": precision}} for precision in ("bf16", "fp16")},
         }
-        gently = {"learning_rate": 5e-4}  # or Gemma 4's spiky gradient makes rounding grow tenfold in a step
         for name in RECENT:
-            base = families.save_model(folder / name, name, initializer_range=0.05)
-            self.jobs[name] = {"model": {"base": base}, "data": chats, "train": gently}
+            base = with_soft_attention(families.save_model(folder / name, name, initializer_range=0.05))
+            self.jobs[name] = {"model": {"base": base}, "data": chats}
             self.jobs[f"{name}-lora"] = self.jobs[name] | {"lora": {"rank": 2}}
         teacher = tiny.save_model(folder / "teacher", num_hidden_layers=1)
         taught = [text["train"], {"path": chats["train"], "teacher": teacher, "teacher_weight": 2}]
