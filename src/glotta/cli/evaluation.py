@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, cast, get_args
 
 from typer import Argument, Option
 from typer.core import TyperCommand
@@ -87,7 +87,7 @@ def eval_command(
             models,
             data,
             columns=columns,
-            task=task.value,
+            task=cast("TaskName", task.value),
             by=by,
             language=language,
             source_language=source_language,
