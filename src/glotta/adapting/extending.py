@@ -29,6 +29,7 @@ from glotta.tokenizer import (
     quiet_transformers,
     respell,
     save_tokenizer,
+    start_id_of,
     with_pipeline,
     with_whole_words,
 )
@@ -126,7 +127,7 @@ def _calibrate(
     is_fast = device.type != "cpu" or model.dtype == DTYPES[best_precision(device)]
     (model if is_fast else model.float()).to(device).eval()
 
-    start = [id_ for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id) if id_ is not None][:1]
+    start = [] if (start_id := start_id_of(tokenizer)) is None else [start_id]
     length = min(_CALIBRATION_LENGTH, context_length(model.config) or _CALIBRATION_LENGTH)
     texts, total = [], 0
     for passage in passages:

@@ -26,7 +26,6 @@ _OPENERS = (
     *("In one sentence,", "Briefly,", "Tell me", "The", "A", "Please", "Here is", *[""] * 12),
 )
 _TEXT_OPENERS = ("The", "A", "In", "I", "We", "It", "On", "When", "For", "This", "How", "If", "She", "def", *[""] * 10)
-_MARK = "GlottaQuestionMark"  # stands for the question, to find the template's markup before it
 _QUESTION_SHARE = 1 / 4  # of an example's tokens, at most
 _SPARE_TOKENS = 8  # for the end of a turn, and for text that is tokenized otherwise than it was written
 _LONGEST = 512  # tokens. Short ones show more of where answers end
@@ -66,7 +65,7 @@ class _Writer:
     def _questions(self, openers: list[str], seed: int) -> list[str]:
         generator = self.generator
         assert generator.chat
-        before = generator.chat.render([{"role": "user", "content": _MARK}], prompt=True).partition(_MARK)[0]
+        before, _ = generator.chat.around_question()
         prompts = [generator.model.encoder.encode_rendered(before + each, [])[0].tolist() for each in openers]
         limit = max(map(len, prompts)) + round(_QUESTION_SHARE * self.length)
         texts = map(str.__add__, openers, self._after(prompts, limit, seed, until_markup=True))

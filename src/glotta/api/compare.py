@@ -9,7 +9,7 @@ from glotta.api.command.scope import command_scope
 from glotta.errors import UserError
 from glotta.evaluation import collect
 from glotta.inference import Sampling
-from glotta.records import ColumnNames, Prompt, source_at, stream_prompts
+from glotta.records import ColumnNames, source_at, stream_prompts
 from glotta.reporting import require_page_path, write_vote
 
 PathLike = str | os.PathLike[str]
@@ -46,18 +46,11 @@ def compare(
     require_page_path(path := Path(output).expanduser().absolute())
     source = source_at(data, columns)
     prompts = collect(source.path, stream_prompts(source), limit, skip_bad_records=skip_bad_records).records
+    from glotta.inference.answering import with_system
     from glotta.model import Trust
 
     trust = Trust(trust_remote_code, allow_pickle, allow_changed_base)
     answers = answers_of([first, second], prompts, sampling, trust, system=system, device=device, quantize=quantize)
-    write_vote(
-        path, [os.fspath(first), os.fspath(second)], [_with_system(each, system) for each in prompts], answers, seed
-    )
+    asked = [replace(each, messages=with_system(each.messages, system)) for each in prompts]  # which the votes train on
+    write_vote(path, [os.fspath(first), os.fspath(second)], asked, answers, seed)
     return path
-
-
-def _with_system(prompt: Prompt, system: str | None) -> Prompt:
-    """The prompt as the models got it, since the votes are to train on that."""
-    if not system or prompt.messages[0]["role"] == "system":
-        return prompt
-    return replace(prompt, messages=[{"role": "system", "content": system}, *prompt.messages])

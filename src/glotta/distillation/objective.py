@@ -1,10 +1,10 @@
 """Next-token prediction, in which some sources' loss is the KL divergence from their teacher."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from glotta.data import Example, MicroBatch, Segment, Taught, Unit
+from glotta.data import Example, MicroBatch, Segment, Unit
 from glotta.distillation.teacher import Teacher
 from glotta.hardware import World
 from glotta.objectives import Causal, Loss, RandomKey, Score
@@ -51,4 +51,4 @@ class Distillation(Causal):
         if not isinstance(segment, _OfSource):
             return segment
         teacher, weight = self._teachers[segment.source]
-        return replace(segment, taught=Taught(teacher.predictions[segment], weight, teacher.vocabulary))
+        return teacher.teaching(segment, weight)

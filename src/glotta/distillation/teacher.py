@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from glotta.console import Progress, counted, log
-from glotta.data import Prediction, Segment
+from glotta.data import Prediction, Segment, Taught
 from glotta.distillation.predictions import Predictions
 from glotta.errors import UserError
 from glotta.evaluation.scoring import micro_batches_of, open_scorer
@@ -60,6 +60,10 @@ class Teacher:
         return replace(
             student, encoder=Encoder(self.model.tokenizer, specials_as_text=student.encoder.specials_as_text)
         )
+
+    def teaching(self, segment: Segment, weight: float = 1.0) -> Segment:
+        """The segment with its stored predictions in place of its labels' values."""
+        return replace(segment, taught=Taught(self.predictions[segment], weight, self.vocabulary))
 
     def require_room(self, length: int) -> None:
         if (context := self.model.context) and length > context:

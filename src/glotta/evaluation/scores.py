@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from glotta.evaluation.totals import perplexity_of
+
 CONFIDENCE = 0.95
 
 Interval = tuple[float, float]
@@ -87,7 +89,7 @@ class Share(Score):
 class Perplexity(Score):
     def interval(self) -> Interval:
         low, high = Score(self.statistics, _quotient).interval()
-        return _exponential(low), _exponential(high)
+        return perplexity_of(low), perplexity_of(high)
 
 
 def share(outcomes: Iterable[bool | None], *, is_cost: bool = False) -> Share:
@@ -100,7 +102,7 @@ def ratio(parts: Sequence[Sequence[float] | None], *, is_cost: bool, bounds: Int
 
 
 def perplexity(loss: Score) -> Perplexity:
-    return Perplexity(loss.statistics, lambda sums: _exponential(_quotient(sums)), is_cost=True)
+    return Perplexity(loss.statistics, lambda sums: perplexity_of(_quotient(sums)), is_cost=True)
 
 
 def rows(statistics: Sequence[Sequence[float] | None], width: int) -> np.ndarray:
@@ -109,10 +111,6 @@ def rows(statistics: Sequence[Sequence[float] | None], width: int) -> np.ndarray
 
 def _quotient(sums: np.ndarray) -> float:
     return float(sums[0] / sums[1]) if sums[1] else math.nan
-
-
-def _exponential(loss: float) -> float:
-    return math.inf if loss > 700 else math.exp(loss)
 
 
 def _jackknife_margin(estimates: np.ndarray) -> float:

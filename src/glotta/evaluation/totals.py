@@ -28,7 +28,7 @@ class Totals:
 
     @property
     def perplexity(self) -> float:
-        return math.inf if self.loss > 700 else math.exp(self.loss)
+        return perplexity_of(self.loss)
 
     @property
     def bits_per_byte(self) -> float:
@@ -36,3 +36,7 @@ class Totals:
 
     def _mean(self, total: float) -> float:
         return total / self.weight if self.weight else math.nan
+
+
+def perplexity_of(loss: float) -> float:
+    return math.inf if loss > 700 else math.exp(loss)

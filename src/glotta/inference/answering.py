@@ -48,9 +48,7 @@ class Framing:
             if len(messages) > 1 or tools:
                 raise UserError("Several turns or tools need a chat template.", "Use a chat model, without --raw.")
             return generator.encode_text(messages[0]["content"])
-        if self.system and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": self.system}, *messages]
-        return generator.encode_chat(messages, tools, self.answer_start)
+        return generator.encode_chat(with_system(messages, self.system), tools, self.answer_start)
 
     def encode_prompt(self, generator: Generator, prompt: Prompt, *, must_fit: bool = False) -> list[int]:
         """The same for a record, which any error names."""
@@ -61,6 +59,13 @@ class Framing:
         except UserError as error:
             raise UserError(f"{prompt.place}: {error.problem}", error.remedy) from None
         return ids
+
+
+def with_system(messages: list[Message], system: str | None) -> list[Message]:
+    """The messages after this system prompt, unless they have one of their own."""
+    return (
+        [{"role": "system", "content": system}, *messages] if system and messages[0]["role"] != "system" else messages
+    )
 
 
 def answer_prompts(

@@ -1,12 +1,12 @@
 """Whether a chat model is still one: if its answers stop and keep to the language, and how far it has moved."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from glotta.adapting.measuring.english import ENGLISH_PROMPTS
-from glotta.data import Segment, Taught, labelled
+from glotta.data import Segment, labelled
 from glotta.distillation import Teacher
 from glotta.evaluation import Score, collect, ratio
 from glotta.evaluation.scoring import summed_losses
@@ -67,7 +67,7 @@ def divergence(original: LanguageModel, result: LanguageModel, answered: Answere
     teacher, generator = Teacher(original), Generator(original)
     segments = [_segment(generator, prompt, answer) for prompt, answer, _ in answered.chats]
     teacher.score(lambda: segments, World(original.device))
-    units = [(replace(each, taught=Taught(teacher.predictions[each], 1.0, teacher.vocabulary)),) for each in segments]
+    units = [(teacher.teaching(each),) for each in segments]
     nats = summed_losses(result, result.encoder, units)
     return ratio([(each, segment.targets) for (each,), segment in zip(nats, segments, strict=True)], is_cost=True)
 

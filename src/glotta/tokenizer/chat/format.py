@@ -56,6 +56,12 @@ class ChatFormat:
         self._tokenizer = tokenizer
         self._added = any_of([token for token in tokenizer.get_added_vocab() if token.strip()])
 
+    def around_question(self) -> tuple[str, str]:
+        """The markup before and after the question, in a prompt of one turn."""
+        mark = "GlottaQuestionMark"
+        before, _, after = self.render([{"role": "user", "content": mark}], prompt=True).partition(mark)
+        return before, after
+
     def render(self, messages: list[Message], tools: Tools = None, *, prompt: bool = False) -> str:
         try:
             return self._tokenizer.apply_chat_template(

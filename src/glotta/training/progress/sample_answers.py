@@ -20,7 +20,6 @@ _CANDIDATES = 48  # examples that are searched for prompts
 _SHORT_ENOUGH = 96  # tokens; prompts up to this length are preferred
 _OPENING_OF_A_TEXT = 24  # tokens of a document that make its prompt
 _NEW_TOKENS = 32
-_MARK = "GlottaQuestionMark"  # stands for the question, to find the template's markup around it
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ class SamplePrompt:
 
 def choose_prompts(sources: Sequence[Examples], tokenizer: RunTokenizer, *, learns_prompts: bool) -> list[SamplePrompt]:
     """The first short prompts, from each source in turn. `learns_prompts` says that prompts have labels too."""
-    specimen = tokenizer.chat.render([{"role": "user", "content": _MARK}], prompt=True) if tokenizer.chat else ""
-    before, _, after = specimen.partition(_MARK)
+    before, after = tokenizer.chat.around_question() if tokenizer.chat else ("", "")
     places = [(source, index) for index in range(_CANDIDATES) for source in sources if index < len(source)]
     prompts: dict[str, SamplePrompt] = {}
     for source, index in places[:_CANDIDATES]:
