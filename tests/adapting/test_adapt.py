@@ -283,7 +283,7 @@ def held(chatting, tmp_path_factory):
 
 
 def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_path):
-    text, own = glotta.load_recipe(held.folder / "2-pretrain.yaml").data.train
+    text, own, _ = glotta.load_recipe(held.folder / "2-pretrain.yaml").data.train
     shares = tiny.metrics(held.folder / "2-pretrain")[-1]["source_tokens"]
     assert (own.teacher, text.teacher) == (str(chatting["model"]), None)
     assert shares["own-replay"] / sum(shares.values()) == pytest.approx(0.15, abs=0.03)
@@ -291,6 +291,24 @@ def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_p
     free = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "free").summary
     assert held.summary.chat_divergence[0] < 0.7 * free.chat_divergence[0]
     assert {"English answers that stop", "Answers in the new language"} <= {each.title for each in free.changes()}
+
+
+def test_the_text_is_also_learned_as_answers_that_end(held):
+    """Each is the training text's own next sentences, so nothing held out comes in this way."""
+    text = " ".join(texts_in(held.folder / "data" / "text.jsonl.zst"))
+    lines = (held.folder / "data" / "continuations.jsonl").read_text("utf-8").splitlines()
+    for question, answer in (json.loads(line)["messages"] for line in lines):
+        sentence = re.search(r"[а-я][а-я ]*\.", question["content"])[0]
+        assert (f"{sentence} {answer['content']}" in text, answer["content"][-1]) == (True, ".")
+    shares = tiny.metrics(held.folder / "2-pretrain")[-1]["source_tokens"]
+    assert shares["continuations.jsonl"] / sum(shares.values()) == pytest.approx(0.05, abs=0.02)
+
+
+def test_text_without_sentences_gives_no_such_answers_and_says_so(chatting, tmp_path, capsys):
+    (text := tmp_path / "words.txt").write_text(tiny.foreign_text(1000).replace(".", ""), "utf-8")
+    result = glotta.adapt(chatting["model"], text=text, tokens=1000, new_tokens=0, output=tmp_path / "out")
+    assert "has no sentences that fit in a chat" in capsys.readouterr().err
+    assert len(glotta.load_recipe(result.folder / "1-pretrain.yaml").data.train) == 2
 
 
 def test_stopped_while_it_writes_its_replay_it_goes_on_there(chatting, tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import textwrap
 import pytest
 import zstandard
 
-from glotta.adapting.blocks import blocks_of
 from glotta.adapting.splitting import HeldOut, Split, passages_in
+from glotta.adapting.splitting.blocks import blocks_of
 from glotta.records import Document, Texts
 from tests.support import tiny
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
 from glotta.adapting.chain import StageChain
+from glotta.adapting.continuations import write_continuations
 from glotta.adapting.extending import write_extended
 from glotta.adapting.measuring.comparing import Comparison
 from glotta.adapting.measuring.tests import Test
@@ -15,7 +16,7 @@ from glotta.adapting.plan import AdaptationPlan, plan_adaptation
 from glotta.adapting.replay import write_replay
 from glotta.adapting.request import Request
 from glotta.adapting.splitting import Split, splits_in
-from glotta.adapting.stages import Stage, stages_of, trial_recipe, window_of
+from glotta.adapting.stages import Stage, stages_of, trial_recipe
 from glotta.adapting.timing import tokens_in
 from glotta.console import log
 from glotta.errors import UserError
@@ -74,17 +75,7 @@ class Adaptation:
                     atomic.write_text(folder.recipe_of(stage.name), stage.recipe)
             log.info("%s\nThe stages are %s.", plan.choice, ", ".join(f"{stage.name}.yaml" for stage in stages))
 
-            if not any(run.exists() for run in folder.stages_begun()):
-                warn_if_known(self._open(self._request.base.name), self._text)
-            if plan.own_replay_tokens:
-                length, _ = window_of(plan, plan.pretrain_tokens)
-                write_replay(self._open(self._request.base.name), folder.own_replay, plan.own_replay_tokens, length)
-                release_memory()
-            if plan.new_tokens and not folder.extended.exists():
-                log.info("\nExtending the vocabulary.")
-                with atomic.new_folder(folder.extended) as draft:
-                    sample = draw_sample(self._text.training_text())
-                    write_extended(self._base, sample, plan.new_tokens, draft, device=self._world.device)
+            self._write_sources(plan)
 
             chain = StageChain(folder, self._trust, self._device, self._devices, plan.keeps_checkpoints)
             start = locate_model(folder.extended) if plan.new_tokens else self._request.base
@@ -101,6 +92,23 @@ class Adaptation:
                 ModelCard(folder.path.name, locate_model(folder.path)).write(folder.model)
         log.info("\nThe model is in %s, and the report is %s.", folder.model, write_report([folder.path]))
         return folder.summary()
+
+    def _write_sources(self, plan: AdaptationPlan) -> None:
+        """Write what the stages start from and the folder lacks: the replay, the continuations, the extended base."""
+        folder, base = self._folder, self._open(self._request.base.name)
+        length, _ = plan.window(plan.pretrain_tokens)
+        sample = cache(lambda: draw_sample(self._text.training_text()))
+        if not any(run.exists() for run in folder.stages_begun()):
+            warn_if_known(base, self._text)
+        write_replay(base, folder.own_replay, plan.own_replay_tokens, length)
+        release_memory()
+        if plan.continuation_share and not folder.continuations.exists():
+            tokens = round(plan.continuation_share * plan.pretrain_tokens)
+            write_continuations(self._base, sample(), folder.continuations, tokens, length)
+        if plan.new_tokens and not folder.extended.exists():
+            log.info("\nExtending the vocabulary.")
+            with atomic.new_folder(folder.extended) as draft:
+                write_extended(self._base, sample(), plan.new_tokens, draft, device=self._world.device)
 
     def _test(self, tests: list[Test]) -> bool:
         """Add the scores of each test that the summary lacks to it. Returns whether there was any."""

@@ -1,10 +1,12 @@
 """What an adaptation will do: how many tokens it adds, and how it divides its budget among the stages."""
 
+import math
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, replace
 
 import torch
 
+from glotta.adapting.continuations import continuations
 from glotta.adapting.extending import candidates
 from glotta.adapting.request import LEAST_TOKENS, Request
 from glotta.adapting.splitting import Split
@@ -29,6 +31,9 @@ _BYTES_A_TRAINED_WEIGHT = 16  # the weight, its gradient and Adam's two moments,
 _BYTES_A_FROZEN_WEIGHT = 2
 _MEMORY_FOR_WEIGHTS = 0.7  # the share of memory that these may take before LoRA, and then quantizing, is used
 _MOST_OWN_REPLAY = 2_000_000  # tokens. A longer run goes through them again, which a teacher's loss does not mind
+_CONTINUATION_SHARE = 0.05  # of the pretraining mixture's tokens, at most
+_MOST_CONTINUATION_TOKENS = 1_000_000
+_LARGEST_BATCH_TOKENS = 1 << 20
 _PASSAGES_COUNTED = 1000  # passages or chats that are tokenized to estimate token counts
 _MOST_PASSES = 4  # over the text, beyond which the user is warned
 
@@ -55,7 +60,15 @@ class AdaptationPlan:
     has_teacher: bool = False  # on the replay, the loss is the KL divergence from the base
     own_replay_tokens: int = 0  # that the base writes
     quantize: str | None = None
+    continuation_share: float = 0.0  # of the pretraining mixture
     keeps_checkpoints: bool = True  # of finished stages
+
+    def window(self, tokens: int) -> tuple[int, int]:
+        """The tokens in an example and the examples in a batch, for a stage that trains on `tokens`."""
+        # A short run gains more from many steps than from steady ones.
+        batch_tokens = min(2.3 * math.sqrt(tokens), _LARGEST_BATCH_TOKENS)
+        length = min(self.context or 2048, 2 ** min(11, max(8, round(math.log2(batch_tokens / 3)))))
+        return length, max(2, round(batch_tokens / length))
 
 
 def plan_adaptation(
@@ -80,7 +93,7 @@ def plan_adaptation(
     new_rows = 0 if plan.quantize else choice.count + unlearned  # quantized, they train only beside an adapter
     rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * new_rows)
     own_replay = 0 if request.replay or request.no_replay else round(REPLAY_SHARE * (on_text - rows_tokens))
-    return replace(
+    plan = replace(
         plan,
         new_tokens=choice.count,
         choice=choice.reason,
@@ -92,6 +105,18 @@ def plan_adaptation(
         has_teacher=not request.no_replay,
         own_replay_tokens=min(own_replay, _MOST_OWN_REPLAY),
     )
+    return replace(plan, continuation_share=_continuation_share(request, source, sampled.sample, plan))
+
+
+def _continuation_share(request: Request, source: StoredModel, sample: Sample, plan: AdaptationPlan) -> float:
+    """Zero for a base model, and where --chat teaches the model to end its answers."""
+    if not source.chat or request.chat or request.no_replay:
+        return 0
+    length, _ = plan.window(plan.pretrain_tokens)
+    if not any(continuations(source, sample, length)):
+        log.warning("--text has no sentences that fit in a chat, so answers in its language may not learn to stop.")
+        return 0
+    return float(f"{min(_CONTINUATION_SHARE, _MOST_CONTINUATION_TOKENS / plan.pretrain_tokens):.2g}")
 
 
 def _for_the_hardware(request: Request, source: StoredModel, world: World) -> tuple[AdaptationPlan, int]:

@@ -20,7 +20,6 @@ _CHAT_RATE = 5e-4
 _CHAT_ROWS_RATE = 5e-3  # for the embedding rows of the chat template's tokens
 _LORA_RATE = 2e-4
 _TEACHER_WEIGHT = 8  # about that at which the replay's mean loss counts as much as the text's
-_LARGEST_BATCH_TOKENS = 1 << 20
 _LEAST_CHAT_STEPS = 40
 _SHORT_RUN_TOKENS = 5_000_000
 
@@ -71,14 +70,6 @@ def trial_recipe(plan: AdaptationPlan, request: Request, text: Split, tokens: in
     return load_recipe(tree)
 
 
-def window_of(plan: AdaptationPlan, tokens: int) -> tuple[int, int]:
-    """The tokens in an example and the examples in a batch, for a stage that trains on `tokens`."""
-    # A short run gains more from many steps than from steady ones.
-    batch_tokens = min(2.3 * math.sqrt(tokens), _LARGEST_BATCH_TOKENS)
-    length = min(plan.context or 2048, 2 ** min(11, max(8, round(math.log2(batch_tokens / 3)))))
-    return length, max(2, round(batch_tokens / length))
-
-
 def _movable(model: str, folder: AdaptationFolder) -> str:
     return f"./{Path(model).relative_to(folder.path).as_posix()}" if Path(model).is_relative_to(folder.path) else model
 
@@ -100,11 +91,13 @@ def _rows(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> l
 
 
 def _pretrain(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> list[Setting]:
-    text, replays = _inside(splits_in(folder.data)[0].train, folder), _replays(plan, request, folder)
-    mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE, 2)}, *replays]
+    text, others = _inside(splits_in(folder.data)[0].train, folder), _replays(plan, request, folder)
+    if plan.continuation_share:
+        others.append({"path": _inside(folder.continuations, folder), "weight": plan.continuation_share})
+    mixture = [{"path": text, "weight": round(1 - REPLAY_SHARE - plan.continuation_share, 6)}, *others]
     skips = bool(request.replay and request.replay.skip_bad_records and request.replayed_chats)
     return [
-        *_on_text(plan, plan.pretrain_tokens, mixture if replays else text),
+        *_on_text(plan, plan.pretrain_tokens, mixture if others else text),
         Setting("data.on_bad_record", "skip" if skips else None),
         *_what_trains(plan),
     ]
@@ -159,7 +152,7 @@ def _chat(plan: AdaptationPlan, request: Request, folder: AdaptationFolder) -> l
 
 def _on_text(plan: AdaptationPlan, tokens: int, sources: object) -> list[Setting]:
     """The data, batch and checkpoint settings of a stage that trains on `tokens` tokens of plain text."""
-    length, batch = window_of(plan, tokens)
+    length, batch = plan.window(tokens)
     return [
         Setting("data.train", sources),
         Setting("data.validation", 0 if tokens < _SHORT_RUN_TOKENS else None, "held-out text is scored at the end"),

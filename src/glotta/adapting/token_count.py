@@ -47,7 +47,7 @@ def choose_count(
         if learnable < len(tokens):
             reason += (
                 f" Training meets {learnable or 'none'} of them {_LEAST_USES:,} times or more, so expect them to"
-                " buy speed and to cost quality."
+                " buy speed and to cost quality, most of all on text unlike yours."
             )
         return Choice(len(tokens), savings[-1], reason)
     if not tokens or savings[-1] < _LEAST_SAVING:

@@ -1,6 +1,7 @@
-"""Names languages by their codes, and identifies the language of a text."""
+"""Names languages by their codes, identifies the language of a text, and finds its sentences."""
 
 from glotta.language.codes import Language
 from glotta.language.identifier import Wanted, identify, main_languages
+from glotta.language.sentences import sentences_of
 
-__all__ = ["Language", "Wanted", "identify", "main_languages"]
+__all__ = ["Language", "Wanted", "identify", "main_languages", "sentences_of"]

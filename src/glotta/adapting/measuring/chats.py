@@ -1,6 +1,5 @@
 """Whether a chat model is still one: if its answers stop and keep to the language, and how far it has moved."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,11 +14,13 @@ from glotta.hardware import World, release_memory
 from glotta.inference import Sampling
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
-from glotta.language import Language, Wanted
+from glotta.language import Language, Wanted, sentences_of
 from glotta.objectives import shifted
 from glotta.records import ANSWER_KEY, Place, Prompt
+from glotta.runs import Sample
 
-_SENTENCE = re.compile(r"(?<=[.!?。！？।؟]\s|[。！？].)\w[^.!?。！？।؟]{15,120}[.!?。！？।؟]", re.DOTALL)
+_SHOWN_ANSWERS = 2
+_QUESTION_CHARACTERS = range(16, 123)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,7 @@ class Questions:
     @classmethod
     def from_passages(cls, passages: list[str], wanted: Wanted, sampling: Sampling) -> "Questions":
         """A sentence of each, which is a question if it has one."""
-        sentences = (_SENTENCE.findall(passage) or [passage[:80]] for passage in passages)
-        chosen = (max(each, key=lambda text: text[-1] in "?？؟") for each in sentences)
-        return cls([" ".join(text.split()) for text in chosen if text.strip()], wanted, sampling)
+        return cls([" ".join(_question_in(each).split()) for each in passages if each.strip()], wanted, sampling)
 
     def ask(self, model: LanguageModel) -> "Answered":
         release_memory()
@@ -61,6 +60,10 @@ class Answered:
     language_rate: Score
     chats: list[tuple[str, str, bool]]  # a prompt, its answer, and whether that stopped
 
+    def samples(self) -> list[Sample]:
+        shown = self.chats[:_SHOWN_ANSWERS]
+        return [Sample(prompt=prompt, text=text, is_question=True, is_cut=not stops) for prompt, text, stops in shown]
+
 
 def divergence(original: LanguageModel, result: LanguageModel, answered: Answered) -> Score:
     """The result's KL divergence from the original for each token, along the original's own answers."""
@@ -70,6 +73,12 @@ def divergence(original: LanguageModel, result: LanguageModel, answered: Answere
     units = [(teacher.teaching(each),) for each in segments]
     nats = summed_losses(result, result.encoder, units)
     return ratio([(each, segment.targets) for (each,), segment in zip(nats, segments, strict=True)], is_cost=True)
+
+
+def _question_in(passage: str) -> str:
+    whole = map(str.strip, sentences_of(passage)[1:])  # the passage may begin inside its first
+    usable = (each for each in whole if len(each) in _QUESTION_CHARACTERS)
+    return max(usable, key=lambda each: each[-1] in "?？؟", default=passage.strip()[:80])
 
 
 def _segment(generator: Generator, prompt: str, answer: str) -> Segment:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from glotta.adapting.measuring.chats import Questions, divergence
+from glotta.adapting.measuring.chats import Answered, Questions, divergence
 from glotta.adapting.measuring.english import ENGLISH
 from glotta.adapting.measuring.texts import bits_per_byte, tokenizer_stats
 from glotta.adapting.measuring.writing import writing_of
@@ -15,7 +15,6 @@ from glotta.language import Wanted
 from glotta.runs import Figures, Sample
 
 _THOROUGH_FROM = 50_000  # tokens of training. A shorter run is measured on less, so that measuring is not most of it
-_SHOWN_ANSWERS = 2  # in each language
 
 
 @dataclass(frozen=True)
@@ -30,25 +29,22 @@ class Comparison:
 
     def figures(self, questions: list[str]) -> dict[str, Any]:
         """The fields of a `Summary`. `questions` are the user's own, for both models to answer."""
-        scores, samples, moved = self._on_texts(), ([], []), None  # type: ignore[var-annotated]
-        for prefix, earlier, asked in self._questions():
-            answers = [asked.ask(model) for model in (earlier, self.result)]
-            scores[f"{prefix}stop_rate"] = [each.stop_rate for each in answers]
-            scores[f"{prefix}language_rate"] = [each.language_rate for each in answers]
-            for side, each in zip(samples, answers, strict=True):
-                side += [
-                    Sample(prompt=p, text=a, is_question=True, is_cut=not s) for p, a, s in each.chats[:_SHOWN_ANSWERS]
-                ]
-            if prefix and earlier.chat:
-                moved = divergence(earlier, self.result, answers[0])
-        sides = [
-            self._figures(model, {key: pair[side].value for key, pair in scores.items()}, questions, samples[side])
+        english, own = self._on_prompts() if self.result.chat else ([], [])
+        scores = self._on_texts() | _rates(english, "english_") | _rates(own, "")
+        before, after = (
+            self._figures(
+                model,
+                {key: pair[side].value for key, pair in scores.items()},
+                questions,
+                [sample for pair in (english, own) if pair for sample in pair[side].samples()],
+            )
             for side, model in enumerate((self.base, self.result))
-        ]
+        )
+        moved = divergence(self.original, self.result, english[0]) if english and self.original.chat else None
         return {
-            "before": sides[0],
-            "after": sides[1],
-            "differences": {key: difference(after, before) for key, (before, after) in scores.items()},
+            "before": before,
+            "after": after,
+            "differences": {key: difference(later, earlier) for key, (earlier, later) in scores.items()},
             "chat_divergence": moved and [moved.value, *moved.interval()],
             "caveats": self._caveats(),
         }
@@ -78,18 +74,13 @@ class Comparison:
         """How many to score, if not all: those of a small text are short."""
         return 6 if self._is_brief and self.text.held_out.stat().st_size > 16_000 else None
 
-    def _questions(self) -> list[tuple[str, LanguageModel, Questions]]:
-        """For a chat model: the prefix of each set's scores, the model to compare with, and the set."""
-        if not self.result.chat:
-            return []
+    def _on_prompts(self) -> tuple[list[Answered], list[Answered]]:
+        """The answers before and after: in English, and in the new language."""
         sampling, passages = Sampling(128 if self._is_brief else 256), passages_in(self.text.held_out)
-        own = Questions.from_passages(
-            passages[: 8 if self._is_brief else 32], self.wanted or Wanted.like(passages), sampling
-        )
-        return [
-            ("english_", self.original, Questions.in_english(16 if self._is_brief else 48, sampling)),
-            ("", self.base, own),
-        ]
+        wanted = self.wanted or Wanted.like(passages)
+        english = Questions.in_english(16 if self._is_brief else 48, sampling)
+        own = Questions.from_passages(passages[: 8 if self._is_brief else 32], wanted, sampling)
+        return [english.ask(self.original), english.ask(self.result)], [own.ask(self.base), own.ask(self.result)]
 
     def _figures(
         self, model: LanguageModel, scores: dict[str, float], questions: list[str], answers: list[Sample]
@@ -116,3 +107,11 @@ class Comparison:
         if self.original is not self.base:
             caveats.append("English and the replay text are compared with the first model, before any adaptation.")
         return caveats
+
+
+def _rates(answers: list[Answered], prefix: str) -> dict[str, list[Score]]:
+    rates = {
+        "stop_rate": [each.stop_rate for each in answers],
+        "language_rate": [each.language_rate for each in answers],
+    }
+    return {prefix + key: pair for key, pair in rates.items() if pair}

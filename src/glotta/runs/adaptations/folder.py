@@ -48,6 +48,10 @@ class AdaptationFolder(JobFolder):
     def own_replay(self) -> Path:
         return self.data / "own-replay"
 
+    @property
+    def continuations(self) -> Path:
+        return self.data / "continuations.jsonl"
+
     def recipe_of(self, stage: str) -> Path:
         return self.path / f"{stage}.yaml"
 

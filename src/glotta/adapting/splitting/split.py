@@ -1,20 +1,15 @@
-"""Splitting text into a training file and held-out passages, which neither tokenizer nor model learns from.
+"""The training file and the held-out files of a text."""
 
-The passages are in the text's main language, and no stretch of them is left in the training file.
-"""
-
-import heapq
 import json
-import random
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import accumulate, groupby
+from itertools import groupby
 from pathlib import Path
 
 import zstandard
 
-from glotta.adapting.blocks import Block, Overlaps, blocks_of
+from glotta.adapting.splitting.blocks import Block, Overlaps
+from glotta.adapting.splitting.choice import HELD_SHARE, LEAST_PASSAGES, Choice, Corpus, Survey
 from glotta.console import counted, listed, log
 from glotta.errors import UserError
 from glotta.language import Language, Wanted, main_languages
@@ -23,11 +18,6 @@ from glotta.storage import as_type, atomic
 
 _LEAST_CHARACTERS = 2000
 _BLOCK_BYTES = 2048
-_LEAST_PASSAGES = 8
-_SAMPLED_BLOCKS = 256
-_HELD_SHARE = 0.05  # at most, of passages and again of the rest of their documents
-_SOURCE_SHARE = 0.1  # the largest source that is held out whole
-_LEAST_SOURCES = 3  # of two, the smaller is often the one that matters
 _FOREIGN_SHARE = 0.15  # of the text, beyond which the user is told of other languages
 _LONGEST_RECORD = 1 << 20  # bytes; a longer document becomes several
 
@@ -82,16 +72,16 @@ class Split:
 
     def write(self, texts: Texts, wanted: Wanted | None = None, unseen: Sequence[str] = ()) -> None:
         """Write the files. `wanted` is the language to measure, by default the main one. `unseen` stays out too."""
-        survey = _Survey.of(_Corpus(texts, self.name, _BLOCK_BYTES))
+        survey = Survey.of(Corpus(texts, self.name, _BLOCK_BYTES))
         if survey.characters < _LEAST_CHARACTERS:
             raise UserError(
                 f"--{self.name} holds {survey.characters:,} characters: too few to train on and to measure on.",
                 f"Give at least {_LEAST_CHARACTERS:,}, and better millions.",
             )
-        budget = min(self.held_bytes, round(_HELD_SHARE * survey.sizes.total()))
-        if (size := max(_LEAST_CHARACTERS // 100, budget // _LEAST_PASSAGES)) < _BLOCK_BYTES:
-            survey = _Survey.of(replace(survey.corpus, block_bytes=size, is_quiet=True))
-        choice = _Choice.of(survey, self._in_main_language(survey.sample, wanted), budget)
+        budget = min(self.held_bytes, round(HELD_SHARE * survey.sizes.total()))
+        if (size := max(_LEAST_CHARACTERS // 100, budget // LEAST_PASSAGES)) < _BLOCK_BYTES:
+            survey = Survey.of(replace(survey.corpus, block_bytes=size, is_quiet=True))
+        choice = Choice.of(survey, self._in_main_language(survey.sample, wanted), budget)
 
         kept_out = [block.text for block in choice.passages + choice.of_other_source] + [
             text.encode() for text in unseen
@@ -119,7 +109,7 @@ class Split:
             )
         return own or sample
 
-    def _write_training(self, corpus: "_Corpus", choice: "_Choice", overlaps: Overlaps) -> int:
+    def _write_training(self, corpus: Corpus, choice: Choice, overlaps: Overlaps) -> int:
         """Returns how many bytes are left out for repeating held-out text."""
         held, copied, kept = {block.number for block in choice.passages}, 0, 0
 
@@ -139,13 +129,13 @@ class Split:
             )
         return copied
 
-    def _report(self, choice: "_Choice", facts: HeldOut, copied: float) -> None:
+    def _report(self, choice: Choice, facts: HeldOut, copied: float) -> None:
         passages = counted(len(choice.passages), "passage")
         whole = f", with {counted(len(choice.documents), 'whole document')}" if choice.documents else ""
         source = f", and all of {facts.other_source}" if facts.other_source else ""
         log.info("Held out of --%s: %s%s%s.", self.name, passages, whole, source)
         if copied:
-            say = log.warning if copied > _HELD_SHARE else log.info
+            say = log.warning if copied > HELD_SHARE else log.info
             say("Left out of training too: %.2g%% of --%s, which repeats held-out text.", 100 * copied, self.name)
 
 
@@ -157,98 +147,6 @@ def splits_in(folder: Path) -> tuple[Split, Split]:
 def passages_in(file: Path) -> list[str]:
     lines = file.read_text("utf-8").split("\n")[:-1] if file.exists() else []
     return [json.loads(line)["text"] for line in lines]
-
-
-@dataclass(frozen=True)
-class _Corpus:
-    texts: Texts
-    flag: str
-    block_bytes: int
-    is_quiet: bool = False  # of bad records, which an earlier pass has reported
-
-    def blocks(self, title: str) -> Iterator[Block]:
-        return blocks_of(self._documents(title), self.block_bytes)
-
-    def _documents(self, title: str) -> Iterator[tuple[int, Document]]:
-        for index, source in enumerate(self.texts.sources):
-            for record in replace(self.texts, sources=[source]).records(title, report_skips=not self.is_quiet):
-                if not isinstance(record, Document):
-                    raise UserError(f"{record.place}: --{self.flag} holds conversations.", "Give that file as --chat.")
-                yield index, record
-
-
-@dataclass(frozen=True)
-class _Survey:
-    corpus: _Corpus
-    characters: int
-    sizes: Counter[int]  # the bytes of each source
-    sample: list[Block]  # in a random order, with every byte as likely as any other
-    document_sizes: dict[int, int]  # of those in the sample
-
-    @classmethod
-    def of(cls, corpus: _Corpus) -> "_Survey":
-        lots, characters, sizes, documents = random.Random(0), 0, Counter[int](), dict[int, int]()
-        drawn: list[tuple[float, Block]] = []
-        for document, blocks in groupby(corpus.blocks("Reading"), lambda block: block.document):
-            size, is_drawn = 0, False
-            for block in blocks:
-                characters, size = characters + len(text := block.text.decode()), size + len(block.text)
-                entry = (-lots.expovariate(len(block.text)), block)
-                if text.strip() and (len(drawn) < _SAMPLED_BLOCKS or entry > drawn[0]):
-                    (heapq.heappush if len(drawn) < _SAMPLED_BLOCKS else heapq.heapreplace)(drawn, entry)
-                    is_drawn = True
-            sizes[block.source] += size
-            documents |= {document: size} if is_drawn else {}
-        sample = [block for _, block in sorted(drawn, reverse=True)]
-        return cls(replace(corpus, is_quiet=True), characters, sizes, sample, documents)
-
-
-@dataclass(frozen=True)
-class _Choice:
-    passages: list[Block]
-    documents: set[int]  # that are held out whole
-    source: int | None  # likewise
-    of_other_source: list[Block]
-
-    @classmethod
-    def of(cls, survey: _Survey, candidates: list[Block], budget: int) -> "_Choice":
-        """Takes first the candidates that nothing repeats, and of those the ones whose whole document can be spared."""
-        copies, overlaps = Counter[int](), Overlaps((block.text for block in candidates), survey.corpus.block_bytes)
-        for block in survey.corpus.blocks("Looking for copies"):
-            copies.update(candidates[n].number for n in overlaps.of(block.text) if candidates[n].number != block.number)
-        total, sizes = survey.sizes.total(), survey.document_sizes
-        unique = [block for block in candidates if not copies[block.number]]
-        source = _spare_source(survey.sizes, unique) if survey.corpus.flag == "text" else None
-        of_source = _first(
-            [each for each in candidates if each.source == source and not copies[each.number]], budget // 2
-        )
-
-        def is_small(block: Block) -> bool:
-            return sizes[block.document] <= _HELD_SHARE * total / _LEAST_PASSAGES
-
-        others = [block for block in candidates if block.source != source]
-        passages = _first(sorted(others, key=lambda block: (copies[block.number], not is_small(block))), budget)
-        documents, spared = set(), 0
-        for block in filter(is_small, passages):
-            if (spared := spared + sizes[block.document]) <= 2 * _HELD_SHARE * total:
-                documents.add(block.document)
-        return cls(passages, documents, source, of_source)
-
-
-def _spare_source(sizes: Counter[int], candidates: list[Block]) -> int | None:
-    """The smallest source that has enough passages to be measured on, if it is small enough to do without."""
-    passages = Counter(block.source for block in candidates)
-    spare = (
-        each for each in passages if passages[each] >= _LEAST_PASSAGES and sizes[each] <= _SOURCE_SHARE * sizes.total()
-    )
-    return (
-        min(spare, key=sizes.__getitem__, default=None) if len(sizes) >= _LEAST_SOURCES and len(passages) > 1 else None
-    )
-
-
-def _first(blocks: list[Block], budget: int) -> list[Block]:
-    ends = enumerate(accumulate(len(block.text) for block in blocks))
-    return blocks[: next((max(1, count) for count, end in ends if end > budget), len(blocks))]
 
 
 def _write_passages(file: Path, texts: Iterable[str]) -> None:
