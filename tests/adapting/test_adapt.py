@@ -3,10 +3,12 @@ import json
 import math
 import re
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
+import trl
 import zstandard
 from transformers import AutoTokenizer
 
@@ -304,11 +306,41 @@ def test_the_text_is_also_learned_as_answers_that_end(held):
     assert shares["continuations.jsonl"] / sum(shares.values()) == pytest.approx(0.05, abs=0.02)
 
 
-def test_text_without_sentences_gives_no_such_answers_and_says_so(chatting, tmp_path, capsys):
-    (text := tmp_path / "words.txt").write_text(tiny.foreign_text(1000).replace(".", ""), "utf-8")
-    result = glotta.adapt(chatting["model"], text=text, tokens=1000, new_tokens=0, output=tmp_path / "out")
-    assert "has no sentences that fit in a chat" in capsys.readouterr().err
-    assert len(glotta.load_recipe(result.folder / "1-pretrain.yaml").data.train) == 2
+def planned(model, text, folder, monkeypatch, **options):
+    """The pretraining stage's recipe, and the weight of each of its sources by name."""
+    monkeypatch.setattr(adaptation, "warn_if_known", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        glotta.adapt(model, text=text, new_tokens=0, output=folder, **options)
+    recipe = glotta.load_recipe(folder / "1-pretrain.yaml")
+    return recipe, {source.label: source.weight for source in recipe.data.train}
+
+
+@pytest.mark.parametrize("sentences", [0, 4])
+def test_few_sentences_in_a_row_are_not_repeated_to_fill_their_share(
+    chatting, tmp_path, monkeypatch, capsys, sentences
+):
+    texts = [tiny.foreign_text(18, seed).replace(".", "", seed >= sentences) for seed in range(300)]
+    text = tiny.write_jsonl(tmp_path / "text.jsonl", [{"text": each} for each in texts])
+    _, weights = planned(chatting["model"], text, tmp_path / "out", monkeypatch, tokens=100_000)
+    assert "seldom has two sentences in a row" in capsys.readouterr().err
+    assert bool(share := weights.get("continuations.jsonl", 0)) == bool(sentences)
+    assert (share * 100_000 <= sentences * 256, sum(weights.values())) == (True, pytest.approx(1))
+
+
+def test_a_model_that_reasons_is_not_taught_answers_without_reasoning(inputs, tmp_path, monkeypatch, capsys):
+    template = (Path(trl.__file__).parent / "chat_templates" / "qwen3.jinja").read_text("utf-8")
+    base = tiny.save_model(tmp_path / "base", tokens=tiny.tokenizer(template))
+    _, weights = planned(base, inputs["text"], tmp_path / "out", monkeypatch)
+    assert weights == {"text.jsonl.zst": 0.85, "own-replay": 0.15}
+    assert "to answer without its reasoning" in capsys.readouterr().err
+
+
+def test_without_a_budget_the_text_gets_one_whole_pass(chatting, tmp_path, monkeypatch):
+    recipe, weights = planned(chatting["model"], chatting["text"], tmp_path / "out", monkeypatch)
+    tokenizer = AutoTokenizer.from_pretrained(chatting["model"])
+    size = sum(len(tokenizer.encode(text)) for text in texts_in(tmp_path / "out" / "data" / "text.jsonl.zst"))
+    assert weights["continuations.jsonl"] > 0.02
+    assert recipe.train.tokens * weights["text.jsonl.zst"] == pytest.approx(size, rel=0.01)
 
 
 def test_stopped_while_it_writes_its_replay_it_goes_on_there(chatting, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from glotta.adapting.chain import StageChain
-from glotta.adapting.continuations import write_continuations
+from glotta.adapting.continuations import Continuations
 from glotta.adapting.extending import write_extended
 from glotta.adapting.measuring.comparing import Comparison
 from glotta.adapting.measuring.tests import Test
@@ -95,16 +95,17 @@ class Adaptation:
 
     def _write_sources(self, plan: AdaptationPlan) -> None:
         """Write what the stages start from and the folder lacks: the replay, the continuations, the extended base."""
-        folder, base = self._folder, self._open(self._request.base.name)
+        folder, base = self._folder, self._request.base.name
         length, _ = plan.window(plan.pretrain_tokens)
         sample = cache(lambda: draw_sample(self._text.training_text()))
         if not any(run.exists() for run in folder.stages_begun()):
-            warn_if_known(base, self._text)
-        write_replay(base, folder.own_replay, plan.own_replay_tokens, length)
-        release_memory()
+            warn_if_known(self._open(base), self._text)
+        if plan.own_replay_tokens:
+            write_replay(self._open(base), folder.own_replay, plan.own_replay_tokens, length)
+            release_memory()
         if plan.continuation_share and not folder.continuations.exists():
             tokens = round(plan.continuation_share * plan.pretrain_tokens)
-            write_continuations(self._base, sample(), folder.continuations, tokens, length)
+            Continuations(self._base, sample(), length).write(folder.continuations, tokens)
         if plan.new_tokens and not folder.extended.exists():
             log.info("\nExtending the vocabulary.")
             with atomic.new_folder(folder.extended) as draft:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from glotta.adapting.continuations import continuations
+from glotta.adapting.continuations import Continuations
 from glotta.adapting.extending import candidates
 from glotta.adapting.request import LEAST_TOKENS, Request
 from glotta.adapting.splitting import Split
@@ -32,7 +32,7 @@ _BYTES_A_FROZEN_WEIGHT = 2
 _MEMORY_FOR_WEIGHTS = 0.7  # the share of memory that these may take before LoRA, and then quantizing, is used
 _MOST_OWN_REPLAY = 2_000_000  # tokens. A longer run goes through them again, which a teacher's loss does not mind
 _CONTINUATION_SHARE = 0.05  # of the pretraining mixture's tokens, at most
-_MOST_CONTINUATION_TOKENS = 1_000_000
+_MOST_CONTINUATION_TOKENS = 300_000
 _LARGEST_BATCH_TOKENS = 1 << 20
 _PASSAGES_COUNTED = 1000  # passages or chats that are tokenized to estimate token counts
 _MOST_PASSES = 4  # over the text, beyond which the user is warned
@@ -105,18 +105,24 @@ def plan_adaptation(
         has_teacher=not request.no_replay,
         own_replay_tokens=min(own_replay, _MOST_OWN_REPLAY),
     )
-    return replace(plan, continuation_share=_continuation_share(request, source, sampled.sample, plan))
+    if not source.chat or request.chat or request.no_replay:  # --chat itself teaches the model to end its answers
+        return plan
+    share = _continuation_share(Continuations(source, sampled.sample, plan.window(plan.pretrain_tokens)[0]), plan)
+    growth = 1 if budget else _text_share(request) / (_text_share(request) - share)  # one pass stays a whole one
+    return replace(plan, continuation_share=share, pretrain_tokens=round(growth * plan.pretrain_tokens))
 
 
-def _continuation_share(request: Request, source: StoredModel, sample: Sample, plan: AdaptationPlan) -> float:
-    """Zero for a base model, and where --chat teaches the model to end its answers."""
-    if not source.chat or request.chat or request.no_replay:
-        return 0
-    length, _ = plan.window(plan.pretrain_tokens)
-    if not any(continuations(source, sample, length)):
-        log.warning("--text has no sentences that fit in a chat, so answers in its language may not learn to stop.")
-        return 0
-    return float(f"{min(_CONTINUATION_SHARE, _MOST_CONTINUATION_TOKENS / plan.pretrain_tokens):.2g}")
+def _continuation_share(chats: Continuations, plan: AdaptationPlan) -> float:
+    """Their share of the pretraining mixture, which is smaller if the text gives too few."""
+    wanted = min(round(_CONTINUATION_SHARE * plan.pretrain_tokens), _MOST_CONTINUATION_TOKENS)
+    obstacle = chats.obstacle()
+    supply = 0 if obstacle else chats.supply(wanted)
+    if supply < wanted / 2:
+        log.warning(
+            "%s chats are made from --text, since %s. Without --chat, answers in its language may not stop.",
+            *("Few" if supply else "No", obstacle or "it seldom has two sentences in a row"),
+        )
+    return float(f"{supply / plan.pretrain_tokens:.2g}")
 
 
 def _for_the_hardware(request: Request, source: StoredModel, world: World) -> tuple[AdaptationPlan, int]:

@@ -1,15 +1,20 @@
-"""Splitting text into sentences, in any script."""
+"""Splitting text into sentences, by their punctuation."""
 
 import regex
 
 _END = regex.compile(
-    r"""(?<= [\p{Sentence_Terminal}…།] ['"\p{Pf}\p{Pe}]* ) (?= \s | $ )
-      | (?<= [。！？] [\p{Pf}\p{Pe}]* ) (?! [。！？\p{Pf}\p{Pe}] )
-      | (?<= [\p{Thai}\p{Lao}] ) (?= \s | $ )  # here a space ends a sentence""",
-    regex.VERBOSE,
+    r"""
+    (?(DEFINE) (?<closers> ['"\p{Pi}\p{Pf}\p{Pe}\p{Cf}]{0,3} (\s»)? ))
+    (?<= [[\p{Sentence_Terminal}…\u037e]--၊] (?&closers) ) (?= \s | $ ) (?! \s» (\s|$) )
+        (?<! \b (\p{L} | \p{Lu}\p{Ll}) \. )  # an initial, or an abbreviation
+    | (?<= [。．｡！？۔።] [\p{Pf}\p{Pe}]{0,3} ) (?= [\p{L}\p{Pi}\p{Ps}] )  # these need no space
+    | (?<= [[\p{Thai}\p{Lao}།]--ๆ] ) (?= \s [^ๆ།] | $ )  # here a space is enough
+    """,
+    regex.VERBOSE | regex.VERSION1,
 )
 
 
 def sentences_of(text: str) -> list[str]:
     """Each sentence that ends in `text`, with the white space before it."""
-    return _END.split(text)[:-1]
+    ends = [found.start() for found in _END.finditer(text)]
+    return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
