@@ -295,6 +295,16 @@ def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_p
     assert {"English answers that stop", "Answers in the new language"} <= {each.title for each in free.changes()}
 
 
+def test_the_result_is_mixed_back_toward_the_weights_before_the_last_stage(held):
+    before, trained, result = (
+        plain_model(folder / "model").state_dict()
+        for folder in (held.folder / "1-rows", held.folder / "2-pretrain", held.folder)
+    )
+    assert not torch.equal(before["lm_head.weight"], trained["lm_head.weight"])
+    torch.testing.assert_close(result, {name: 0.15 * before[name] + 0.85 * trained[name] for name in before})
+    assert not [path for path in held.model.iterdir() if path.is_dir()]
+
+
 def test_the_text_is_also_learned_as_answers_that_end(held):
     """Each is the training text's own next sentences, so nothing held out comes in this way."""
     text = " ".join(texts_in(held.folder / "data" / "text.jsonl.zst"))

@@ -81,7 +81,7 @@ class Adaptation:
             start = locate_model(folder.extended) if plan.new_tokens else self._request.base
             if plan.chat_tokens:
                 chain.check(stages[-1], start)
-            chain.train(stages, start)
+            chain.train(stages, start, plan.mixed_share)
             self._base.as_base().write(folder.model)
 
             if is_new := not folder.has_summary():

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from glotta.adapting.mixing import mixed
 from glotta.adapting.stages import Stage
 from glotta.console import log, muted
 from glotta.errors import NeedsRestart, UserError
-from glotta.exporting import export_hf
+from glotta.exporting import export_hf, scratch_in
 from glotta.hardware import World, choose_device, release_memory
 from glotta.model import StoredModel, Trust
 from glotta.planning import make_plan
@@ -38,17 +39,20 @@ class StageChain:
                 recipe = self._load(path).with_values(changes)
                 make_plan(recipe, World.planned(choose_device(recipe.train.device, key="train.device"), self.devices))
 
-    def train(self, stages: list[Stage], start: ModelFiles) -> None:
-        """Train the stages in order from `start`, and export the last one's result to model/."""
+    def train(self, stages: list[Stage], start: ModelFiles, mixed_share: float) -> None:
+        """Train the stages in order from `start`, and export the last one's result to model/.
+
+        `mixed_share` of that result's weights comes from its stage's base.
+        """
         model = start
         for number, stage in enumerate(stages):
             log.info("\nStage %s.", stage.name)
             if stage.merged_base:
                 self._export(model, self.folder.path / stage.merged_base, has_learned_rows=model is not start)
             with self._in_stage(stage) as path:
-                model = self._train(stage, path)
+                base, model = self._train(stage, path)
             self.tidy(stages[:number])  # the latest stays, so that the unfinished adaptation is a MODEL
-        self._export(model, self.folder.model, has_learned_rows=True)
+        self._export(model, self.folder.model, has_learned_rows=True, mix=(base, mixed_share) if mixed_share else None)
 
     def tidy(self, stages: list[Stage]) -> None:
         """Remove the checkpoints of finished stages. Redoing a stage takes only the model of the one before."""
@@ -60,7 +64,8 @@ class StageChain:
         """Load a stage's recipe. Without --device, it keeps any train.device that the user has written into it."""
         return load_recipe(path, [] if self.device == "auto" else [f"train.device={self.device}"])
 
-    def _train(self, stage: Stage, path: Path) -> ModelFiles:
+    def _train(self, stage: Stage, path: Path) -> tuple[ModelFiles, ModelFiles]:
+        """Returns the stage's base and its result."""
         recipe, run = self._load(path), RunFolder(self.folder.path / stage.name)
         if Path(recipe.output).resolve() != run.path.resolve() or recipe.model.base is None:
             raise UserError(f"A stage needs its own output, {stage.name}, and a model.base.", "Change that back.")
@@ -73,20 +78,24 @@ class StageChain:
         release_memory()
         train_run(RunRequest(recipe, restart=is_outdated), self.devices)
         # An adapter names its base by an absolute path, which is another model's or none once the folder has moved.
-        return ModelFiles(str(run.model), run.model, base.full_model if recipe.lora else None)
+        return base, ModelFiles(str(run.model), run.model, base.full_model if recipe.lora else None)
 
-    def _export(self, model: ModelFiles, target: Path, *, has_learned_rows: bool) -> None:
+    def _export(
+        self, model: ModelFiles, target: Path, *, has_learned_rows: bool, mix: tuple[ModelFiles, float] | None = None
+    ) -> None:
         """Export `model` to `target` as a standalone model, unless `target` was already made from the same files."""
         sources = self.folder.recall("made_from") or {}
         tokenizer = fingerprint_files(sorted([*model.folder.glob("tokenizer*"), *model.folder.glob("*.jinja")]))
-        current = fingerprint(self._fingerprint(model), tokenizer)
+        current = fingerprint(self._fingerprint(model), tokenizer, *(mix[1:] if mix else ()))
         if target.exists() and sources.get(target.name) == current:
             return
         self.folder.note(finished=False)
         source = StoredModel(model, self.trust)
         if has_learned_rows:
             mark_new(source.tokenizer, ())
-        with atomic.new_folder(target) as draft:
+        with atomic.new_folder(target) as draft, scratch_in(draft) as scratch:
+            if mix:
+                source = mixed(source, StoredModel(mix[0], self.trust), mix[1], scratch)
             export_hf(source, draft)
             if target != self.folder.model:  # whose card waits for its scores
                 ModelCard(target.name, model).write(draft)

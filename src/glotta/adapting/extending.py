@@ -73,8 +73,7 @@ def write_extended(
         _calibrate(model, new, sorted(respelling.new_ids), np.split(ids, np.cumsum(lengths)[:-1]), device)
     elif calibrate:
         log.info("The new rows are not calibrated, which takes a model that generates.")
-    _save(model, dtype, new, folder)
-    complete_from_source(folder, model.config, source)
+    save_plain(model, dtype, new, source, folder)
     note = "Its vocabulary was then extended, and the new tokens have not been trained."
     ModelCard("A model with new tokens", source.files, is_masked=source.task == "masked", changes=note).write(folder)
     return device
@@ -100,13 +99,17 @@ def _load(source: StoredModel) -> tuple[PreTrainedModel, torch.dtype]:
     return load_model(source, vocabulary=source.encoder.size, dtype=dtype, device=cpu), dtype
 
 
-def _save(model: PreTrainedModel, dtype: torch.dtype, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+def save_plain(
+    model: PreTrainedModel, dtype: torch.dtype, tokenizer: PreTrainedTokenizerBase, source: StoredModel, folder: Path
+) -> None:
+    """Write a model that was made from `source` as a transformers folder."""
     with quiet_transformers():
         model.to("cpu", dtype).save_pretrained(folder, max_shard_size="5GB")
     make_config_portable(folder, model.config, dtype)
     save_tokenizer(tokenizer, folder)
     for weights in folder.glob("*.safetensors"):  # they are written for their owner only
         shutil.copymode(folder / "config.json", weights)
+    complete_from_source(folder, model.config, source)
 
 
 def _with_room_for(model: PreTrainedModel, device: torch.device) -> torch.device:

@@ -21,7 +21,9 @@ from glotta.records import Document, Texts, as_documents
 from glotta.tokenizer import Encoder, Sample, draw_sample, marked_new, why_not_extensible
 
 REPLAY_SHARE = 0.15  # of the pretraining mixture's tokens, unless --no-replay
+SHORT_RUN_TOKENS = 5_000_000
 
+_MIXED_SHARE = 0.15
 _ROWS_SHARE = 0.025  # the rows stage's largest share of the budget for text
 _MOST_ROWS_TOKENS_EACH = 200  # its most training tokens for each new token
 _CHAT_PASSES = 2
@@ -61,6 +63,7 @@ class AdaptationPlan:
     own_replay_tokens: int = 0  # that the base writes
     quantize: str | None = None
     continuation_share: float = 0.0  # of the pretraining mixture
+    mixed_share: float = 0.0  # of the result's weights, which comes from before the last stage
     keeps_checkpoints: bool = True  # of finished stages
 
     def window(self, tokens: int) -> tuple[int, int]:
@@ -93,8 +96,11 @@ def plan_adaptation(
     new_rows = 0 if plan.quantize else choice.count + unlearned  # quantized, they train only beside an adapter
     rows_tokens = min(round(_ROWS_SHARE * on_text), _MOST_ROWS_TOKENS_EACH * new_rows)
     own_replay = 0 if request.replay or request.no_replay else round(REPLAY_SHARE * (on_text - rows_tokens))
+    # Mixing is known to help only after a short run of every weight on text.
+    mixes = plan.trains_every_weight and on_text < SHORT_RUN_TOKENS and not (request.chat or request.no_replay)
     plan = replace(
         plan,
+        mixed_share=_MIXED_SHARE if mixes else 0,
         new_tokens=choice.count,
         choice=choice.reason,
         rows_tokens=rows_tokens,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glotta.adapting.plan import REPLAY_SHARE, AdaptationPlan
+from glotta.adapting.plan import REPLAY_SHARE, SHORT_RUN_TOKENS, AdaptationPlan
 from glotta.adapting.request import Request
 from glotta.adapting.splitting import Split, splits_in
 from glotta.planning import NEW_TOKEN_RATE
@@ -21,7 +21,6 @@ _CHAT_ROWS_RATE = 5e-3  # for the embedding rows of the chat template's tokens
 _LORA_RATE = 2e-4
 _TEACHER_WEIGHT = 8  # about that at which the replay's mean loss counts as much as the text's
 _LEAST_CHAT_STEPS = 40
-_SHORT_RUN_TOKENS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def _what_trains(plan: AdaptationPlan) -> list[Setting]:
     rate = _rate(_FULL_RATE_WITH_NEW_TOKENS if plan.rows_tokens else _FULL_RATE, plan)
     settings.append(Setting("train.learning_rate", rate, "higher rates forget more"))
     settings.append(Setting("train.new_token_learning_rate", NEW_TOKEN_RATE if plan.rows_tokens else None))
-    if plan.pretrain_tokens < _SHORT_RUN_TOKENS:
+    if plan.pretrain_tokens < SHORT_RUN_TOKENS:
         why = "a short run meets few old words, and pushes the others down"
         settings.append(Setting("train.embedding_learning_rate", rate / 4, why))
     return settings
@@ -155,7 +154,7 @@ def _on_text(plan: AdaptationPlan, tokens: int, sources: object) -> list[Setting
     length, batch = plan.window(tokens)
     return [
         Setting("data.train", sources),
-        Setting("data.validation", 0 if tokens < _SHORT_RUN_TOKENS else None, "held-out text is scored at the end"),
+        Setting("data.validation", 0 if tokens < SHORT_RUN_TOKENS else None, "held-out text is scored at the end"),
         Setting("data.max_length", length),
         Setting("train.batch_size", batch),
         Setting("checkpoint.every", _interval(tokens / (batch * length))),

@@ -2,6 +2,6 @@
 
 from glotta.exporting.formats import export_obstacles
 from glotta.exporting.hf.export import export_hf
-from glotta.exporting.standalone import load_standalone, require_plain_weights
+from glotta.exporting.standalone import load_standalone, require_plain_weights, scratch_in
 
-__all__ = ["export_hf", "export_obstacles", "gguf", "load_standalone", "require_plain_weights"]
+__all__ = ["export_hf", "export_obstacles", "gguf", "load_standalone", "require_plain_weights", "scratch_in"]
