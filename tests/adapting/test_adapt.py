@@ -15,7 +15,10 @@ from transformers import AutoTokenizer
 import glotta
 from glotta.adapting import adaptation, chain, plan, replay
 from glotta.adapting.measuring import comparing, writing
+from glotta.adapting.mixing import mixed
+from glotta.api.command.scope import command_scope
 from glotta.inference.sampling import Sampling
+from glotta.model import StoredModel, Trust
 from glotta.training.step import Stepper
 from tests.support import tiny
 from tests.support.plain import plain_model
@@ -284,14 +287,17 @@ def held(chatting, tmp_path_factory):
     return glotta.adapt(**chatting, output=tmp_path_factory.mktemp("held") / "out")
 
 
-def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_path):
+def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_path, monkeypatch):
     text, own, _ = glotta.load_recipe(held.folder / "2-pretrain.yaml").data.train
     shares = tiny.metrics(held.folder / "2-pretrain")[-1]["source_tokens"]
     assert (own.teacher, text.teacher) == (str(chatting["model"]), None)
     assert shares["own-replay"] / sum(shares.values()) == pytest.approx(0.15, abs=0.03)
     assert glotta.check(held.folder / "2-pretrain.yaml").dropped == 0
     free = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "free").summary
-    assert held.summary.chat_divergence[0] < 0.7 * free.chat_divergence[0]
+    monkeypatch.setattr(plan, "_MIXED_SHARE", 0)  # so that the teacher is measured apart from the mixing
+    unmixed = glotta.adapt(**chatting, output=tmp_path / "unmixed").summary
+    assert unmixed.chat_divergence[0] < 0.7 * free.chat_divergence[0]
+    assert held.summary.chat_divergence[2] < free.chat_divergence[1], "the intervals are apart"
     assert {"English answers that stop", "Answers in the new language"} <= {each.title for each in free.changes()}
 
 
@@ -303,6 +309,13 @@ def test_the_result_is_mixed_back_toward_the_weights_before_the_last_stage(held)
     assert not torch.equal(before["lm_head.weight"], trained["lm_head.weight"])
     torch.testing.assert_close(result, {name: 0.15 * before[name] + 0.85 * trained[name] for name in before})
     assert not [path for path in held.model.iterdir() if path.is_dir()]
+
+
+def test_weights_for_other_tokens_are_not_mixed(chatting, held, tmp_path, capsys):
+    trained, start = (StoredModel(each, Trust()) for each in (held.model, chatting["model"]))
+    with command_scope():
+        assert mixed(trained, start, 0.5, tmp_path) is trained
+    assert "has changed the vocabulary" in capsys.readouterr().err
 
 
 def test_the_text_is_also_learned_as_answers_that_end(held):
