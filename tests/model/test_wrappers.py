@@ -84,10 +84,11 @@ def test_a_wrapper_that_reads_ahead_or_needs_a_picture_is_refused(recipe_for, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", families.FAMILIES)
-def test_adapt_teaches_each_family_and_keeps_its_class(tmp_path, name):
+@pytest.mark.parametrize("flags", [("replay", "chat"), ("replay",)], ids=["tuned", "mixed"])
+def test_adapt_teaches_each_family_and_keeps_its_class(tmp_path, name, flags):
     (text := tmp_path / "text.txt").write_text(tiny.foreign_text(4000), encoding="utf-8")
     files = {"replay": tiny.documents(40), "chat": tiny.chats(16, longest=8)}
-    files = {key: tiny.write_jsonl(tmp_path / f"{key}.jsonl", records) for key, records in files.items()}
+    files = {key: tiny.write_jsonl(tmp_path / f"{key}.jsonl", files[key]) for key in flags}
     base = families.save_model(tmp_path / "base", name)
     result = glotta.adapt(base, text=text, **files, tokens=5000, new_tokens=30, output=tmp_path / "out")
     assert result.summary.after.bits_per_byte < 0.7 * result.summary.before.bits_per_byte
