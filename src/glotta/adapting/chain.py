@@ -56,7 +56,9 @@ class StageChain:
 
     def tidy(self, stages: list[Stage]) -> None:
         """Remove the checkpoints of finished stages. Redoing a stage takes only the model of the one before."""
-        for run in () if self.keeps_checkpoints else (RunFolder(self.folder.path / stage.name) for stage in stages):
+        if self.keeps_checkpoints:
+            return
+        for run in (RunFolder(self.folder.path / stage.name) for stage in stages):
             if run.is_finished():
                 atomic.remove_folder(run.path / "checkpoints")
 

@@ -70,7 +70,7 @@ def trial_recipe(plan: AdaptationPlan, request: Request, text: Split, tokens: in
 
 
 def _movable(model: str, folder: AdaptationFolder) -> str:
-    return f"./{Path(model).relative_to(folder.path).as_posix()}" if Path(model).is_relative_to(folder.path) else model
+    return f"./{_inside(Path(model), folder)}" if Path(model).is_relative_to(folder.path) else model
 
 
 def _opening(plan: AdaptationPlan, request: Request) -> list[Setting]:
