@@ -15,7 +15,7 @@ from glotta.runs import AdaptationFolder
 # The learning rates were tuned on a model of this hidden size. Wider ones need lower rates.
 _TUNED_WIDTH = 576
 _FULL_RATE = 1e-4  # for pretraining every weight
-_FULL_RATE_WITH_NEW_TOKENS = 2.5e-4
+_FULL_RATE_WITH_NEW_TOKENS = 1.5e-4
 _CHAT_RATE = 5e-4
 _CHAT_ROWS_RATE = 5e-3  # for the embedding rows of the chat template's tokens
 _LORA_RATE = 2e-4
