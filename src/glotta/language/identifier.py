@@ -6,18 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 from glotta.console import say_once
 from glotta.errors import UserError
 from glotta.language.codes import Language
+from glotta.language.model import NO_LANGUAGE, identifier
 from glotta.language.sampled import SampledLanguage, is_distinct, passages_of
 from glotta.records import Texts
 
-if TYPE_CHECKING:
-    from py3langid.langid import LanguageIdentifier
-
-_NO_LANGUAGE = "zxx"  # numbers, markup and the like
 _MAIN_SHARE = 0.15
 
 
@@ -32,10 +28,10 @@ class Wanted:
     def of(cls, language: Language | None, sample: Texts | None) -> Wanted:
         if sample:
             passages = passages_of(sample)
-            if not (language or is_distinct(_model(), passages)) and (known := main_languages(passages)):
+            if not (language or is_distinct(passages)) and (known := main_languages(passages)):
                 language = known[0]
                 say_once(f"The sample is much like {language}, so text in that counts too. --language would name it.")
-            return cls(language, SampledLanguage.learn(_model(), passages))
+            return cls(language, SampledLanguage.learn(passages))
         assert language
         if not any(language.includes(known) for known in _known()):
             if (wider := language.macrolanguage) not in _known():
@@ -52,9 +48,9 @@ class Wanted:
         """The main language of a corpus, whether the identifier knows it or not."""
         main = next(iter(main_languages(passages)), None)
         own = [passage for passage in passages if not (found := identify(passage)) or found.code != "en"]  # boilerplate
-        if main and (main.code == "en" or len(own) < 2 or not is_distinct(_model(), own)):
+        if main and (main.code == "en" or len(own) < 2 or not is_distinct(own)):
             return cls(main)
-        return cls(None, SampledLanguage.learn(_model(), own or passages))
+        return cls(None, SampledLanguage.learn(own or passages))
 
     def __str__(self) -> str:
         return self.language.name if self.language else "its main language"
@@ -69,8 +65,8 @@ def identify(text: str) -> Language | None:
     """The likeliest of the known languages, or None for a text that has nothing of any."""
     from py3langid.langid import RAW_FLOOR
 
-    code, score = _model().classify(text)
-    return None if code == _NO_LANGUAGE or score == RAW_FLOOR or not any(map(str.isalpha, text)) else Language.of(code)
+    code, score = identifier().classify(text)
+    return None if code == NO_LANGUAGE or score == RAW_FLOOR or not any(map(str.isalpha, text)) else Language.of(code)
 
 
 def main_languages(passages: Iterable[str]) -> list[Language]:
@@ -83,11 +79,4 @@ def main_languages(passages: Iterable[str]) -> list[Language]:
 
 @cache
 def _known() -> frozenset[Language]:
-    return frozenset(Language.of(code) for code in _model().labels if code != _NO_LANGUAGE)
-
-
-@cache
-def _model() -> LanguageIdentifier:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE)
+    return frozenset(Language.of(code) for code in identifier().labels if code != NO_LANGUAGE)

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import textwrap
-import unicodedata
-from collections import Counter
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import median
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from glotta.console import counted, listed, log
 from glotta.errors import UserError
+from glotta.language.model import identifier, ngrams_of
 from glotta.records import Texts
-
-if TYPE_CHECKING:
-    from py3langid.langid import LanguageIdentifier
 
 LEAST_CHARACTERS = 1000
 
@@ -32,39 +26,54 @@ _UNSEEN = 2  # the weight of what the sample lacks, for each distinct n-gram tha
 
 @dataclass(frozen=True)
 class SampledLanguage:
-    model: LanguageIdentifier
     log_probabilities: np.ndarray  # of each of the model's n-grams
+    passages: list[str]  # that it was learned from
 
     @classmethod
-    def learn(cls, model: LanguageIdentifier, passages: list[str]) -> SampledLanguage:
+    def learn(cls, passages: list[str]) -> SampledLanguage:
         """The sample's common n-grams, smoothed with those of the nearest known languages.
 
         Text then counts as the sample's by what sets it apart from those, and not by the few words that it has.
         """
+        model = identifier()
         counts = np.zeros(len(model.nb_ptc))
         for passage in passages:
-            ngrams, weights = _ngrams(model, passage)
+            ngrams, weights = ngrams_of(passage)
             counts[ngrams] += weights
         seen = np.flatnonzero(counts)
         nearest = np.argsort(counts[seen] @ model.nb_ptc[seen])[-_NEIGHBOURS:]
         background = np.exp(model.nb_ptc[:, nearest].astype(float)).mean(axis=1)
         common, total = np.maximum(counts - _DISCOUNT, 0), counts.sum() + _UNSEEN * max(len(seen), 1)
-        return cls(model, np.log((common + (total - common.sum()) * background) / total))
+        return cls(np.log((common + (total - common.sum()) * background) / total), passages)
+
+    def adapted_to(self, texts: list[str]) -> SampledLanguage:
+        """Learned again with those texts of a corpus that are in it, since a few pages know few subjects.
+
+        It then knows the corpus's subjects better than any other language does, and is set back by that much.
+        """
+        split = (textwrap.wrap(text, _PASSAGE_CHARACTERS) for text in texts)
+        found = [
+            passage for passages in split if passages and median(map(self.lead, passages)) > 0 for passage in passages
+        ]
+        if len(found) < len(self.passages):
+            return self
+        adapted = self.learn(self.passages + found)
+        return replace(adapted, log_probabilities=adapted.log_probabilities - _LEAD_OF_A_SUBJECT)
 
     def is_likeliest(self, text: str) -> bool:
         return self.lead(text) > 0
 
     def lead(self, text: str) -> float:
         """By how much it explains `text` better than any known language does, in nats for each n-gram."""
-        ngrams, weights = _ngrams(self.model, text)
-        best_known = (weights @ self.model.nb_ptc[ngrams]).max()
+        ngrams, weights = ngrams_of(text)
+        best_known = (weights @ identifier().nb_ptc[ngrams]).max()
         return float(weights @ self.log_probabilities[ngrams] - best_known) / max(weights.sum(), 1)
 
 
-def is_distinct(model: LanguageIdentifier, passages: list[str]) -> bool:
+def is_distinct(passages: list[str]) -> bool:
     """Whether the passages are in none of the known languages: one half of them then explains the other far better."""
     half = len(passages) // 2
-    return median(map(SampledLanguage.learn(model, passages[:half]).lead, passages[half:])) > _LEAD_OF_A_SUBJECT
+    return median(map(SampledLanguage.learn(passages[:half]).lead, passages[half:])) > _LEAD_OF_A_SUBJECT
 
 
 def passages_of(sample: Texts) -> list[str]:
@@ -78,18 +87,3 @@ def passages_of(sample: Texts) -> list[str]:
         raise UserError(problem, f"Give a few pages, of at least {LEAST_CHARACTERS:,} characters.")
     log.info("The language is identified by %s of %s.", counted(size, "character"), names)
     return passages
-
-
-def _ngrams(model: LanguageIdentifier, text: str) -> tuple[np.ndarray, np.ndarray]:
-    """The model's n-grams that occur in `text`, and the weight that it gives to each."""
-    from py3langid.langid import visit_counts
-
-    spelled = unicodedata.normalize("NFC", text.lower() if text.isupper() else text).encode()
-    counts = visit_counts(model.tk_nextmove, _row_starts(model), model.tk_output, spelled) or Counter()
-    return np.array(list(counts), int), np.log1p(np.array(list(counts.values()), np.float32))
-
-
-@cache
-def _row_starts(model: LanguageIdentifier) -> list[int]:
-    """Where each state of the model's automaton has its moves, one for each byte."""
-    return [256 * row for row in model.tk_row]

@@ -1,0 +1,60 @@
+"""Finds the stretches of a document that are in another language than the wanted one.
+
+A short line cannot be identified alone. So the lines are labelled together, by the Viterbi algorithm: each has a score
+for each language, and a change of language has a cost.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from glotta.language.codes import Language
+from glotta.language.identifier import Wanted
+from glotta.language.model import NO_LANGUAGE, identifier, ngrams_of
+
+# In nats over the root of a line's bytes, the scale on which py3langid's scores are calibrated.
+_COST_OF_A_CHANGE = 1.5
+_BENEFIT_OF_THE_DOUBT = 0.3
+
+
+def foreign_lines(wanted: Wanted, lines: Sequence[str]) -> list[Language | None]:
+    """For each line, the other language that it is in, or None if it is in the wanted one or in no language."""
+    if not lines:
+        return []
+    foreign = [*_foreign_classes(wanted.language), *([None] if wanted.sample else [])]
+    benefit = np.array([0 if language else _BENEFIT_OF_THE_DOUBT for language in foreign], np.float32)
+    return [foreign[label] for label in _likeliest_path([_scores(line, wanted) + benefit for line in lines])]
+
+
+@cache
+def _foreign_classes(wanted: Language | None) -> list[Language | None]:
+    languages = (None if code == NO_LANGUAGE else Language.of(code) for code in identifier().nb_classes)
+    return [None if language and wanted and wanted.includes(language) else language for language in languages]
+
+
+def _scores(line: str, wanted: Wanted) -> np.ndarray:
+    ngrams, weights = ngrams_of(line)
+    scores = weights @ _log_probabilities()[ngrams]
+    if wanted.sample:
+        scores = np.append(scores, weights @ wanted.sample.log_probabilities[ngrams])
+    return (scores - scores.max()) / math.sqrt(len(line.encode()) or 1)
+
+
+@cache
+def _log_probabilities() -> np.ndarray:
+    return identifier().nb_ptc.astype(np.float32)  # converting a line's rows would take longer than all else
+
+
+def _likeliest_path(scores: list[np.ndarray]) -> list[int]:
+    totals, choices = scores[0], []
+    for line in scores[1:]:
+        leader = int(totals.argmax())
+        by_changing = totals[leader] - _COST_OF_A_CHANGE
+        choices.append((leader, totals < by_changing))
+        totals = np.maximum(totals, by_changing) + line
+    path = [int(totals.argmax())]
+    for leader, has_changed in reversed(choices):
+        path.append(leader if has_changed[path[-1]] else path[-1])
+    return path[::-1]
