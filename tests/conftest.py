@@ -71,6 +71,14 @@ def recipe_for(tmp_path, base_model):
 
 
 @pytest.fixture
+def cluster(tmp_path_factory, monkeypatch):
+    from tests.support.slurm import running_cluster
+
+    with running_cluster(tmp_path_factory.mktemp("slurm"), monkeypatch):
+        yield
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line in this process. Returns its exit status, standard output and standard error."""
     from glotta.cli import main

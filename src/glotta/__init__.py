@@ -9,6 +9,7 @@ from glotta.api.export import ExportResult, export
 from glotta.api.generate import generate, generate_file
 from glotta.api.import_rulm import import_rulm
 from glotta.api.init import init
+from glotta.api.prepare import PrepareResult, prepare
 from glotta.api.report import report
 from glotta.api.tokenizer import extend_tokenizer, tokenizer_stats, train_tokenizer
 from glotta.api.train import TrainResult, train
@@ -22,6 +23,7 @@ __all__ = [
     "Evaluation",
     "ExportResult",
     "GlottaError",
+    "PrepareResult",
     "Recipe",
     "TokenizerStats",
     "TrainResult",
@@ -39,6 +41,7 @@ __all__ = [
     "import_rulm",
     "init",
     "load_recipe",
+    "prepare",
     "report",
     "tokenizer_stats",
     "train",

@@ -9,6 +9,18 @@ _MODULES = {
     "quant": ("bitsandbytes",),
     "deepspeed": ("deepspeed",),
     "gguf": ("gguf",),
+    "prepare": (
+        "datatrove",
+        "trafilatura",
+        "pypdfium2",
+        "mammoth",
+        "warcio",
+        "mwparserfromhell",
+        "pysubs2",
+        "ftfy",
+        "bs4",
+        "loky",
+    ),
     "harness": ("lm_eval",),
 }
 

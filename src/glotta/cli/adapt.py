@@ -13,7 +13,7 @@ from glotta.errors import UserError
 
 Devices = Annotated[int | None, Option(metavar="N", max=1024, help="Processes to start. Default: one for each GPU.")]
 
-_FILE_FLAGS = ("--text", "--replay", "--chat", "--eval", "--calibration")
+_FILE_FLAGS = ("--text", "--replay", "--chat", "--eval", "--calibration", "--exclude")
 
 
 class CommandWithFiles(TyperCommand):

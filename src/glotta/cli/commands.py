@@ -15,6 +15,7 @@ from glotta.cli.adapt import CommandWithFiles, Devices, adapt_command
 from glotta.cli.evaluation import EvalCommand, compare_command, eval_command
 from glotta.cli.export import export_command
 from glotta.cli.inference import chat_command, generate_command
+from glotta.cli.prepare import prepare_command
 from glotta.cli.printing import print_preview
 from glotta.cli.recipes import import_app, init_command
 from glotta.cli.report import report_command
@@ -22,6 +23,7 @@ from glotta.cli.tokenizer import tokenizer_app
 from glotta.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("prepare", cls=CommandWithFiles)(prepare_command)
 app.command("adapt", cls=CommandWithFiles)(adapt_command)
 app.command("init")(init_command)
 app.command("eval", cls=EvalCommand)(eval_command)

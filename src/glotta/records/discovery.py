@@ -1,7 +1,9 @@
 """Lists the files that a source stands for."""
 
 import glob
+import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import TypeVar
 
@@ -9,8 +11,9 @@ from glotta.console import counted, listed, warn_once
 from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source
 from glotta.records.hub import HubFile, folder_files, hub_files, is_saved_to_disk, path_within
-from glotta.records.readers import SUFFIXES, reader_for
+from glotta.records.readers import SUFFIXES, raw_format_of, reader_for
 from glotta.records.readers.files import type_of
+from glotta.runs import CorpusFolder
 from glotta.storage import fingerprint, fingerprint_files
 
 File = TypeVar("File", Path, HubFile)
@@ -19,7 +22,6 @@ Stamps = list[tuple[int, ...]]
 MAX_FILES_NAMED = 5
 
 _VERSION = 1  # raise it whenever the same files would give other records; stored adaptations then cannot resume
-_NOTES = {"readme", "license", "licence"}  # they describe the data and are no part of it
 
 
 def source_fingerprint(source: Source) -> str:
@@ -45,14 +47,26 @@ def is_spreadsheet(source: Source) -> bool:
 
 def source_files(source: Source) -> Sequence[Path | HubFile]:
     """Returns the source's files in reading order. Each has a reader, and none is downloaded yet."""
-    try:
+    with _explaining_failure():
         files = _remote_files(source) if "://" in source.path else _local_files(source)
-    except OSError as error:
-        raise UserError(f"{error.filename}: {error.strerror}.", "Check that the path can be read.") from None
     for file in files:
         if not reader_for(file.name):
-            raise UserError(f"{file}: this type of file cannot be read.", f"Convert or rename it to one of {SUFFIXES}.")
+            remedy = _how_to_prepare([file], source.path) or f"Convert or rename it to one of {SUFFIXES}."
+            raise UserError(f"{file}: this type of file cannot be read.", remedy)
     return files
+
+
+def every_file(path: Path, outside: Path) -> list[Path]:
+    """Returns the files of any type that a path or a glob stands for, except those in the real folder `outside`."""
+    if path.is_dir() and is_saved_to_disk(path):
+        return _local_files(Source(path=str(path)))
+    with _explaining_failure():
+        return _files_matching(path, frozenset([outside]))
+
+
+def is_note(name: str) -> bool:
+    """Whether a file that is found in a folder describes the data, and is no part of it."""
+    return PurePath(name).stem.lower() in ("readme", "license", "licence")
 
 
 def local_files(source: Source) -> list[Path]:
@@ -61,6 +75,14 @@ def local_files(source: Source) -> list[Path]:
         return [] if "://" in source.path else _local_files(source)
     except (UserError, OSError):  # whoever reads the source says what is wrong with it
         return []
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{error.filename}: {error.strerror}.", "Check that the path can be read.") from None
 
 
 def _remote_files(source: Source) -> list[HubFile]:
@@ -74,15 +96,15 @@ def _remote_files(source: Source) -> list[HubFile]:
 def _local_files(source: Source) -> list[Path]:
     path = Path(source.path)
     if path.is_dir() and (source.subset or source.split or is_saved_to_disk(path)):
-        files = folder_files(source)
-        for file in files:
-            file.stat()  # a file that is listed and gone is lost data, so let it raise
-        return files
-    if path.is_file():
-        files = [path]
-    else:
-        files = _data_files(sorted({file for match in _matches(path) for file in _files_under(match)}), str(path))
+        return _present(folder_files(source))
+    files = [path] if path.is_file() else _data_files(_present(_files_matching(path)), str(path))
     _refuse_subset_and_split(source)
+    return files
+
+
+def _present(files: list[Path]) -> list[Path]:
+    for file in files:
+        file.stat()  # a file that is listed and gone, as behind a broken link, is lost data, so let it raise
     return files
 
 
@@ -97,19 +119,41 @@ def _data_files(found: list[File], path: str) -> list[File]:
     files: list[File] = []
     others: list[File] = []
     for file in found:
-        (files if reader_for(file.name) and PurePath(file.name).stem.lower() not in _NOTES else others).append(file)
+        (files if reader_for(file.name) and not is_note(file.name) else others).append(file)
+    advice = _how_to_prepare(others, path)
     if not files:
         only = f", only {_named(others)}" if others else ""
-        raise UserError(f"{path} holds no data files{only}.", f"Give files that end in one of {SUFFIXES}.")
+        raise UserError(f"{path} holds no data files{only}.", advice or f"Give files that end in one of {SUFFIXES}.")
     if others:
-        warn_once(f"{path}: passing over {counted(len(others), 'file')}: {_named(others)}.")
+        warn_once(f"{path}: passing over {counted(len(others), 'file')}: {_named(others)}. {advice}".rstrip())
     return files
 
 
+def _how_to_prepare(files: Sequence[Path | HubFile], path: str) -> str:
+    """Returns the remedy if any of the files is a raw document, and otherwise nothing."""
+    if not any(isinstance(file, Path) and raw_format_of(file.name) for file in files):
+        return ""
+    command = shlex.join(["glotta", "prepare", path, "--output", "corpus"])
+    return f"Run `{command}` to read and clean such documents, and then give that folder."
+
+
+def _files_matching(path: Path, avoided: frozenset[Path] = frozenset()) -> list[Path]:
+    """Returns the files under a path or a glob. Of a prepared corpus, that is the data, unless more is named."""
+    matches = [path] if path.exists() else [match for match in _matches(path) if _may_be_globbed(match, avoided)]
+    return sorted({file for match in matches for file in _files_under(match, avoided)})
+
+
+def _may_be_globbed(match: Path, avoided: frozenset[Path]) -> bool:
+    if avoided and not avoided.isdisjoint(match.resolve().parents):
+        return False
+    corpus = next((folder for folder in map(CorpusFolder, match.parents[:3]) if folder.exists()), None)
+    if corpus:
+        corpus.require_finished()
+    return not corpus or match.is_relative_to(corpus.data)
+
+
 def _matches(path: Path) -> list[Path]:
-    """Returns the path itself if it exists, and otherwise its matches as a glob."""
-    if path.exists():
-        return [path]
+    """Returns what a path that does not exist matches as a glob."""
     # The part that exists is taken literally: brackets in a folder's name are no pattern.
     folder = next(parent for parent in path.parents if parent.exists())
     rest = path.relative_to(folder)
@@ -122,13 +166,15 @@ def _matches(path: Path) -> list[Path]:
     raise UserError(f"{path}: {problem}.", f"Check the path.{suggestion or contents}")
 
 
-def _files_under(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _files_under(path: Path, avoided: frozenset[Path]) -> Iterator[Path]:
     if not path.is_dir():
-        path.stat()  # a link whose target is gone is lost data, so let it raise
         yield path
-    elif (real := path.resolve()) not in above:  # links may form a loop
+    elif (real := path.resolve()) not in avoided:
+        if (corpus := CorpusFolder(path)).exists():
+            corpus.require_finished()
+            path = corpus.data
         for entry in _visible(path):
-            yield from _files_under(entry, above | {real})
+            yield from _files_under(entry, avoided | {real})  # links may form a loop
 
 
 def _visible(folder: Path) -> Iterator[Path]:

@@ -59,6 +59,20 @@ def _records(files: Sequence[Path | HubFile], source: Source, meter: "_ProgressM
         meter.report(done / total)
 
 
+def read_annotated(source: Source) -> Iterator[tuple[Record | BadRecord, dict[str, Any]]]:
+    """Yields every record with those keys of its row that play no part in it, such as an id or an address."""
+    columns = Columns(source)
+    for file in source_files(source):
+        for item in _if_recognised(_read_file(file, source, columns.used, lambda _: None), columns, str(file)):
+            if not isinstance(item, Row):
+                yield item, {}
+                continue
+            row = item.value if isinstance(item.value, dict) else {}
+            used = columns.used(row)
+            others = {key: value for key, value in row.items() if key not in used}
+            yield from ((record, others) for record in columns.records(item))
+
+
 def _if_recognised(items: Iterator[Item], columns: Columns, name: str) -> Iterator[Item]:
     """Returns the items if the file starts with a known format. Any other file is refused whole, not row by row."""
     head: list[Item] = []

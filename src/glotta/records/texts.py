@@ -25,10 +25,7 @@ class Texts:
     @classmethod
     def of(cls, files: Files, *, skip_bad_records: bool, name: str = "FILES") -> "Texts":
         """Returns the texts at these paths. A mistyped one is refused now, not after the gigabytes before it."""
-        paths = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-        if not paths or not all(map(str.strip, paths)):
-            raise UserError(f"{name} is empty, or holds an empty path.", "Give files, folders or globs that hold text.")
-        sources = [source_at(path) for path in paths]
+        sources = sources_at(files, name)
         for source in sources:
             source_files(source)
         return cls(sources, skip_bad_records)
@@ -53,6 +50,14 @@ class Texts:
         skips.report(source.path)
         if not has_text:
             raise skips.nothing_usable(source.path, "text")
+
+
+def sources_at(files: Files, name: str = "FILES") -> list[Source]:
+    """Returns a source for each path. `name` is that of the argument."""
+    paths = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    if not paths or not all(map(str.strip, paths)):
+        raise UserError(f"{name} is empty, or holds an empty path.", "Give files, folders or globs that hold text.")
+    return [source_at(path) for path in paths]
 
 
 def as_documents(record: Record) -> list[Document]:

@@ -10,12 +10,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from glotta.console import counted
+from glotta.corpus import CorpusSummary
 from glotta.errors import GlottaError, UserError
 from glotta.recipe import objective_titles
 from glotta.reporting import charts
 from glotta.reporting.comparison import SideBySide, measures
 from glotta.reporting.run import differences, read_runs
-from glotta.runs import AdaptationFolder, RunFolder
+from glotta.runs import AdaptationFolder, CorpusFolder, RunFolder
 from glotta.storage import output_file, writing_to
 from glotta.version import __version__
 
@@ -24,10 +25,12 @@ _END = b"</body>\n</html>\n"
 
 
 def write_report(folders: Sequence[Path], output: Path | None = None, answers: SideBySide | None = None) -> Path:
-    """Write the report on some runs or on one adaptation, and return its path. `answers` are to the user's prompts."""
+    """Write the report on some runs, one adaptation or one corpus, and return its path. `answers` are to prompts."""
     path = (output or (folders[0] / _FILE if len(folders) == 1 else Path(_FILE))).absolute()
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is not a file.", "Give --output a file's name, such as report.html.")
+    if len(folders) == 1 and (corpus := CorpusFolder(folders[0])).exists():
+        return write_corpus_report(corpus, CorpusSummary.of(corpus), path)
     write = partial(write_page, path, scripts=[_plotly_js(), template_file("draw.js")], asked=answers)
     if len(folders) == 1 and (adaptation := AdaptationFolder(folders[0])).exists():
         summary, name = adaptation.summary(), adaptation.path.resolve().name
@@ -42,6 +45,12 @@ def write_report(folders: Sequence[Path], output: Path | None = None, answers: S
             measures=measures(runs),
             recorded=SideBySide.recorded(runs),
         )
+    return path
+
+
+def write_corpus_report(corpus: CorpusFolder, summary: CorpusSummary, path: Path | None = None) -> Path:
+    path = path or corpus.path / _FILE
+    write_page(path, "corpus", [], name=corpus.path.resolve().name, summary=summary)
     return path
 
 

@@ -13,6 +13,7 @@ from glotta.runs.checkpoints import (
     read_checkpoint,
     write_manifest,
 )
+from glotta.runs.corpus import CorpusFolder
 from glotta.runs.folder import RunFolder
 from glotta.runs.hub import remembering_answers
 from glotta.runs.identity import Identity, open_choices
@@ -28,6 +29,7 @@ __all__ = [
     "MANIFEST",
     "AdaptationFolder",
     "Change",
+    "CorpusFolder",
     "DamagedCheckpoint",
     "Figures",
     "Identity",

@@ -16,7 +16,7 @@ from glotta.storage import LOCK_FILE, LOST_AND_FOUND, atomic, cache_folder, lock
 
 @dataclass(frozen=True)
 class JobFolder:
-    """The output folder of a run or an adaptation, recognized by its record file."""
+    """The output folder of a run, an adaptation or a corpus, recognized by its record file."""
 
     path: Path
     record_name: ClassVar[str]  # of the file that makes the folder the job's own

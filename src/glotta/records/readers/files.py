@@ -30,8 +30,8 @@ class DataFile:
     path: Path
     name: str  # as messages call it
     encoding: str | None
-    used_keys: Callable[[Collection[str]], list[str]]  # those that make a record, by which a table's header is found
-    on_progress: OnProgress
+    used_keys: Callable[[Collection[str]], list[str]] = list  # those that make a record, and so mark a table's header
+    on_progress: OnProgress = lambda _: None
 
 
 def type_of(name: str) -> str:
@@ -46,10 +46,10 @@ def open_text(file: DataFile) -> Iterator[tuple[TextIO, Callable[[], None]]]:
 
     In UTF-8 an invalid byte arrives as a lone surrogate for `find_flaw` to report, and so costs only its record.
     """
-    with _open_bytes(file) as (content, _):
+    with open_bytes(file) as (content, _):
         encoding = choose_encoding(content, file.name, file.encoding)
     codec, errors = ("utf-8-sig", "surrogateescape") if encoding == "utf-8" else (encoding, "strict")
-    with _open_bytes(file) as (content, stored):
+    with open_bytes(file) as (content, stored):
         size = max(os.fstat(stored.fileno()).st_size, 1)
         text = io.TextIOWrapper(content, codec, errors)
         try:
@@ -62,7 +62,7 @@ def open_text(file: DataFile) -> Iterator[tuple[TextIO, Callable[[], None]]]:
 
 
 @contextmanager
-def _open_bytes(file: DataFile) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+def open_bytes(file: DataFile) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """Yields the unpacked content, and the stored file, whose position tells how far reading has come."""
     again = "Download or pack it again."
     damage: tuple[type[Exception], ...] = (OSError,)
