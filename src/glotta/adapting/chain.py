@@ -22,6 +22,12 @@ from glotta.training import RunRequest, train_run
 
 
 @dataclass(frozen=True)
+class _Mix:
+    start: ModelFiles
+    share: float  # of each weight, which is taken from `start`
+
+
+@dataclass(frozen=True)
 class StageChain:
     """Trains each stage on the result of the one before, and exports the models that lie between and after them."""
 
@@ -52,7 +58,9 @@ class StageChain:
             with self._in_stage(stage) as path:
                 base, model = self._train(stage, path)
             self.tidy(stages[:number])  # the latest stays, so that the unfinished adaptation is a MODEL
-        self._export(model, self.folder.model, has_learned_rows=True, mix=(base, mixed_share) if mixed_share else None)
+        self._export(
+            model, self.folder.model, has_learned_rows=True, mix=_Mix(base, mixed_share) if mixed_share else None
+        )
 
     def tidy(self, stages: list[Stage]) -> None:
         """Remove the checkpoints of finished stages. Redoing a stage takes only the model of the one before."""
@@ -82,13 +90,11 @@ class StageChain:
         # An adapter names its base by an absolute path, which is another model's or none once the folder has moved.
         return base, ModelFiles(str(run.model), run.model, base.full_model if recipe.lora else None)
 
-    def _export(
-        self, model: ModelFiles, target: Path, *, has_learned_rows: bool, mix: tuple[ModelFiles, float] | None = None
-    ) -> None:
+    def _export(self, model: ModelFiles, target: Path, *, has_learned_rows: bool, mix: _Mix | None = None) -> None:
         """Export `model` to `target` as a standalone model, unless `target` was already made from the same files."""
         sources = self.folder.recall("made_from") or {}
         tokenizer = fingerprint_files(sorted([*model.folder.glob("tokenizer*"), *model.folder.glob("*.jinja")]))
-        current = fingerprint(self._fingerprint(model), tokenizer, *(mix[1:] if mix else ()))
+        current = fingerprint(self._fingerprint(model), tokenizer, *([mix.share] if mix else []))
         if target.exists() and sources.get(target.name) == current:
             return
         self.folder.note(finished=False)
@@ -97,7 +103,7 @@ class StageChain:
             mark_new(source.tokenizer, ())
         with atomic.new_folder(target) as draft, scratch_in(draft) as scratch:
             if mix:
-                source = mixed(source, StoredModel(mix[0], self.trust), mix[1], scratch)
+                source = mixed(source, StoredModel(mix.start, self.trust), mix.share, scratch)
             export_hf(source, draft)
             if target != self.folder.model:  # whose card waits for its scores
                 ModelCard(target.name, model).write(draft)
