@@ -18,7 +18,7 @@ _MODULES = {
         "mwparserfromhell",
         "pysubs2",
         "ftfy",
-        "bs4",
+        "w3lib",
         "loky",
     ),
     "harness": ("lm_eval",),

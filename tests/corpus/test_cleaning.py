@@ -54,6 +54,12 @@ def test_wrapped_chinese_is_joined_without_spaces():
     assert unwrapped("\n".join(textwrap.wrap(CHINESE * 5, 30))) == CHINESE * 5
 
 
+def test_korean_that_is_wrapped_within_words_is_mended():
+    lots, words = random.Random(0), "오늘 아침에 도시에는 비가 많이 내려서 우리는 모두 집에 머물렀습니다"
+    text = " ".join(lots.choices(words.split(), k=200))
+    assert unwrapped("\n".join(text[start : start + 35].strip() for start in range(0, len(text), 35))) == text
+
+
 def test_a_hyphen_goes_only_if_it_breaks_a_word():
     wrapped = (
         "A biblioteca da vila abre cedo, e quem lá entra vê logo a biblio-\n"
@@ -96,6 +102,7 @@ def test_lines_that_were_broken_on_purpose_stay(text):
         ("почта@пример.рф, 10.1.2.3:80", "email@example.com, 192.0.2.1:80"),
         ("de 2001:db8:85a3::8a2e:370:7334.", "de 2001:db8::1."),
         ("127.0.0.1, 255.255.255.0, 1.200.000.000, 1.2.3.4.5, 2020:10:30, @sala, std::map", None),
+        ("8.1.6.1. dpkg-deb, version 3.9.8.0, R$ 1.250.120.100, logo@2x.png", None),
         ("2.1.3.4. Secção\nVeja 2.1.3.4 acima.", None),
     ],
 )
@@ -147,6 +154,11 @@ def test_other_languages_go_by_document_and_by_paragraph(tmp_path):
     assert corpus.reasons["foreign"] == "language: in en (English)"
 
 
+def test_short_sentences_in_the_language_stay(tmp_path):
+    texts = dict(enumerate(["И она покраснела за отца.", "Да, да.", "Он не знал."]))
+    assert prepared(tmp_path, texts | {"en": "She was ashamed of her father."}, language="ru").kept == texts
+
+
 def test_a_sample_stands_for_a_language_that_the_identifier_lacks(tmp_path):
     invented = {seed: tiny.foreign_text(200, seed) for seed in range(1, 9)}
     (tmp_path / "sample.txt").write_text(tiny.foreign_text(600), encoding="utf-8")
@@ -157,13 +169,14 @@ def test_a_sample_stands_for_a_language_that_the_identifier_lacks(tmp_path):
 
 def test_what_overlaps_an_evaluation_set_goes(tmp_path):
     question, option, sentence = written()[0], "O comboio partiu sem ninguém a bordo", written()[1]
+    phrase = "a República Federativa do Brasil"
     (tmp_path / "tests").mkdir()
-    (tmp_path / "tests" / "a.jsonl").write_text(json.dumps({"premise": question, "choices": [option, "Sim"]}))
+    (tmp_path / "tests" / "a.jsonl").write_text(json.dumps([{"premise": question, "choices": [phrase]}, {"q": option}]))
     (tmp_path / "tests" / "b.csv").write_text(f'frase;nota\n"{sentence}";1\n', encoding="utf-8")
     texts = {
         "part of an item": f"{prose(1)} {question[40:140].upper()}",
         "a short item": f"{prose(2)} {option}! {prose(3)}",
-        "a phrase": f"{prose(4)} {question[:50]}",
+        "a phrase": f"{prose(4)} {question[:50]} {phrase}",
         "a book": f"{prose(5, 40)}\n{sentence}\n{prose(6, 40)}",
     }
     corpus = prepared(tmp_path, texts, exclude=tmp_path / "tests")

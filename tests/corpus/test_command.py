@@ -10,7 +10,8 @@ import glotta
 from glotta import UserError
 from glotta.corpus import pipeline
 from glotta.corpus.reading import inputs
-from glotta.records import Texts
+from glotta.recipe import Source
+from glotta.records import Texts, source_files
 from tests.support import tiny
 from tests.support.documents import Prepared, page, pdf, prose, written
 from tests.support.pages import Page
@@ -54,7 +55,7 @@ def test_the_command_prints_a_funnel_that_adds_up_and_changes_no_input(folder, c
 
 
 def test_the_report_shows_samples_as_text(tmp_path):
-    hostile = "<script>alert(1)</script> " * 9
+    hostile = "<script>alert(1)</script>" * 9
     tiny.write_jsonl(tmp_path / "<b>.jsonl", [{"text": prose(1)}, {"text": prose(2)}, {"id": "<i>", "text": hostile}])
     corpus = glotta.prepare(tmp_path / "<b>.jsonl", output=tmp_path / "out")
     shown = Page(glotta.report(corpus, tmp_path / "again.html"))
@@ -89,6 +90,9 @@ def test_the_output_may_lie_among_the_inputs_and_other_settings_need_a_restart(f
         Prepared(folder, folder / "out", language="pt", keep="junk")
     assert len(Prepared(folder, folder / "out", language="pt", restart=True).kept) == len(first.kept) - 4
     assert (folder / "out.old-1" / "summary.json").exists()
+    assert len(Prepared(folder, folder / "out", language="pt").kept) == len(first.kept) - 4
+    with pytest.raises(UserError, match="split is for a hub data set"):
+        source_files(Source(path=str(folder / "out"), split="train"))
 
 
 @pytest.mark.parametrize(

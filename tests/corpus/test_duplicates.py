@@ -67,18 +67,37 @@ def test_a_text_in_three_formats_is_kept_once_with_what_only_one_has(tmp_path):
 
 
 def test_a_short_quotation_stays(tmp_path):
-    texts = {"a": f"{prose(1, 9)}\n{written()[0][:200]}", "b": f"{prose(2)}\n{written()[0][:200]}\n{prose(3)}"}
+    texts = {"a": f"{prose(1, 9)}\n{written()[0][:200]}.", "b": f"{prose(2)}\n{written()[0][:200]}.\n{prose(3)}"}
     assert prepared(tmp_path, texts).kept == texts
 
 
 def test_boilerplate_goes_even_if_it_is_most_of_each_page_and_dialogue_stays(tmp_path):
-    bodies = {seed: f"{prose(seed, 1)[:99]}\n— Sim.\n{prose(-seed, 1)[:99]}" for seed in range(1, 40)}
+    bodies = {seed: f"{prose(seed, 1)[:99]}.\n— Sim.\n{prose(-seed, 1)[:99]}." for seed in range(1, 40)}
     pages = {seed: f"Início\nContactos\n\n{body}\n\n{prose(0, 2)}\n{FOOTER}" for seed, body in bodies.items()}
     kept = prepared(tmp_path, pages).kept
-    assert (
-        sum(kept[seed] == body.strip() for seed, body in bodies.items()) == len(bodies) - 1
-    )  # one holds the long notice
-    assert sum(FOOTER in text for text in kept.values()) == 1
+    assert sum(kept[seed] == body.strip() for seed, body in bodies.items()) == len(bodies) - 1
+    assert sum(prose(0, 2) in text for text in kept.values()) == 1  # so long a text stays once
+
+
+def test_a_post_that_several_pages_carry_stays_once(tmp_path):
+    post = "\n".join(written()[:2])
+    kept = prepared(tmp_path, {"post": post} | {seed: f"{prose(seed, 9)}\n{post}" for seed in range(4)}).kept
+    assert sum(post in text for text in kept.values()) == 1
+
+
+def test_a_reply_keeps_its_own_words(tmp_path):
+    texts = {"first": prose(1, 9), "reply": "\n".join([*prose(1, 9).split("\n")[:4], written()[0]])}
+    assert prepared(tmp_path, texts).kept == texts | {"reply": written()[0]}
+
+
+def test_a_file_of_many_texts_loses_its_own_repeats(tmp_path):
+    texts = [f"{prose(seed)}\nFim." for seed in range(20)]
+    assert prepared(tmp_path, {1: "\n\n".join(texts + texts[3:9])}).kept == {1: "\n\n".join(texts)}
+
+
+def test_keeping_duplicates_keeps_many_copies_too(tmp_path):
+    texts = dict.fromkeys(range(6), prose(1))
+    assert prepared(tmp_path, texts, keep="duplicates").kept == texts
 
 
 @pytest.mark.parametrize("copy", [str, lambda text: f"{text}\nPartilhado {random.random()}"], ids=["exact", "near"])

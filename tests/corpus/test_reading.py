@@ -2,12 +2,17 @@ import bz2
 import gzip
 import json
 import re
+import textwrap
 from html import escape
 
 import pytest
 
+from glotta.corpus.cleaning.line_breaks import line_breaks
+from glotta.corpus.cleaning.running_heads import running_heads
+from glotta.corpus.document import Document
 from glotta.corpus.reading import files
 from glotta.corpus.reading.html import main_text, whole_text
+from glotta.corpus.reading.wikitext import plain_text
 from tests.support import tiny
 from tests.support.documents import Prepared, epub, page, pdf, prose, scan, warc, word_file, written, zipped
 
@@ -32,15 +37,36 @@ def read(tmp_path):
         page(PARAGRAPHS).encode(),
         page(PARAGRAPHS, '<meta charset="windows-1252">').encode("cp1252"),
         page(PARAGRAPHS, '<meta charset="windows-1252">').encode(),
+        page(PARAGRAPHS).encode().replace(b"<title>", b"<title>\xa9"),
+        page(PARAGRAPHS).replace("<h1>", "</body></html>\x0c<script></script>&#3;<h1>").encode(),
+        page(PARAGRAPHS).encode("cp1252"),
         page(PARAGRAPHS).encode("utf-16"),
         gzip.compress(page(PARAGRAPHS).encode()),
     ],
-    ids=["utf-8", "declared", "declared wrongly", "utf-16", "packed"],
+    ids=["utf-8", "declared", "declared wrongly", "a stray byte", "sloppy", "undeclared", "utf-16", "packed"],
 )
 def test_a_web_page_gives_its_main_text_and_its_menus_are_in_removed(read, content):
     corpus = read({"a.HTM": content})
     assert corpus.kept == {"a.HTM": f"O título\n{TEXT}"}
     assert corpus.removed["a.HTM#menus"]["text"] == "Início\nContactos\nTodos os direitos reservados"
+
+
+def test_a_page_is_decoded_as_a_browser_would_and_its_own_charset_comes_first(read):
+    quoted, russian = f"“{PARAGRAPHS[0]}” — e mais…", "Сегодня утром в городе шёл сильный дождь, и мы остались дома."
+    pages = {
+        "a.html": f'<meta charset="iso-8859-1"><p>{quoted}'.encode("cp1252"),
+        "b.html": f'<meta charset="koi8-r"><p>{russian}'.encode("koi8-r"),
+        "c.html": f"<p>{russian[::-1]}".encode("cp1251"),
+    }
+    assert list(read(pages, encoding="cp1251").kept.values()) == [quoted, russian, russian[::-1]]
+
+
+def test_words_in_inline_elements_and_paragraphs_in_a_layout_table_stay():
+    menu, body = '<a href="/">Início</a> <a href="/c">Contactos</a>', "".join(f"<p>{each}</p>" for each in PARAGRAPHS)
+    assert main_text(f"<table><tr><td>{menu}</td><td>{body}</td></tr></table>") == TEXT
+    assert main_text(f"{body}<p>Em <time>3 de maio</time> choveu. 今天\n  下雨").endswith(
+        "Em 3 de maio choveu. 今天下雨"
+    )
 
 
 def test_keeping_menus_gives_the_whole_page_but_no_script(read):
@@ -68,6 +94,19 @@ def test_a_pdf_loses_its_heads_and_page_numbers_and_its_lines_are_joined(read):
         "Leituras de inverno",
         "- N -",
     }
+
+
+def test_a_pdfs_narrow_column_is_joined_and_its_verse_and_headings_stay():
+    def cleaned(step, text):
+        change = step(Document(text, "", format="pdf"))
+        return change.text if change else text
+
+    wide, narrow = [textwrap.fill(each, 90) for each in written()[:8]], textwrap.fill(written()[9], 35)
+    assert cleaned(line_breaks, "\n".join([*wide, narrow])).count("\n") < 12
+    verse = "\n".join(line.capitalize() for line in textwrap.wrap(TEXT, 40))
+    assert cleaned(line_breaks, verse) == verse
+    law = [f"Artigo {number}.º\n{text}" for number, text in zip((1, 3, 6), PARAGRAPHS, strict=True)]
+    assert cleaned(running_heads, "\n\f\n".join(law)) == "\n".join(law)
 
 
 def test_a_word_file_and_a_book_give_their_paragraphs_in_reading_order(read):
@@ -145,7 +184,7 @@ def test_a_crawl_gives_its_pages_and_lists_the_other_responses(read):
 ARTICLE = """{{Info/Rio
 | nome = Tejo }}
 [[Ficheiro:Tejo.jpg|miniatura|O [[rio]] em Lisboa]]
-O '''Tejo''' ({{lang|es|Tajo}}) é o [[rio]] mais extenso da [[Península Ibérica|península]].<ref>Atlas, p. 3</ref>
+O '''Tejo''' ({{IPA|som=x}}) é o [[rio]] mais extenso da [[Península Ibérica|península]].<ref>Atlas, p. 3</ref>
 == Curso ==
 * Nasce em Espanha e desagua no [https://example.com oceano].<!-- rever -->
 {| class="wikitable"
@@ -168,9 +207,24 @@ def test_a_wiki_dump_gives_the_prose_of_its_articles(read):
     assert list(corpus.reasons.values()) == ["non-articles: a redirect to Tejo", "non-articles: a page in namespace 1"]
 
 
+@pytest.mark.parametrize(
+    ("wikitext", "plain"),
+    [
+        ("L''''eau''' de l'''Iliade''", "L’eau de l’Iliade"),
+        ("um<br />dois", "um\ndois"),
+        ("Mede {{conv|5|km}} ({{lang|es|Tajo}}).{{sfn|Atlas|2000}}", "Mede 5 km (Tajo)."),
+        ("-{zh-hans:计算机; zh-hant:電腦}-是机器", "计算机是机器"),
+        ("{{Tabela}}\n|-\n| 1 || 2\n|}\nFim.[[Categoria:Rios]] <!-- x -->", "Fim."),
+        ("Ver [[Guerra: A Volta]]", "Ver Guerra: A Volta"),
+    ],
+)
+def test_wikitext_gives_whole_words(wikitext, plain):
+    assert plain_text(wikitext) == plain
+
+
 def test_a_record_keeps_its_id_and_its_other_keys(read):
     rows = [
-        {"id": 7, "text": prose(1), "url": "u", "metadata": {"year": 1899}},
+        {"id": 7, "text": prose(1), "url": "u", "score": float("nan"), "metadata": {"year": 1899}},
         tiny.chat(*PARAGRAPHS[:2]),
         {"text": 5},
     ]
@@ -203,6 +257,7 @@ def test_each_bad_file_is_listed_with_its_cause_and_the_rest_goes_on(read, capsy
         "bomb.docx": (zipped({"word/document.xml": bytes(51_000_000)}), "limit of 50 MB"),
         "bomb.html.gz": (gzip.compress(bytes(21_000_000), 1), "limit of 20 MB"),
         "picture.html": (b"\x89PNG" + bytes(range(256)), "binary"),
+        "comment.html": ("<!-- saved", ""),
         "locked.epub": (epub(PARAGRAPHS, encryption=drm), "DRM"),
         "prose.srt": (TEXT, "no subtitles"),
         "windows.srt": (SRT.encode("cp1252"), "--encoding"),

@@ -75,7 +75,7 @@ def prepare(
         if restart and folder.exists():
             log.info("The old corpus is now %s.", folder.move_aside())
         if folder.exists():
-            folder.require_same_request(request.identity())
+            folder.require_same_request(request.identity(is_finished=folder.is_finished()))
             log.info("%s is already prepared." if folder.is_finished() else "Going on with %s.", folder.path)
         if not folder.is_finished():
             from glotta.corpus.pipeline import Preparation

@@ -4,6 +4,7 @@ Nothing depends on spaces, so Chinese and Thai need no word splitter, and a line
 A character that stands for a syllable counts as two or three letters, so that one threshold suits every script.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
@@ -59,6 +60,24 @@ def letters_of(text: str) -> Letters:
     codes = np.frombuffer(f"{text.casefold()}\n".encode("utf-32-le"), np.uint32)
     weights = _weights()[codes]
     return Letters(np.repeat(codes, weights), weights.cumsum(dtype=np.int64)[codes == ord("\n")])
+
+
+class WrittenLines:
+    """Those lines of a text that have letters, so that a run of them goes on across blank ones."""
+
+    def __init__(self, text: str) -> None:
+        lines = text.split("\n")
+        self._count = len(lines)
+        self._numbers = [number for number, line in enumerate(lines) if any(map(str.isalpha, line))]
+        self.texts = [lines[number] for number in self._numbers]
+        self.lengths = letters_of(text).line_lengths[self._numbers]
+
+    def within(self, runs: Iterable[tuple[int, int]]) -> np.ndarray:
+        """For each of the text's lines, whether it lies in one of these runs."""
+        flags = np.zeros(self._count, bool)
+        for start, stop in runs:
+            flags[self._numbers[start] : self._numbers[stop - 1] + 1] = True
+        return flags
 
 
 def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:

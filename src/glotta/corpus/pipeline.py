@@ -46,7 +46,9 @@ class Preparation:
     def carry_out(self, executor: str, workers: int | None) -> CorpusSummary:
         request = self._request
         excluded = exclusion_tables(request.excluded, request.encoding) if request.excluded else []
-        self._folder.begin(request.identity())  # only now, so that a faulty --exclude can be mended without --restart
+        self._folder.begin(
+            request.identity(is_finished=False)
+        )  # only now, so that a faulty --exclude can be mended without --restart
         write_table(self._exclusion.path, excluded, 3)
         del excluded
         reader = Reader.of(request.inputs, self._folder, request.columns, request.encoding)
@@ -86,15 +88,19 @@ class Preparation:
         return Stage("Extracting", pipeline, len(shards))
 
     def _filtering(self, shards: int, survey: Survey) -> Stage:
+        spares_copies = Step.EXACT_DUPLICATES in self._skipped
         steps = self._applied(
             (Step.EXACT_DUPLICATES, partial(exact.exact_duplicates, matches=self._texts.matches(), work=self._work)),
-            (Step.REPEATED_LINES, partial(exact.repeated_lines, matches=self._lines.matches())),
+            (
+                Step.REPEATED_LINES,
+                partial(exact.repeated_lines, matches=self._lines.matches(), spares_copies=spares_copies),
+            ),
             (Step.JUNK, partial(quality, step=Step.JUNK, limits=survey.limits)),
             (Step.REPETITION, partial(quality, step=Step.REPETITION, limits=survey.limits)),
             (Step.LANGUAGE, partial(language, wanted=survey.wanted) if survey.wanted else None),
             (Step.EXCLUDED, self._exclusion),
         )
-        hashing = [self._passages.list_hashes, self._minhash.sign]
+        hashing = [] if Step.NEAR_DUPLICATES in self._skipped else [self._passages.list_hashes, self._minhash.sign]
         pipeline = [self._loading("extracted", shards), *steps, partial(save, self._work / "filtered"), *hashing]
         return Stage("Filtering", pipeline, shards)
 

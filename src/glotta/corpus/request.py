@@ -1,5 +1,6 @@
 """What a preparation is asked to do."""
 
+import glob
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from glotta.language import Wanted
 from glotta.recipe import Source
 from glotta.records import every_file, is_note, raw_format_of, reader_for, source_fingerprint, type_of
 from glotta.storage import fingerprint, real_path
+from glotta.version import __version__
 
 _MOST_NAMED_SOURCES = 30
 
@@ -41,11 +43,11 @@ class Request:
 
     @staticmethod
     def inputs_at(sources: list[Source], output: Path) -> list[Input]:
-        """Each file of the sources once, and then those on the hub. What lies in `output` is passed over."""
+        """Each local file once, and then the sources on the hub. `output` and its old copies are passed over."""
         named = [Path(source.path) for source in sources if "://" not in source.path]
         return [*_local_inputs(named, real_path(output)), *(_remote(each) for each in sources if "://" in each.path)]
 
-    def identity(self) -> dict[str, str]:
+    def identity(self, *, is_finished: bool) -> dict[str, str]:
         """A fingerprint for each flag that the result depends on."""
         sample = self.wanted and self.wanted.sample
         settings = {
@@ -57,6 +59,8 @@ class Request:
             "--columns": self.columns,
             "--encoding": self.encoding,
         }
+        if not is_finished:  # whose stages may hash or cut differently
+            settings["code, of another version"] = __version__
         return {flag: fingerprint(value) for flag, value in settings.items()}
 
 
@@ -65,7 +69,7 @@ def _local_inputs(paths: list[Path], output: Path) -> list[Input]:
     for path in paths:
         if real_path(path).is_relative_to(output):
             raise UserError(f"{path} lies in the output.", "Choose another output.")
-        if not (files := every_file(path, outside=output)):
+        if not (files := every_file(path, outside=[output, *output.parent.glob(f"{glob.escape(output.name)}.old-*")])):
             raise UserError(f"{path} holds no files.", "Give files, folders or globs that hold documents.")
         found |= {_absolute(file): _absolute(path) for file in files}
     if not found:

@@ -10,7 +10,7 @@ from xxhash import xxh32_intdigest
 from glotta.console import listed
 from glotta.corpus.cleaning.quality import limits_for
 from glotta.corpus.running.shards import read_shard
-from glotta.language import Wanted, main_languages
+from glotta.language import Wanted, main_languages, twins_of
 
 _SHARDS = 16
 _DOCUMENTS = 500
@@ -37,8 +37,10 @@ class Survey:
             if wanted.sample:
                 starts = [text[:_CHARACTERS_TO_LEARN] for _, _, text in sample]
                 wanted = replace(wanted, sample=wanted.sample.adapted_to(starts))
-            name = wanted.language or "that of the sample"
-            return cls(wanted.language.code if wanted.language else None, f"The language is {name}.", limits, wanted)
+            about = f"The language is {wanted.language or 'that of the sample'}."
+            if twins := twins_of(wanted.language):
+                about += f" It is hard to tell from {listed(map(str, twins))}, so some text in that stays."
+            return cls(wanted.language.code if wanted.language else None, about, limits, wanted)
         if not (found := main_languages(_passages(sample))):
             return cls(None, "No main language was found, and none is filtered out.", limits)
         others = f", with much in {listed(map(str, found[1:]))}" if found[1:] else ""

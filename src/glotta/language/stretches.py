@@ -16,7 +16,14 @@ from glotta.language.model import NO_LANGUAGE, identifier, ngrams_of
 
 # In nats over the root of a line's bytes, the scale on which py3langid's scores are calibrated.
 _COST_OF_A_CHANGE = 1.5
-_BENEFIT_OF_THE_DOUBT = 0.3
+_COST_OF_A_FOREIGN_LINE = 0.3
+_COST_OF_A_FOREIGN_START = 0.75
+_COST_OF_A_TWINS_LINE = 1.0
+_COST_OF_A_FOREIGN_PHRASE = 2.0  # as the whole text, which is too little to tell near languages apart
+
+_PHRASE_BYTES = 50
+
+_TWINS = (("bs", "hr", "sr"), ("id", "ms"), ("nb", "nn", "no"))
 
 
 def foreign_lines(wanted: Wanted, lines: Sequence[str]) -> list[Language | None]:
@@ -24,8 +31,20 @@ def foreign_lines(wanted: Wanted, lines: Sequence[str]) -> list[Language | None]
     if not lines:
         return []
     foreign = [*_foreign_classes(wanted.language), *([None] if wanted.sample else [])]
-    benefit = np.array([0 if language else _BENEFIT_OF_THE_DOUBT for language in foreign], np.float32)
-    return [foreign[label] for label in _likeliest_path([_scores(line, wanted) + benefit for line in lines])]
+    twins = twins_of(wanted.language)
+    costs = np.array(
+        [0 if not each else _COST_OF_A_TWINS_LINE if each in twins else _COST_OF_A_FOREIGN_LINE for each in foreign]
+    )
+    scores = [_scores(line, wanted) - costs for line in lines]
+    is_a_phrase = sum(len(line.encode()) for line in lines) < _PHRASE_BYTES
+    scores[0] -= (_COST_OF_A_FOREIGN_PHRASE if is_a_phrase else _COST_OF_A_FOREIGN_START) * (costs > 0)
+    return [foreign[label] for label in _likeliest_path(scores)]
+
+
+def twins_of(language: Language | None) -> list[Language]:
+    """The languages that the identifier often takes for this one, and this one for them."""
+    group = next((group for group in _TWINS if language and language.code in group), ())
+    return [twin for twin in map(Language.of, group) if twin != language]
 
 
 @cache

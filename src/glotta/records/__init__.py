@@ -14,6 +14,7 @@ from glotta.records.discovery import (
 from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats.registry import EXPECTED_KEYS
 from glotta.records.readers import is_plain_text, raw_format_of, reader_for
+from glotta.records.readers.encodings import count_utf8
 from glotta.records.readers.files import DataFile, open_bytes, open_text, type_of
 from glotta.records.reading import ColumnNames, parse_columns, read_annotated, read_records, read_rows, source_at
 from glotta.records.strings import find_flaw
@@ -67,6 +68,7 @@ __all__ = [
     "as_context",
     "as_documents",
     "check_kind",
+    "count_utf8",
     "every_file",
     "find_flaw",
     "groups_of",

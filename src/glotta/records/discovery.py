@@ -56,12 +56,12 @@ def source_files(source: Source) -> Sequence[Path | HubFile]:
     return files
 
 
-def every_file(path: Path, outside: Path) -> list[Path]:
-    """Returns the files of any type that a path or a glob stands for, except those in the real folder `outside`."""
+def every_file(path: Path, outside: list[Path]) -> list[Path]:
+    """Returns the files of any type that a path or a glob stands for, except those in the real folders `outside`."""
     if path.is_dir() and is_saved_to_disk(path):
         return _local_files(Source(path=str(path)))
     with _explaining_failure():
-        return _files_matching(path, frozenset([outside]))
+        return _files_matching(path, frozenset(outside))
 
 
 def is_note(name: str) -> bool:
@@ -95,7 +95,7 @@ def _remote_files(source: Source) -> list[HubFile]:
 
 def _local_files(source: Source) -> list[Path]:
     path = Path(source.path)
-    if path.is_dir() and (source.subset or source.split or is_saved_to_disk(path)):
+    if path.is_dir() and not CorpusFolder(path).exists() and (source.subset or source.split or is_saved_to_disk(path)):
         return _present(folder_files(source))
     files = [path] if path.is_file() else _data_files(_present(_files_matching(path)), str(path))
     _refuse_subset_and_split(source)

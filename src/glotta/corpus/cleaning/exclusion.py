@@ -76,13 +76,20 @@ def _items_of(input: Input, encoding: str | None) -> Iterator[str]:
         for row in read_rows(Source(path=input.path, encoding=encoding), ()):
             if isinstance(row, BadRecord):
                 raise UserError(f"--exclude: {row}", "Fix the record.")
-            yield from _strings(row.value) if isinstance(row, Row) else "".join(row.pieces).split("\n")
+            yield from _items_in(row.value) if isinstance(row, Row) else "".join(row.pieces).split("\n")
     else:
         for found in documents_in(input, None, encoding):
             if found.failure:
                 raise UserError(f"--exclude: {input.name}: {found.failure}", "Fix the file.")
             plain = markup(Document(found.text, input.name, format=found.format), MARKUP_FORMATS)
             yield from (plain.text if plain else found.text).split("\n")
+
+
+def _items_in(record: Any) -> list[str]:
+    """A string that is short beside the others is a label or an option, and may be any common phrase."""
+    strings = list(_strings(record))
+    longest = max(map(len, strings), default=0)
+    return [each for each in strings if 2 * len(each) >= longest or len(letters_of(each)) >= _OVERLAP]
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """From markup to plain text, and from text that was decoded wrongly to what was meant."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -9,8 +10,10 @@ from datatrove.pipeline.formatters import FTFYFormatter
 
 from glotta.corpus.document import Change, Document, removal
 from glotta.corpus.reading.html import main_text, whole_text
-from glotta.corpus.reading.wiki import plain_text
+from glotta.corpus.reading.wikitext import plain_text
+from glotta.errors import first_line
 
+_PRESENTATION_FORMS = regex.compile(r"[\ufb1d-\ufdef\ufe70-\ufefc]+")  # Arabic and Hebrew letters as they are shaped
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\W\p{Han}]+")
 
 
@@ -27,8 +30,8 @@ def menus(document: Document) -> Change | None:
         return None
     try:
         main, whole = main_text(document.text), whole_text(document.text)
-    except RecursionError:
-        return removal(document, "its elements are nested too deeply")
+    except Exception as error:  # one odd page in a crawl must not end the job
+        return removal(document, f"it cannot be parsed: {first_line(error)}")
     if not main:
         return Change("", whole, "the page has no main text")
     return Change(main, "\n".join(_lines_lost(whole, main)), "not in the page's main text")
@@ -48,13 +51,14 @@ def markup(document: Document, formats: tuple[str, ...]) -> Change | None:
         return None
     try:
         text = (whole_text if document.format == "html" else plain_text)(document.text)
-    except RecursionError:
-        return removal(document, "its markup is nested too deeply")
+    except Exception as error:
+        return removal(document, f"it cannot be parsed: {first_line(error)}")
     return Change(text) if text else removal(document, "it has nothing but markup")
 
 
 def mojibake(document: Document) -> Change:
-    text = _repairer().format(document.text)
+    text = _PRESENTATION_FORMS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), _repairer().format(document.text))
+    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
     return Change(text) if text.strip() else removal(document, "it has nothing but control characters")
 
 

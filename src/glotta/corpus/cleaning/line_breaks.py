@@ -3,28 +3,25 @@
 Verse, lists, tables and text with a sentence on each line are left as they are.
 """
 
-from collections import Counter
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import xor
 
 import numpy as np
 import regex
 
+from glotta.corpus.cleaning.broken_words import Spellings
 from glotta.corpus.document import Change, Document
-from glotta.corpus.line_ends import UNSPACED, ends_a_sentence, joint_of
+from glotta.corpus.line_ends import UNSPACED, ends_a_sentence
 
-_NARROWEST, _WIDEST = 45, 200  # columns. Verse is narrower, and so may a PDF's column be
+_WIDEST = 200  # in columns of text
+_NARROWEST = 45  # verse is narrower
+_NARROWEST_COLUMN = 25  # of a PDF
 _FULL = 0.8  # of the width: a line that is shorter has ended by itself
 _FULL_AFTER_A_SENTENCE = 0.92
-_LINES_TO_A_HYPHEN = 30  # text with fewer hyphens at its line ends is probably not hyphenated
 
 _WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]+")
 _NEW_BLOCK = regex.compile(r"[-–—*+>#$]+\s|[•●▪◦■]|\(?\d{1,2}(\.\d+)*[.)]\s|\d{1,2}(\.\d+)+\s\p{Lu}")
 _TABULAR = regex.compile(r"\S {3,}\S|\S\t|^\s*\||[\u2500-\u257f]|[-=_+]{5}")
-_WORD = regex.compile(r"[\p{L}\p{M}]+(?:-[\p{L}\p{M}]+)*")
-_BEFORE_A_HYPHEN = regex.compile(r"(?r)([\p{L}\p{M}]+)[-\u2010\xad]$")
-_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 
 
 def line_breaks(document: Document) -> Change | None:
@@ -39,10 +36,13 @@ def line_breaks(document: Document) -> Change | None:
     if not (width := _wrapped_at(lines, widths, is_printed=is_printed)):
         return None
     stripped = [line.strip() for line in lines]
-    words = _Words.of(document.text, stripped, is_printed=is_printed)
+    words = Spellings(stripped, is_printed=is_printed)
     parts = [stripped[0] if widths[0] else lines[0]]
     for number, (line, after) in enumerate(pairwise(stripped)):
-        if widths[number + 1] and _goes_on(line, after, widths[number] / width, width):
+        if widths[number + 1] and (
+            _goes_on(line, after, widths[number] / width, width)
+            or (is_printed and _is_in_a_narrow_column(line, after, widths, number))
+        ):
             parts[-1] = words.before(line, after)
         else:
             parts[-1] += "\n"
@@ -59,13 +59,14 @@ def _wrapped_at(lines: list[str], widths: list[int], *, is_printed: bool) -> int
     counts = np.bincount(np.minimum(widths, _WIDEST + 1), weights=widths, minlength=_WIDEST + 2).cumsum()
     candidates = np.arange(_WIDEST + 1)
     width = int((counts[candidates] - counts[(candidates * _FULL).astype(int)]).argmax())
-    if is_printed:
-        return width
     full = [number for number, each in enumerate(widths[:-1]) if _FULL * width < each <= width]
     starts = [lines[number + 1].lstrip()[:1] for number in full if not ends_a_sentence(lines[number].rstrip())]
+    mid_sentence = sum(start.isalpha() and not start.isupper() for start in starts)
+    if is_printed:
+        return width if mid_sentence >= len(full) / 10 else None
     if sum(map(str.islower, starts)) >= max(len(full) / 2, 2):
         least_share = 0.4
-    elif sum(start.isalpha() and not start.isupper() for start in starts) >= max(len(full) / 2, 5):
+    elif mid_sentence >= max(len(full) / 2, 5):
         least_share = 0.65  # without letter case, a line with no full stop may still be whole
     else:
         return None
@@ -85,39 +86,8 @@ def _goes_on(line: str, after: str, share: float, width: int) -> bool:
     return share + next_word / width > (_FULL_AFTER_A_SENTENCE if ends_a_sentence(line) else _FULL)
 
 
-@dataclass
-class _Words:
-    """A document's own spellings, which tell a hyphen that breaks a word from one that belongs to it."""
-
-    seen: set[str]
-    endings: set[str]  # what follows a hyphen, as "lhe" does in Portuguese
-    is_hyphenated: bool = True  # whether it breaks words at all
-
-    @classmethod
-    def of(cls, text: str, lines: list[str], *, is_printed: bool) -> "_Words":
-        breaks = [halves for pair in pairwise(lines) if (halves := _halves(*pair))]
-        seen = set(_WORD.findall(text.lower())) if breaks else set()
-        words = cls(seen, {word.rpartition("-")[2] for word in seen if "-" in word})
-        votes = Counter(words._is_one_word(*halves) for halves in breaks)
-        is_likely = is_printed or len(breaks) > len(lines) / _LINES_TO_A_HYPHEN
-        words.is_hyphenated = votes[True] + is_likely > votes[False]
-        return words
-
-    def before(self, line: str, after: str) -> str:
-        """`line`, as it ends when `after` is joined to it."""
-        if not (halves := _halves(line, after)):
-            return line + joint_of(line, after)
-        is_one_word = self._is_one_word(*halves)
-        if is_one_word is None:
-            is_one_word = self.is_hyphenated and not (after[0].isupper() and line[-2].islower())
-        return line[:-1] if is_one_word else line
-
-    def _is_one_word(self, first: str, second: str) -> bool | None:
-        if first + second in self.seen:
-            return True
-        return False if f"{first}-{second}" in self.seen or second in self.endings else None
-
-
-def _halves(line: str, after: str) -> tuple[str, str] | None:
-    first, second = _BEFORE_A_HYPHEN.match(line), _LETTERS.match(after)
-    return (first[1].lower(), second[0].lower()) if first and second else None
+def _is_in_a_narrow_column(line: str, after: str, widths: list[int], number: int) -> bool:
+    """A PDF may change its width, so a line in mid-sentence is also measured against its neighbours."""
+    neighbours = sorted(widths[max(number - 2, 0) : number + 3])
+    is_full = widths[number] >= max(_NARROWEST_COLUMN, _FULL * neighbours[len(neighbours) // 2])
+    return is_full and after[0].isalpha() and not after[0].isupper() and not ends_a_sentence(line)

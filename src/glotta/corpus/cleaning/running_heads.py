@@ -40,5 +40,14 @@ def _pages_with_a_head(pages: list[list[str]], edge: int) -> list[int]:
     for line, numbers in places.items():
         if _PAGE_NUMBER.fullmatch(line):
             found.update(numbers)
-        found.update(number for pair in pairwise(numbers) if pair[1] - pair[0] <= _PAGES_APART for number in pair)
+        for first, second in pairwise(numbers):
+            if second - first <= _PAGES_APART and _keeps_pace(pages[first][edge], pages[second][edge], second - first):
+                found.update((first, second))
     return sorted(found)
+
+
+def _keeps_pace(line: str, later: str, pages: int) -> bool:
+    """Whether the numbers in two such lines are the same or count pages, as those of chapters seldom do."""
+    numbers = zip(*(map(int, re.findall(r"\d{1,9}", each)) for each in (line, later)), strict=False)
+    steps = {second - first for first, second in numbers}
+    return line.isupper() or steps <= {0} or pages in steps

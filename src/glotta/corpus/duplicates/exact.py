@@ -1,5 +1,6 @@
 """Documents that equal another, and lines that many documents share."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,14 @@ from xxhash import xxh3_64_intdigest
 from glotta.corpus.document import Change, Document, cut, removal
 from glotta.corpus.duplicates.keys import name_of
 from glotta.corpus.duplicates.matching import Matches
-from glotta.corpus.letters import letters_of, runs_of
+from glotta.corpus.letters import WrittenLines, runs_of
 
 MANY_DOCUMENTS = 5
 
 _LONG_LINE = 30  # letters. Within a document, a shorter one may be a heading, or a line of dialogue such as "Yes."
-_MORE_THAN_BOILERPLATE = 1500  # letters
+_MORE_THAN_BOILERPLATE = 300  # letters
+_MORE_THAN_A_REFRAIN = 100  # letters
+_COLLECTION = 20_000  # characters: such a file may be many texts, one after another
 
 
 def text_hashes(text: str) -> np.ndarray:
@@ -21,29 +24,49 @@ def text_hashes(text: str) -> np.ndarray:
 
 
 def line_hashes(text: str) -> np.ndarray:
-    return np.array([_hash(line) for line in text.split("\n") if any(map(str.isalpha, line))], np.uint64)
+    return _Lines(text).hashes
 
 
 def exact_duplicates(document: Document, matches: Matches, work: Path) -> Change | None:
-    others = [key for key in matches.of(document)[1].tolist() if key != document.key]
-    return removal(document, f"a duplicate of {name_of(work, others[0])}") if others else None
-
-
-def repeated_lines(document: Document, matches: Matches) -> Change | None:
-    """Cuts runs of repeated lines that are at the document's start or end, or that have a long line."""
-    if not (holders := dict(zip(*(each.tolist() for each in matches.of(document)), strict=True))):
+    if others := [key for key in matches.of(document)[1].tolist() if key != document.key]:
+        return removal(document, f"a duplicate of {name_of(work, others[0])}")
+    if len(document.text) < _COLLECTION:
         return None
-    lines, all_lengths = document.text.split("\n"), letters_of(document.text).line_lengths
-    written = [number for number, line in enumerate(lines) if any(map(str.isalpha, line))]
-    lengths, keys = all_lengths[written], [holders.get(_hash(lines[number])) for number in written]
-    is_repeated, is_own = np.array([key is not None for key in keys]), np.array([key == document.key for key in keys])
-    if lengths[is_own].sum() > min(lengths.sum() / 2, _MORE_THAN_BOILERPLATE):  # a text that is often copied stays once
-        is_repeated &= ~is_own
-    goes = np.zeros(len(lines), bool)
-    for start, stop in runs_of(is_repeated):
-        is_at_an_edge = start == 0 or stop == len(written)
-        goes[written[start] : written[stop - 1] + 1] = is_at_an_edge or lengths[start:stop].max() >= _LONG_LINE
-    return cut(document, goes, f"in {MANY_DOCUMENTS} or more documents")
+    lines = _Lines(document.text)
+    is_repeated = np.ones(len(lines.hashes), bool)
+    is_repeated[np.unique(lines.hashes, return_index=True)[1]] = False
+    # A short line before the first long one may be the end of the text before.
+    from_long = [
+        (start + int((lines.lengths[start:stop] >= _LONG_LINE).argmax()), stop) for start, stop in runs_of(is_repeated)
+    ]
+    runs = (run for run in from_long if lines.lengths[slice(*run)].sum() >= _MORE_THAN_A_REFRAIN)
+    return cut(document, lines.within(runs), "earlier in this document")
+
+
+def repeated_lines(document: Document, matches: Matches, *, spares_copies: bool) -> Change | None:
+    """Cuts runs of repeated lines that are at the document's start or end, or that have a long line."""
+    hashes, holders = matches.of(document)
+    if not len(hashes):
+        return None
+    lines = _Lines(document.text)
+    is_repeated = np.isin(lines.hashes, hashes)
+    if spares_copies and is_repeated.all():
+        return None
+    for start, stop in runs_of(np.isin(lines.hashes, hashes[holders == np.uint64(document.key)])):
+        if lines.lengths[start:stop].sum() > min(lines.lengths.sum() / 2, _MORE_THAN_BOILERPLATE):
+            is_repeated[start:stop] = False  # a text that is often copied stays once
+    runs = (
+        (start, stop)
+        for start, stop in runs_of(is_repeated)
+        if start == 0 or stop == len(is_repeated) or lines.lengths[start:stop].max() >= _LONG_LINE
+    )
+    return cut(document, lines.within(runs), f"in {MANY_DOCUMENTS} or more documents")
+
+
+class _Lines(WrittenLines):
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return np.array(list(map(_hash, self.texts)), np.uint64)
 
 
 def _hash(text: str) -> int:
