@@ -311,6 +311,14 @@ def test_the_result_is_mixed_back_toward_the_weights_before_the_last_stage(held)
     assert not [path for path in held.model.iterdir() if path.is_dir()]
 
 
+def test_a_head_that_the_stage_has_untied_is_mixed_with_the_tied_one(tmp_path):
+    tied, untied = (tiny.save_model(tmp_path / str(tie), tie_word_embeddings=tie) for tie in (True, False))
+    with command_scope():
+        mixed(StoredModel(untied, Trust()), StoredModel(tied, Trust()), 0.25, tmp_path / "mixed")
+    before, trained, result = (plain_model(each).lm_head.weight for each in (tied, untied, tmp_path / "mixed"))
+    torch.testing.assert_close(result, 0.25 * before + 0.75 * trained)
+
+
 def test_weights_for_other_tokens_are_not_mixed(chatting, held, tmp_path, capsys):
     trained, start = (StoredModel(each, Trust()) for each in (held.model, chatting["model"]))
     with command_scope():

@@ -20,7 +20,10 @@ def mixed(trained: StoredModel, start: StoredModel, share: float, folder: Path) 
         log.warning("The stage has changed the vocabulary, so its weights are not mixed with its base's.")
         return trained
     log.info("Mixing the weights %.0f%% of the way back to those before the stage.", 100 * share)
-    model, earlier = load_standalone(trained).model, dict(load_standalone(start).model.named_parameters())
+    model = load_standalone(trained).model
+    earlier = dict(
+        load_standalone(start).model.named_parameters(remove_duplicate=False)
+    )  # the stage may untie the head
     for name, weight in model.named_parameters():
         weight.lerp_(earlier[name], share)
     save_plain(model, torch.float32, trained.tokenizer, trained, folder)
