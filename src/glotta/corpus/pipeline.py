@@ -1,6 +1,5 @@
 """The stages of a preparation, in order. Each reads what the last has written, so any can be run again."""
 
-from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from glotta.corpus.cleaning.language import language
 from glotta.corpus.cleaning.line_breaks import line_breaks
 from glotta.corpus.cleaning.quality import quality
 from glotta.corpus.cleaning.running_heads import running_heads
-from glotta.corpus.document import Cleaner, Document
+from glotta.corpus.document import Cleaner
 from glotta.corpus.duplicates import exact, near
 from glotta.corpus.duplicates.keys import keyed
 from glotta.corpus.duplicates.matching import Matching
@@ -44,14 +43,7 @@ class Preparation:
         self._minhash = MinHash(self._work / "minhash")
 
     def carry_out(self, executor: str, workers: int | None) -> CorpusSummary:
-        request = self._request
-        excluded = exclusion_tables(request.excluded, request.encoding) if request.excluded else []
-        self._folder.begin(
-            request.identity(is_finished=False)
-        )  # only now, so that a faulty --exclude can be mended without --restart
-        write_table(self._exclusion.path, excluded, 3)
-        del excluded
-        reader = Reader.of(request.inputs, self._folder, request.columns, request.encoding)
+        reader = self._begin()
         with open_runner(executor, workers, self._work) as runner:
 
             def run(*stages: Stage) -> None:
@@ -59,18 +51,24 @@ class Preparation:
                     run_stage(stage, runner, self._work)
 
             run(Stage("Reading", [reader], reader.batches))
-            shards = reader.shards()
-            run(self._extracting(shards))
-            survey = Survey.of(
-                [shard_at(self._work / "extracted", rank) for rank in range(len(shards))], request.wanted
-            )
+            shards = len(raw := reader.shards())
+            run(self._extracting(raw))
+            survey = Survey.of(self._shards("extracted", shards), self._request.wanted)
             log.info("%s", survey.about_language)
             run(_matching("Matching texts", self._texts), _matching("Matching lines", self._lines))
-            run(self._filtering(len(shards), survey))
+            run(self._filtering(shards, survey))
             if shards and Step.NEAR_DUPLICATES not in self._skipped:
                 run(_matching("Matching passages", self._passages), *self._minhash.stages())
-            run(self._writing(len(shards)))
+            run(self._writing(shards))
         return self._summary(survey)
+
+    def _begin(self) -> Reader:
+        """Reads --exclude before anything is recorded, so that a fault in it can be mended without --restart."""
+        request = self._request
+        excluded = exclusion_tables(request.excluded, request.encoding) if request.excluded else []
+        self._folder.begin(request.identity(is_finished=False))
+        write_table(self._exclusion.path, excluded, 3)
+        return Reader.of(request, self._folder)
 
     def _extracting(self, shards: list[Path]) -> Stage:
         with_markup = MARKUP_FORMATS if Step.MENUS in self._skipped else ("wikitext",)
@@ -88,20 +86,19 @@ class Preparation:
         return Stage("Extracting", pipeline, len(shards))
 
     def _filtering(self, shards: int, survey: Survey) -> Stage:
+        texts, lines = self._texts.matches(), self._lines.matches()
         spares_copies = Step.EXACT_DUPLICATES in self._skipped
         steps = self._applied(
-            (Step.EXACT_DUPLICATES, partial(exact.exact_duplicates, matches=self._texts.matches(), work=self._work)),
-            (
-                Step.REPEATED_LINES,
-                partial(exact.repeated_lines, matches=self._lines.matches(), spares_copies=spares_copies),
-            ),
+            (Step.EXACT_DUPLICATES, partial(exact.exact_duplicates, matches=texts, work=self._work)),
+            (Step.REPEATED_LINES, partial(exact.repeated_lines, matches=lines, spares_copies=spares_copies)),
             (Step.JUNK, partial(quality, step=Step.JUNK, limits=survey.limits)),
             (Step.REPETITION, partial(quality, step=Step.REPETITION, limits=survey.limits)),
             (Step.LANGUAGE, partial(language, wanted=survey.wanted) if survey.wanted else None),
             (Step.EXCLUDED, self._exclusion),
         )
         hashing = [] if Step.NEAR_DUPLICATES in self._skipped else [self._passages.list_hashes, self._minhash.sign]
-        pipeline = [self._loading("extracted", shards), *steps, partial(save, self._work / "filtered"), *hashing]
+        loading, saving = partial(load, self._shards("extracted", shards)), partial(save, self._work / "filtered")
+        pipeline = [loading, *steps, saving, *hashing]
         return Stage("Filtering", pipeline, shards)
 
     def _writing(self, shards: int) -> Stage:
@@ -109,10 +106,11 @@ class Preparation:
         steps = self._applied(
             (Step.NEAR_DUPLICATES, partial(near.near_duplicates, clusters=clusters, passages=passages, work=self._work))
         )
-        return Stage("Writing", [self._loading("filtered", shards), *steps, partial(ledger.keep, self._folder)], shards)
+        pipeline = [partial(load, self._shards("filtered", shards)), *steps, partial(ledger.keep, self._folder)]
+        return Stage("Writing", pipeline, shards)
 
-    def _loading(self, name: str, shards: int) -> Callable[..., Iterator[Document]]:
-        return partial(load, [shard_at(self._work / name, rank) for rank in range(shards)])
+    def _shards(self, name: str, count: int) -> list[Path]:
+        return [shard_at(self._work / name, rank) for rank in range(count)]
 
     def _applied(self, *steps: tuple[Step, Cleaner | None]) -> list[ledger.Applied]:
         return [

@@ -14,7 +14,7 @@ from glotta.corpus.reading.records import read_records
 from glotta.corpus.reading.subtitles import read_subtitles
 from glotta.corpus.reading.web import read_html, read_warc
 from glotta.corpus.reading.wiki import read_wiki
-from glotta.corpus.request import Input
+from glotta.corpus.request import Input, Request
 from glotta.corpus.running.ledger import Ledger
 from glotta.corpus.running.shards import new_file, shard_at, written_to
 from glotta.corpus.steps import Step
@@ -53,22 +53,18 @@ class Reader:
     encoding: str | None
 
     @classmethod
-    def of(
-        cls, inputs: list[Input], folder: CorpusFolder, columns: dict[str, str] | None, encoding: str | None
-    ) -> "Reader":
+    def of(cls, request: Request, folder: CorpusFolder) -> "Reader":
+        inputs = request.inputs
         size = min(max(sum(each.size for each in inputs) // _USUAL_SHARDS, _LEAST_SHARD), _LARGEST_SHARD)
         batches = [list(batch) for batch in _groups(inputs, lambda each: size if each.is_remote else each.size, size)]
         for rank, batch in enumerate(batches):
             with new_file(shard_at(folder.work / "batches", rank, ".json")) as draft:
                 draft.write_text(json.dumps(list(map(astuple, batch))))
-        return cls(folder, len(batches), size, columns, encoding)
+        return cls(folder, len(batches), size, request.columns, request.encoding)
 
     def __call__(self, data: None, rank: int, world_size: int) -> Iterator[Document]:
         inputs = [Input(*each) for each in read_json(shard_at(self.folder.work / "batches", rank, ".json"))]
-        shards = _groups(
-            self._usable(inputs, rank), lambda each: len(each.text) + _CHARACTERS_A_DOCUMENT, self.shard_size
-        )
-        for number, shard in enumerate(shards):
+        for number, shard in enumerate(_groups(self._usable(inputs, rank), _size_of, self.shard_size)):
             yield from written_to(shard_at(self.folder.work / "raw" / f"{rank:05d}", number), shard)
 
     def shards(self) -> list[Path]:
@@ -89,9 +85,8 @@ class Reader:
                     if found.text.strip():
                         yield _document(found, input)
                     else:
-                        unreadable.enter(
-                            _document(found, input), Change("", reason=found.failure or "it holds no text")
-                        )
+                        reason = found.failure or "it holds no text"
+                        unreadable.enter(_document(found, input), Change("", reason=reason))
 
 
 def documents_in(input: Input, columns: dict[str, str] | None, encoding: str | None) -> Iterator[Found]:
@@ -127,10 +122,14 @@ def _cause(error: Exception) -> str:
 
 
 def _document(found: Found, input: Input) -> Document:
-    part = f"#{found.metadata['part']}" if found.id is None and found.number is None and found.metadata else ""
-    id = (input.name if found.number is None else f"{input.name}:{found.number}") + part
+    part = f"#{found.metadata['part']}" if "part" in found.metadata else ""
+    id = input.name + part if found.number is None else f"{input.name}:{found.number}"
     metadata = {"file": input.name} | found.metadata
     return Document(found.text, id if found.id is None else found.id, [], metadata, input.source, found.format)
+
+
+def _size_of(document: Document) -> int:
+    return len(document.text) + _CHARACTERS_A_DOCUMENT
 
 
 def _groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[Iterator[T]]:
