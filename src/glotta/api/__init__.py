@@ -11,6 +11,7 @@ __all__ = [
     "generate",
     "import_rulm",
     "init",
+    "prepare",
     "report",
     "tokenizer",
     "train",
