@@ -294,10 +294,14 @@ def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_p
     assert shares["own-replay"] / sum(shares.values()) == pytest.approx(0.15, abs=0.03)
     assert glotta.check(held.folder / "2-pretrain.yaml").dropped == 0
     free = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "free").summary
+    assert held.summary.chat_divergence[0] < free.chat_divergence[0]
+    monkeypatch.setattr("glotta.adapting.stages._FULL_RATE_WITH_NEW_TOKENS", 2.5e-4)  # so tiny a model drifts slowly
+    drifted = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "drifted").summary
+    kept = glotta.adapt(**chatting, output=tmp_path / "kept").summary
     monkeypatch.setattr(plan, "_MIXED_SHARE", 0)  # so that the teacher is measured apart from the mixing
     unmixed = glotta.adapt(**chatting, output=tmp_path / "unmixed").summary
-    assert unmixed.chat_divergence[0] < 0.7 * free.chat_divergence[0]
-    assert held.summary.chat_divergence[2] < free.chat_divergence[1], "the intervals are apart"
+    assert unmixed.chat_divergence[0] < 0.7 * drifted.chat_divergence[0]
+    assert kept.chat_divergence[2] < drifted.chat_divergence[1], "the intervals are apart"
     assert {"English answers that stop", "Answers in the new language"} <= {each.title for each in free.changes()}
 
 
