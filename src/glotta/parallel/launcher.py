@@ -6,8 +6,6 @@ import pickle
 import signal
 import sys
 import tempfile
-import threading
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ from typing import Any
 
 from glotta.errors import GlottaError
 from glotta.parallel.failures import FAILURE_FILE, LostContact, Stopped, failure_from
+from glotta.storage import exit_with_parent
 
 _LAUNCHER = "GLOTTA_LAUNCHER_PID"
 _SECONDS_TO_STOP = 3600  # for the step and the checkpoint after a signal; torchrun's own limit is 30
@@ -66,15 +65,8 @@ def launched_work() -> Any:
 
 def die_with_launcher() -> None:
     """Ends this process when its launcher is gone. torchrun's workers have their own session, and would train on."""
-    launcher = int(os.environ.get(_LAUNCHER) or os.getppid())
-
-    def watch() -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.1)
-        os._exit(1)
-
     if "TORCHELASTIC_RUN_ID" in os.environ and os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
+        exit_with_parent(int(os.environ.get(_LAUNCHER) or os.getppid()))
 
 
 def _is_explained(failure: Path) -> bool:

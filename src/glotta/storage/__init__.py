@@ -13,7 +13,7 @@ from glotta.storage.damage import as_type, refusing_damage
 from glotta.storage.locks import LOCK_FILE, locked_folder
 from glotta.storage.output import LOST_AND_FOUND, output_file, output_folder, writing_to
 from glotta.storage.paths import places_needed, real_path
-from glotta.storage.signals import exiting_on_signals
+from glotta.storage.signals import exit_with_parent, exiting_on_signals
 
 __all__ = [
     "LOCK_FILE",
@@ -21,6 +21,7 @@ __all__ = [
     "as_type",
     "atomic",
     "cache_folder",
+    "exit_with_parent",
     "exiting_on_signals",
     "explaining_full_disk",
     "fingerprint",

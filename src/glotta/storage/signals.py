@@ -1,9 +1,10 @@
-"""Lets SIGTERM and SIGHUP unwind a command as Ctrl-C does, so that it leaves nothing half-written."""
+"""Ends processes so that they leave nothing half-written: at SIGTERM and SIGHUP as at Ctrl-C, and with a parent."""
 
 import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -37,6 +38,18 @@ def exiting_on_signals(clean_up: Callable[[], None] = lambda: None) -> Iterator[
         finally:
             for number in numbers:
                 signal.signal(number, signal.SIG_DFL)
+
+
+def exit_with_parent(parent: int) -> None:
+    """Ends this process as soon as `parent` is gone, so that it does not write beside a command that resumes."""
+    import psutil
+
+    def watch() -> None:
+        while os.getppid() == parent and psutil.pid_exists(parent):  # Windows goes on naming a parent that has ended
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import loky
-import psutil
 from datatrove.executor import LocalPipelineExecutor, SlurmPipelineExecutor
 from datatrove.io import DataFolder
 from fsspec.implementations.local import LocalFileSystem
@@ -22,7 +21,7 @@ from loguru import logger
 
 from glotta.console import Progress
 from glotta.errors import GlottaError
-from glotta.storage import fingerprint
+from glotta.storage import exit_with_parent, fingerprint
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _AGAIN = "Run the same command again, and it resumes."
@@ -95,7 +94,8 @@ def _local(workers: int) -> Iterator[Runner]:
     def run(stage: Stage, logs: Path) -> None:
         nonlocal pool
         if pool is None and workers > 1 and stage.tasks > 1 and not stage.is_light:  # a small corpus never needs one
-            pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD)
+            start = {"initializer": exit_with_parent, "initargs": (os.getpid(),), "env": _ONE_THREAD}
+            pool = loky.ProcessPoolExecutor(workers, **start)
         try:
             _PoolExecutor(stage.pipeline, stage.tasks, logging_dir=data_folder(logs)).run_in(pool)
         except loky.BrokenProcessPool:
@@ -107,17 +107,6 @@ def _local(workers: int) -> Iterator[Runner]:
     finally:
         if pool:
             pool.shutdown(kill_workers=True)
-
-
-def _end_with(parent: int) -> None:
-    """Has this worker end when the command does, or it would write beside the one that resumes."""
-
-    def watch() -> None:
-        while os.getppid() == parent and psutil.pid_exists(parent):
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 class _SlurmExecutor(SlurmPipelineExecutor):
