@@ -21,9 +21,8 @@ def mixed(trained: StoredModel, start: StoredModel, share: float, folder: Path) 
         return trained
     log.info("Mixing the weights %.0f%% of the way back to those before the stage.", 100 * share)
     model = load_standalone(trained).model
-    earlier = dict(
-        load_standalone(start).model.named_parameters(remove_duplicate=False)
-    )  # the stage may untie the head
+    # A tied head is listed too, since the stage may have untied it.
+    earlier = dict(load_standalone(start).model.named_parameters(remove_duplicate=False))
     for name, weight in model.named_parameters():
         weight.lerp_(earlier[name], share)
     save_plain(model, torch.float32, trained.tokenizer, trained, folder)

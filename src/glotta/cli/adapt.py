@@ -12,6 +12,7 @@ from glotta.console import for_stdout
 from glotta.errors import UserError
 
 Devices = Annotated[int | None, Option(metavar="N", max=1024, help="Processes to start. Default: one for each GPU.")]
+LanguageSample = Annotated[str | None, Option(metavar="FILE", help="A few pages in it, if the identifier lacks it.")]
 
 _FILE_FLAGS = ("--text", "--replay", "--chat", "--eval", "--calibration", "--exclude")
 
@@ -45,9 +46,7 @@ def adapt_command(
     language: Annotated[
         str | None, Option(metavar="CODE", help="The one to measure. Default: the text's main one.")
     ] = None,
-    language_sample: Annotated[
-        str | None, Option(metavar="FILE", help="A few pages in it, if the identifier lacks it.")
-    ] = None,
+    language_sample: LanguageSample = None,
     quantize: Annotated[str | None, Option(metavar="nf4|int8|none", help="Default: nf4 if nothing else fits.")] = None,
     device: Device = "auto",
     devices: Devices = None,

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from glotta.api.prepare import prepare
+from glotta.cli.adapt import LanguageSample
 from glotta.console import counted, for_stdout
 from glotta.corpus import CorpusSummary, Step
 
@@ -16,9 +17,7 @@ def prepare_command(
     files: Annotated[list[str], Argument(metavar="FILES", help="Documents of any kind: files, folders or globs.")],
     output: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of the corpus to resume.")],
     language: Annotated[str | None, Option(metavar="CODE", help="Remove all other languages.")] = None,
-    language_sample: Annotated[
-        str | None, Option(metavar="FILE", help="A few pages in it, if the identifier lacks it.")
-    ] = None,
+    language_sample: LanguageSample = None,
     exclude: Annotated[list[str] | None, Option(metavar="FILES", help="Evaluation sets to keep out.")] = None,
     keep: Annotated[list[str] | None, Option(metavar="STEP", help=f"Turn a step off: {_STEPS}.")] = None,
     columns: Annotated[str | None, Option(metavar="KEY=COLUMN,...", help="Where a record's text is.")] = None,

@@ -66,12 +66,13 @@ class Request:
 
 def _local_inputs(paths: list[Path], output: Path) -> list[Input]:
     found: dict[Path, Path] = {}  # each file, and the path that was given for it
+    outputs = [output, *output.parent.glob(f"{glob.escape(output.name)}.old-*")]
     for path in paths:
         if real_path(path).is_relative_to(output):
             raise UserError(f"{path} lies in the output.", "Choose another output.")
-        if not (files := every_file(path, outside=[output, *output.parent.glob(f"{glob.escape(output.name)}.old-*")])):
+        if not (files := every_file(path, outside=outputs)):
             raise UserError(f"{path} holds no files.", "Give files, folders or globs that hold documents.")
-        found |= {_absolute(file): _absolute(path) for file in files}
+        found |= dict.fromkeys(map(_absolute, files), _absolute(path))
     if not found:
         return []
     root = os.path.commonpath([given if given.is_dir() else file.parent for file, given in found.items()])

@@ -1,5 +1,6 @@
 """summary.json: what each step did to each source."""
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable
 
@@ -8,9 +9,6 @@ from pydantic import BaseModel
 from glotta.corpus.steps import Step
 from glotta.runs import CorpusFolder
 from glotta.storage import refusing_damage
-
-MOST_SAMPLES = 8
-MOST_FAILURES = 1000
 
 
 class Counts(BaseModel):
@@ -47,12 +45,19 @@ class Tally(BaseModel):
     def add(self, other: "Tally", step: Step) -> None:
         for source, counts in other.sources.items():
             self.sources.setdefault(source, Counts()).add(counts)
-        self.samples += other.samples
-        self.trim(step)
+        for sample in other.samples:
+            self.show(sample, step)
 
-    def trim(self, step: Step) -> None:
-        most = MOST_FAILURES if step is Step.UNREADABLE else MOST_SAMPLES
-        self.samples = sorted(self.samples, key=lambda sample: sample.lot)[:most]
+    def has_room_for(self, lot: int, step: Step) -> bool:
+        return len(self.samples) < _most_samples(step) or lot < self.samples[-1].lot
+
+    def show(self, sample: Sample, step: Step) -> None:
+        insort(self.samples, sample, key=lambda each: each.lot)
+        del self.samples[_most_samples(step) :]
+
+
+def _most_samples(step: Step) -> int:
+    return 1000 if step is Step.UNREADABLE else 8  # what cannot be read is listed, and not sampled
 
 
 class Size(BaseModel):

@@ -30,11 +30,7 @@ def foreign_lines(wanted: Wanted, lines: Sequence[str]) -> list[Language | None]
     """For each line, the other language that it is in, or None if it is in the wanted one or in no language."""
     if not lines:
         return []
-    foreign = [*_foreign_classes(wanted.language), *([None] if wanted.sample else [])]
-    twins = twins_of(wanted.language)
-    costs = np.array(
-        [0 if not each else _COST_OF_A_TWINS_LINE if each in twins else _COST_OF_A_FOREIGN_LINE for each in foreign]
-    )
+    foreign, costs = _classes(wanted.language, has_sample=bool(wanted.sample))
     scores = [_scores(line, wanted) - costs for line in lines]
     is_a_phrase = sum(len(line.encode()) for line in lines) < _PHRASE_BYTES
     scores[0] -= (_COST_OF_A_FOREIGN_PHRASE if is_a_phrase else _COST_OF_A_FOREIGN_START) * (costs > 0)
@@ -48,9 +44,13 @@ def twins_of(language: Language | None) -> list[Language]:
 
 
 @cache
-def _foreign_classes(wanted: Language | None) -> list[Language | None]:
+def _classes(wanted: Language | None, *, has_sample: bool) -> tuple[list[Language | None], np.ndarray]:
+    """For each of the scores, its language if that is foreign, and what a line in it costs."""
     languages = (None if code == NO_LANGUAGE else Language.of(code) for code in identifier().nb_classes)
-    return [None if language and wanted and wanted.includes(language) else language for language in languages]
+    foreign = [None if language and wanted and wanted.includes(language) else language for language in languages]
+    foreign += [None] if has_sample else []
+    special: dict[Language | None, float] = {None: 0, **dict.fromkeys(twins_of(wanted), _COST_OF_A_TWINS_LINE)}
+    return foreign, np.array([special.get(each, _COST_OF_A_FOREIGN_LINE) for each in foreign])
 
 
 def _scores(line: str, wanted: Wanted) -> np.ndarray:

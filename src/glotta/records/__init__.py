@@ -17,7 +17,7 @@ from glotta.records.readers import is_plain_text, raw_format_of, reader_for
 from glotta.records.readers.encodings import count_utf8
 from glotta.records.readers.files import DataFile, open_bytes, open_text, type_of
 from glotta.records.reading import ColumnNames, parse_columns, read_annotated, read_records, read_rows, source_at
-from glotta.records.strings import find_flaw
+from glotta.records.strings import find_flaw, plain_key
 from glotta.records.tasks.last_words import LastWord, plain_words, read_last_words
 from glotta.records.tasks.prompts import ANSWER_KEY, Prompt, read_prompts, stream_prompts
 from glotta.records.tasks.questions import Question, read_minimal_pairs, read_questions
@@ -79,6 +79,7 @@ __all__ = [
     "open_bytes",
     "open_text",
     "parse_columns",
+    "plain_key",
     "plain_words",
     "raw_format_of",
     "read_annotated",

@@ -13,9 +13,8 @@ from glotta.corpus.steps import Step
 
 _LEAST_LETTERS = "least letters"
 
-_NOT_WORDS = regex.compile(
-    r"(?<![!-~])[!-~]{30,}|</?[a-zA-Z][^<>\n]{0,300}>|[^\p{L}\p{M}\s]+"
-)  # addresses, tags, signs
+# Addresses, tags and signs.
+_NOT_WORDS = regex.compile(r"(?<![!-~])[!-~]{30,}|</?[a-zA-Z][^<>\n]{0,300}>|[^\p{L}\p{M}\s]+")
 _BROKEN = regex.compile(r"[\ufffd\p{Co}]|\(cid:\d+\)|\?{4,}")
 _ENDS_IN_PUNCTUATION = regex.compile(r"(?r)\p{P}\s*$")
 _SHORT_LINE, _LINES_OF_A_LIST = 20, 8

@@ -28,8 +28,8 @@ def line_hashes(text: str) -> np.ndarray:
 
 
 def exact_duplicates(document: Document, matches: Matches, work: Path) -> Change | None:
-    if others := [key for key in matches.of(document)[1].tolist() if key != document.key]:
-        return removal(document, f"a duplicate of {name_of(work, others[0])}")
+    if (original := matches.original_of(document)) is not None:
+        return removal(document, f"a duplicate of {name_of(work, original)}")
     if len(document.text) < _COLLECTION:
         return None
     lines = _Lines(document.text)

@@ -36,6 +36,10 @@ class Matches:
         _, hashes, holders = between(self._loaded[shard], document.key & POSITION, document.key & POSITION)
         return hashes, holders
 
+    def original_of(self, document: Document) -> int | None:
+        """Where each document has one hash: the key of the copy to keep, unless that is this one."""
+        return next((key for key in self.of(document)[1].tolist() if key != document.key), None)
+
 
 @dataclass(frozen=True)
 class Matching:

@@ -29,8 +29,8 @@ def passage_hashes(text: str) -> np.ndarray:
 
 
 def near_duplicates(document: Document, clusters: Matches, passages: Matches, work: Path) -> Change | None:
-    if others := [key for key in clusters.of(document)[1].tolist() if key != document.key]:
-        return removal(document, f"a near duplicate of {name_of(work, others[0])}")
+    if (original := clusters.original_of(document)) is not None:
+        return removal(document, f"a near duplicate of {name_of(work, original)}")
     hashes, holders = passages.of(document)
     if not (is_others := holders != np.uint64(document.key)).any():
         return None

@@ -7,7 +7,7 @@ from typing import Any
 from glotta.records import DataFile, open_bytes
 
 # In bytes, once unpacked. These formats are held in memory whole.
-MOST_PAGE_BYTES = 20_000_000  # a web page, a wiki page or a file of subtitles
+MOST_PAGE_BYTES = 20_000_000  # a web page or a file of subtitles
 MOST_BOOK_BYTES = 300_000_000  # a PDF, DOCX or EPUB file, with its pictures
 MOST_MARKUP_BYTES = 50_000_000  # the XML in a DOCX or EPUB file
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from glotta.corpus.reading.files import Found, in_parts
 from glotta.recipe import Source
-from glotta.records import BadRecord, Document, as_documents, read_annotated
+from glotta.records import BadRecord, Document, as_documents, plain_key, read_annotated
 
 
 def read_records(source: Source) -> Iterator[Found]:
     """A conversation is one document, of its messages. A row's other keys are its metadata."""
     for record, others in read_annotated(source):
         fields = {key: value for key, value in others.items() if _is_metadata(value)}
-        id = next((fields.pop(key) for key in list(fields) if str(key).strip().lower() == "id"), None)
+        id = next((fields.pop(key) for key in list(fields) if plain_key(key) == "id"), None)
         if isinstance(fields.get("metadata"), dict):
             fields |= fields.pop("metadata")
         if isinstance(record, BadRecord):

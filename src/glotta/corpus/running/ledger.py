@@ -14,7 +14,7 @@ from glotta.corpus.document import Change, Cleaner, Document, json_line
 from glotta.corpus.masking import masked
 from glotta.corpus.running.shards import new_file, result_file, shard_at
 from glotta.corpus.steps import Step
-from glotta.corpus.summary import MOST_FAILURES, Counts, Sample, Size, SourceSummary, Tally
+from glotta.corpus.summary import Counts, Sample, Size, SourceSummary, Tally
 from glotta.runs import CorpusFolder
 from glotta.storage import as_type, read_json
 
@@ -35,7 +35,6 @@ class Ledger:
     def open(cls, folder: CorpusFolder, step: Step, rank: int) -> Iterator["Ledger"]:
         with ExitStack() as files:
             yield (ledger := cls(folder, step, rank, files))
-        ledger.tally.trim(step)
         _write_counts(folder, step, rank, ledger.tally.model_dump())
 
     def enter(self, document: Document, change: Change) -> None:
@@ -59,17 +58,16 @@ class Ledger:
         self._removed.write(json_line(document.record() | {"metadata": metadata}))
 
     def _sample(self, document: Document, change: Change) -> None:
+        name = str(document.id).encode(errors="replace")
+        if not self.tally.has_room_for(lot := xxh32_intdigest(name), self._step):
+            return
         before, after = change.dropped[:_SAMPLE_CHARACTERS], ""
         if change.text and not change.dropped:
             differing = compress(count(), map(ne, document.text, change.text))
             start = max(next(differing, len(change.text)) - _CONTEXT_CHARACTERS, 0)
             before, after = (text[start : start + 3 * _CONTEXT_CHARACTERS] for text in (document.text, change.text))
         before, after = masked(before), masked(after)  # a report gets passed around
-        name = str(document.id).encode(errors="replace")
-        sample = Sample(id=name.decode(), reason=change.reason, before=before, after=after, lot=xxh32_intdigest(name))
-        self.tally.samples.append(sample)
-        if len(self.tally.samples) > 2 * MOST_FAILURES:
-            self.tally.trim(self._step)
+        self.tally.show(Sample(id=name.decode(), reason=change.reason, before=before, after=after, lot=lot), self._step)
 
 
 class Applied(PipelineStep):
