@@ -23,7 +23,7 @@ def act_while_reading(monkeypatch, after, action):
 
     monkeypatch.setattr(tokenizing, "read_records", reading)
     monkeypatch.setattr(tokenizing, "SHARD_TOKENS", 100)
-    monkeypatch.setattr(tokenizing._ChatWriter, "batch_size", 16)
+    monkeypatch.setattr(tokenizing.ChatWriter, "batch_size", 16)
 
 
 def test_a_file_that_is_rewritten_meanwhile_is_not_cached_under_its_old_hash(recipe_for, tmp_path, monkeypatch):

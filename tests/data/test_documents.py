@@ -75,7 +75,7 @@ def test_a_file_edited_in_place_is_tokenized_again_and_an_unchanged_one_is_not(r
 
 def test_an_interrupted_tokenization_keeps_its_finished_shards(recipe_for, base_model, monkeypatch):
     monkeypatch.setattr(tokenizing, "SHARD_TOKENS", 500)
-    monkeypatch.setattr(tokenizing._TextWriter, "batch_size", 1000)
+    monkeypatch.setattr(tokenizing.TextWriter, "batch_size", 1000)
     records = tiny.documents(100)
     recipe, original, appended = recipe_for(records), Store.append, []
 

@@ -59,11 +59,11 @@ class ConversationEncoder:
         else:
             originals = [record.messages]
             self._conversation(self.encoder.escape(record.messages), tools, result)
-        result.notes.update({f"has_{feature}" for each in originals for feature in features_of(each, tools)})
+        notes = {f"has_{feature}" for each in originals for feature in features_of(each, tools)}
+        result.notes.update(notes.union(*(self._coverage.ignored_keys(each, tools) for each in originals)))
         result.notes["has_marks"] += any(message.get("weight") == 0 or STRETCHES in message for message in originals[0])
-        result.notes.update({note for each in originals for note in self._coverage.ignored_keys(each, tools)})
         text = "\n".join(_strings([originals[0], [other[-1] for other in originals[1:]], record.tools]))
-        result.notes += self.encoder.oddities(text, result.sequences[-1][0] if result.sequences else np.empty(0))
+        result.notes.update(self.encoder.oddities(text, result.sequences[-1][0] if result.sequences else np.empty(0)))
         return result
 
     @cached_property
@@ -198,16 +198,14 @@ class ConversationEncoder:
 
         `versions` are the whole record, and then ever shorter truncations of it at message boundaries.
         """
+        whole = versions[0]()
+        result.sequences, result.full_length = whole, _longest(whole)
+        if result.full_length <= self.max_length:
+            return
         version = cache(lambda index: versions[index]())
-
-        def length(index: int) -> int:
-            return max(len(ids) for ids, _ in version(index))
-
-        result.full_length = length(0)
-        is_whole = result.full_length <= self.max_length
-        fitting = 0 if is_whole else bisect_left(range(len(versions)), True, key=lambda n: length(n) <= self.max_length)
+        fitting = bisect_left(range(len(versions)), True, lo=1, key=lambda n: _longest(version(n)) <= self.max_length)
         result.sequences = version(fitting) if fitting < len(versions) else []
-        result.cut_targets = sum(int(t.sum()) for _, t in version(0)) - sum(int(t.sum()) for _, t in result.sequences)
+        result.cut_targets = sum(int(t.sum()) for _, t in whole) - sum(int(t.sum()) for _, t in result.sequences)
 
     def _masked(
         self,
@@ -229,11 +227,15 @@ class ConversationEncoder:
         spans = with_stretches(spans, self.chat, messages, tools, marked, text)
         ids, targets = self.encoder.encode_rendered(text, spans)
         targets[:1] = False
-        if not targets.any():
+        if not np.count_nonzero(targets):
             raise TemplateRefusal("the chat template leaves nothing of its answer")
-        if is_closed and not targets[self.max_length :].any():
+        if is_closed and len(ids) > self.max_length and not targets[self.max_length :].any():
             return ids[: self.max_length], targets[: self.max_length]
         return ids, targets
+
+
+def _longest(sequences: list[Masked]) -> int:
+    return max(len(ids) for ids, _ in sequences)
 
 
 def _answers_in(messages: list[Message]) -> list[int]:

@@ -88,6 +88,11 @@ class Store:
         """A line for each record that was skipped or dropped."""
         return self.column("left_out").tobytes().decode().split("\n")[:-1]
 
+    def note_left_out(self, lines: list[str]) -> None:
+        if lines:
+            text = "".join(line.replace("\n", " ") + "\n" for line in lines)
+            self.append(left_out=np.frombuffer(text.encode(errors="backslashreplace"), np.uint8))
+
     def append(self, **columns: np.ndarray) -> None:
         self.folder.mkdir(exist_ok=True)
         for name, values in columns.items():

@@ -1,11 +1,9 @@
 """Choosing a device and a precision, and finding this machine's memory and cores."""
 
 import gc
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,10 +11,10 @@ import torch
 
 from glotta.errors import UserError
 from glotta.internals import pytorch
+from glotta.storage import control_group, usable_cores
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-_FEW_CORES = 4  # up to this many, hyperthreads count as cores
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -103,7 +101,7 @@ def memory_of(device: torch.device) -> int:
         return torch.cuda.get_device_properties(device).total_memory
     if device.type == "mps":
         return torch.mps.recommended_max_memory()
-    limit = _control_group("memory.max")
+    limit = control_group("memory.max")
     return min(psutil.virtual_memory().total, limit[0]) if limit else psutil.virtual_memory().total
 
 
@@ -119,26 +117,7 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def usable_cores() -> int:
-    """How many CPU threads to compute with.
-
-    PyTorch's own count ignores a container's quota, and on a small cloud machine leaves half the CPUs idle.
-    """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if quota := _control_group("cpu.max"):
-        cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return cores if cores <= _FEW_CORES else min(cores, max(_FEW_CORES, psutil.cpu_count(logical=False) or cores))
-
-
 def use_every_core(processes: int = 1) -> None:
     """Give PyTorch this process's share of the cores, unless OMP_NUM_THREADS is set."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, usable_cores() // processes))
-
-
-def _control_group(limit: str) -> list[int] | None:
-    """The numbers in a cgroup limit file, or None if there is no such limit."""
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", limit).read_text().split()]
-    except (OSError, ValueError):  # not Linux, or "max"
-        return None

@@ -1,4 +1,4 @@
-"""Files on disk: atomic writes, checksums, locks and output folders."""
+"""Files on disk: atomic writes, checksums, locks and output folders, and the processes that write them."""
 
 from glotta.storage.atomic import explaining_full_disk, read_json, write_json
 from glotta.storage.checksums import (
@@ -13,6 +13,7 @@ from glotta.storage.damage import as_type, refusing_damage
 from glotta.storage.locks import LOCK_FILE, locked_folder
 from glotta.storage.output import LOST_AND_FOUND, output_file, output_folder, writing_to
 from glotta.storage.paths import places_needed, real_path
+from glotta.storage.processes import control_group, map_ahead, map_on_every_core, usable_cores
 from glotta.storage.signals import exit_with_parent, exiting_on_signals
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "as_type",
     "atomic",
     "cache_folder",
+    "control_group",
     "exit_with_parent",
     "exiting_on_signals",
     "explaining_full_disk",
@@ -28,6 +30,8 @@ __all__ = [
     "fingerprint_files",
     "hash_file",
     "locked_folder",
+    "map_ahead",
+    "map_on_every_core",
     "output_file",
     "output_folder",
     "places_needed",
@@ -36,6 +40,7 @@ __all__ = [
     "refusing_damage",
     "remembered_hash",
     "running_hash",
+    "usable_cores",
     "write_json",
     "writing_to",
 ]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ import numpy as np
 from tokenizers import AddedToken, Tokenizer
 
 from glotta.storage import fingerprint
-from glotta.tokenizer.pipeline import BYTE_ALPHABET, is_byte_level
+from glotta.tokenizer.pipeline import BYTE_ALPHABET, any_of, is_byte_level
+from glotta.tokenizer.words import Located, WordCache, keeps_words_apart, located_tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -80,29 +82,26 @@ class Encoder:
             edges = [0, *(edge for span in spans for edge in span)]
             moved = list(accumulate(len(self._unescape(text[start:end])) for start, end in pairwise(edges)))
             spans = list(zip(moved[::2], moved[1::2], strict=True))
-            encoding = tokenizer.encode(self._unescape(text), add_special_tokens=False)
-            ids = [real_ids.get(id_, id_) for id_ in encoding.ids]
+            ids, starts, ends = located_tokens(tokenizer, self._unescape(text))
+            ids = np.array([real_ids.get(id_, id_) for id_ in ids.tolist()])
         else:
-            encoding = self._markup.encode(text, add_special_tokens=False)
-            ids = encoding.ids
-        starts, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+            ids, starts, ends = self._located_tokens(text)
         firsts, lasts = np.array(spans, np.int64).reshape(-1, 2).T
         # More spans start before a token's end than are over by its start.
-        inside = np.searchsorted(firsts, ends, "left") > np.searchsorted(lasts, starts, "right")
-        return np.array(ids, self.dtype), inside
+        return ids.astype(self.dtype), firsts.searchsorted(ends, "left") > lasts.searchsorted(starts, "right")
 
     def oddities(self, text: str, ids: np.ndarray) -> Counter[str]:
         """Counts to warn the user about: special token strings, lost bytes and unknown tokens.
 
         `ids` is what `text` was encoded to.
         """
-        found = Counter({"spelled_special" if self.specials_as_text else "control": len(self._special.findall(text))})
+        found = {"spelled_special" if self.specials_as_text else "control": len(self._special.findall(text))}
         if self._missing_bytes:
             raw = text.encode()
             found["lost_bytes"] = len(raw) - len(raw.translate(None, self._missing_bytes))
         if self._unknown_id is not None and not self._is_byte_level:
             found["unknown_tokens"] = int(np.count_nonzero(ids == self._unknown_id))
-        return +found
+        return Counter({key: count for key, count in found.items() if count})
 
     def count_bytes(self, ids: np.ndarray) -> int:
         """How many bytes of UTF-8 text these tokens stand for. Special tokens stand for none."""
@@ -137,6 +136,12 @@ class Encoder:
         return tokenizer, {vocabulary[alias.content]: id_ for id_, alias in aliases.items()}
 
     @cached_property
+    def _located_tokens(self) -> Callable[[str], Located]:
+        if keeps_words_apart(self._markup, json.loads(self._definition)):
+            return WordCache(self._markup).located_tokens
+        return partial(located_tokens, self._markup)
+
+    @cached_property
     def _is_byte_level(self) -> bool:
         return is_byte_level(json.loads(self._definition))
 
@@ -155,11 +160,6 @@ class Encoder:
         for id_, added in self.added.items():
             lengths[id_] = 0 if added.special else len(added.content.encode())
         return lengths
-
-
-def any_of(tokens: list[str]) -> re.Pattern[str]:
-    """A regex that matches the longest of `tokens` at each place, and nothing if there are none."""
-    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
 
 
 def _with_role_tokens_special(definition: str, template: str) -> str:

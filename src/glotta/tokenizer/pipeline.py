@@ -1,6 +1,7 @@
 """A tokenizer's pipeline: its JSON definition, as the tokenizers library serializes it."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +15,11 @@ BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]  # SentencePiece's byte
 _spare = iter(range(256, 512))
 # The character that spells each byte in a byte-level vocabulary: itself if it prints, else the next from 256.
 BYTE_ALPHABET = [chr(byte if chr(byte).isprintable() and byte != 32 else next(_spare)) for byte in range(256)]
+
+
+def any_of(tokens: list[str]) -> re.Pattern[str]:
+    """A regex that matches the longest of `tokens` at each place, and nothing if there are none."""
+    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
 
 
 def pipeline_of(tokenizer: "PreTrainedTokenizerBase") -> Pipeline:

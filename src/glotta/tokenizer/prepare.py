@@ -17,7 +17,7 @@ from glotta.recipe import Data
 from glotta.records import Message
 from glotta.tokenizer.chat.format import ChatFormat, TemplateRefusal
 from glotta.tokenizer.chat.jinja import variables_of, with_arguments, with_stopped_clock, with_system_prompt
-from glotta.tokenizer.chat.shims import Shim, Tools, find_shims, shimmed
+from glotta.tokenizer.chat.shims import PLAIN_FEATURES, Shim, Tools, find_shims, shimmed
 from glotta.tokenizer.chat.stops import find_stop_ids
 from glotta.tokenizer.chat.templates import read_template
 from glotta.tokenizer.encoder import Encoder
@@ -101,8 +101,9 @@ def prepare_tokenizer(
         raise UserError("data.system_prompt spells a special token.", "Remove it: the template adds those by itself.")
     unfamiliar = set(encoder.added) - known
     if template and uses_template:
-        complete = with_arguments(with_system_prompt(shimmed(template, shims), data.system_prompt), arguments)
-        chat = ChatFormat(tokenizer, with_stopped_clock(complete, now))
+        sources = (shimmed(template, each) for each in (shims, [s for s in shims if s.feature in PLAIN_FEATURES]))
+        complete = (with_arguments(with_system_prompt(source, data.system_prompt), arguments) for source in sources)
+        chat = ChatFormat(tokenizer, *(with_stopped_clock(source, now) for source in complete))
         markup = _markup_ids(chat, encoder)
         unfamiliar |= markup - document_ids if is_unlearned else set()
     return RunTokenizer(tokenizer, encoder, chat, shims, data.system_prompt, arguments, frozenset(unfamiliar))

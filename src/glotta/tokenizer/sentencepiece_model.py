@@ -15,8 +15,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from glotta.console import say_once, warn_once
 from glotta.errors import UserError
 from glotta.storage import read_json
-from glotta.tokenizer.encoder import any_of
-from glotta.tokenizer.pipeline import SPACE, pipeline_of
+from glotta.tokenizer.pipeline import SPACE, any_of, pipeline_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

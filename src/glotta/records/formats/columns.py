@@ -9,13 +9,14 @@ from glotta.errors import UserError, did_you_mean
 from glotta.recipe import Source, inline
 from glotta.records.errors import SourceError, UnknownFormat
 from glotta.records.formats import shapes
+from glotta.records.formats.conversations import is_tidy_chat
 from glotta.records.formats.dialogues import is_dialogue, parse_dialogue
 from glotta.records.formats.fields import Fault, Fields, as_object, fields_of, is_null
 from glotta.records.formats.marks import verdict
 from glotta.records.formats.registry import EXPECTED_KEYS, FORMATS, KNOWN_KEYS, Format, format_of, parse_document
 from glotta.records.formats.suggestions import suggest_columns
 from glotta.records.strings import plain_key, quoted
-from glotta.records.types import BadRecord, Place, Record, Row
+from glotta.records.types import BadRecord, Conversation, Place, Record, Row
 
 
 class Columns:
@@ -36,6 +37,8 @@ class Columns:
             # The bulk of any corpus
             if type(value) is dict and type(value.get("text")) is str and self._only_a_document(tuple(value)):
                 yield from parse_document(value, place)
+            elif type(value) is dict and len(value) == 1 and not self._renamed and is_tidy_chat(value.get("messages")):
+                yield Conversation(place, value["messages"])
             elif is_dialogue(value):
                 yield parse_dialogue(value, place)
             elif format := self._format_of(as_object(value, "the record")):

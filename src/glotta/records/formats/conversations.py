@@ -8,12 +8,26 @@ from glotta.records.formats.marks import key_against, take_mark
 from glotta.records.formats.messages import as_messages, holds_messages, messages_of
 from glotta.records.formats.parts import Content
 from glotta.records.formats.tools import drop_foreign_arguments, tools_of
-from glotta.records.strings import is_blank
+from glotta.records.strings import find_flaw, is_blank
 from glotta.records.types import STRETCHES, BadRecord, Conversation, Document, LeftOut, Message, Place, as_context
 
 Parsed = Iterator[Conversation | Document | BadRecord]
 
 _NOTHING_TO_LEARN = "all that could be learned is marked as not to be"
+
+
+def is_tidy_chat(turns: object) -> bool:
+    """Whether these are messages that parsing would leave as they are. Asking takes a tenth as long."""
+    if type(turns) is not list:
+        return False
+    for turn in turns:
+        match turn:
+            case {"role": "system" | "user" | "assistant", "content": str(text)} if list(turn) == ["role", "content"]:
+                if is_blank(text) or find_flaw(text):
+                    return False
+            case _:
+                return False
+    return bool(turns) and turns[-1]["role"] == "assistant"
 
 
 def parse_turns(key: str, fields: Fields, place: Place) -> Parsed:

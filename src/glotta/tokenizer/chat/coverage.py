@@ -10,9 +10,9 @@ from typing import Any
 
 from glotta.records import SPEAKER_LABEL, STRETCHES, Message
 from glotta.tokenizer.chat.format import TAG, ChatFormat, TemplateRefusal
-from glotta.tokenizer.chat.shims import Tools
+from glotta.tokenizer.chat.shims import Tools, is_plain
 
-_MOST_KEYS = 50  # that are named as ignored
+MOST_IGNORED_KEYS = 50  # that are named
 _UNDERSTOOD = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "weight", SPEAKER_LABEL, STRETCHES}
 _REPEATED_ELSEWHERE = {("tool", "name"), ("user", "input")}  # in the call, and in the content
 _CONTENT_OF = {
@@ -38,6 +38,8 @@ class Coverage:
 
         `answers` has what is learned of some messages, by index. The other messages are looked for in `text`.
         """
+        if not tools and _is_verbatim(messages, answers, text):
+            return set()
         context = [piece for index, m in enumerate(messages) if index not in answers for piece in _pieces(m)]
         context += [("a tool's description", words) for words in map(_described, tools or [])]
         faults = set(_omitted(context, text))
@@ -56,7 +58,7 @@ class Coverage:
         for index, message in enumerate(messages):
             for key in message.keys() - _UNDERSTOOD:
                 seen = (message["role"], key)
-                if seen not in self._is_ignored and len(self._is_ignored) < _MOST_KEYS:
+                if seen not in self._is_ignored and len(self._is_ignored) < MOST_IGNORED_KEYS:
                     self._is_ignored[seen] = seen not in _REPEATED_ELSEWHERE and self._ignores(
                         messages, tools, index, key
                     )
@@ -71,6 +73,24 @@ class Coverage:
             return changed == self._chat.render(messages[:end], tools)
         except TemplateRefusal:
             return False
+
+
+def _is_verbatim(messages: list[Message], answers: Mapping[int, str], text: str) -> bool:
+    """Whether all messages are plain and stand in the text as they are, and the answers have only tags beside them."""
+    position = 0
+    for index, message in enumerate(messages):
+        content = message["content"].strip()
+        if not is_plain(message):
+            return False
+        if index in answers:
+            before, found, after = answers[index].partition(content) if content else ("", "", "")
+            if not found or _words(before + " " + after):
+                return False
+        elif (position := text.find(content, position)) < 0:
+            return False
+        else:
+            position += len(content)
+    return True
 
 
 def _pieces(message: Message) -> Iterator[tuple[str, list[str]]]:

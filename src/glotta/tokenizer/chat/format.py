@@ -12,8 +12,8 @@ from jinja2 import TemplateSyntaxError
 
 from glotta.errors import UserError, first_line
 from glotta.records import SPEAKER_LABEL, Message
-from glotta.tokenizer.chat.shims import Tools, trial_call
-from glotta.tokenizer.encoder import any_of
+from glotta.tokenizer.chat.shims import Tools, is_plain, trial_call
+from glotta.tokenizer.pipeline import any_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -51,8 +51,9 @@ class Turn:
 class ChatFormat:
     """Renders conversations with one chat template, and locates the answers in the text."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str) -> None:
-        self.template = template
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str, for_plain: str | None = None) -> None:
+        """`for_plain` is a quicker template that renders alike whatever has no tools and no reasoning."""
+        self.template, self._for_plain = template, for_plain or template
         self._tokenizer = tokenizer
         self._added = any_of([token for token in tokenizer.get_added_vocab() if token.strip()])
 
@@ -63,9 +64,10 @@ class ChatFormat:
         return before, after
 
     def render(self, messages: list[Message], tools: Tools = None, *, prompt: bool = False) -> str:
+        template = self._for_plain if not tools and all(map(is_plain, messages)) else self.template
         try:
             return self._tokenizer.apply_chat_template(
-                messages, tools=tools, chat_template=self.template, tokenize=False, add_generation_prompt=prompt
+                messages, tools=tools, chat_template=template, tokenize=False, add_generation_prompt=prompt
             )
         except TemplateSyntaxError as error:
             raise UserError(f"The chat template, line {error.lineno}: {error.message}", "Fix the template.") from None

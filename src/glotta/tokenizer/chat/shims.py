@@ -14,6 +14,8 @@ from glotta.tokenizer.chat.jinja import literal
 Tools = list[dict[str, Any]] | None
 Render = Callable[[str, list[Message], Tools], str]  # returns "" if the template fails
 
+PLAIN_FEATURES = ("content", "system")
+
 _MARK = "GlottaMark"
 _USER: Message = {"role": "user", "content": "Question"}
 _ANSWER: Message = {"role": "assistant", "content": "Answer"}
@@ -199,15 +201,25 @@ def shimmed(template: str, shims: Collection[Shim]) -> str:
     return "".join(shim.jinja for shim in shims) + (template.removesuffix("\n") if ending else template) + ending
 
 
+def is_plain(message: Message) -> bool:
+    """Whether a message has none but `PLAIN_FEATURES`."""
+    return message["role"] != "tool" and "tool_calls" not in message and "reasoning_content" not in message
+
+
 def features_of(messages: list[Message], tools: Tools) -> Iterator[str]:
     """The features that a conversation uses. A shim changes nothing for a conversation without its feature."""
     yield "content"
     if tools:
         yield from ("tools", "system")
     for message in messages:
-        yield from {"system": ["system"], "tool": ["tool_results"]}.get(message["role"], [])
-        yield from ["tool_calls", "tool_results"] if message.get("tool_calls") else []
-        yield from ["reasoning"] if message.get("reasoning_content") else []
+        if message["role"] == "system":
+            yield "system"
+        if message["role"] == "tool":
+            yield "tool_results"
+        if message.get("tool_calls"):
+            yield from ("tool_calls", "tool_results")
+        if message.get("reasoning_content"):
+            yield "reasoning"
 
 
 def _passes(trial: _Trial, template: str, render: Render) -> bool:

@@ -1,0 +1,89 @@
+"""Tokenizes each distinct word once. Most of a tokenizer's time goes into finding the words of a text again."""
+
+import re
+from array import array
+from collections import defaultdict
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from glotta.tokenizer.pipeline import Pipeline, any_of, is_byte_level, steps_of
+
+_WORD = re.compile(r"\s*\S*(?:[^\S ]\s*\S*)*")  # up to a space that follows anything but white space
+_KINDS_OF_CHARACTER = "aZs1.'(/ \n\tя中\u0301😀"  # that pre-tokenizers tell apart
+_LOCAL_STEPS = {"NFC", "ByteLevel", "Split", "Digits", "Punctuation"}
+_MOST_WORDS, _LONGEST_WORD = 1 << 18, 64  # that are kept
+_END = -1  # in place of an id
+
+
+class Located(NamedTuple):
+    """Tokens, and where in the text each starts and ends."""
+
+    ids: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+
+def located_tokens(tokenizer: Tokenizer, text: str) -> Located:
+    encoding = tokenizer.encode(text, add_special_tokens=False)
+    return Located(np.array(encoding.ids, np.int64), *np.array(encoding.offsets, np.int64).reshape(-1, 2).T)
+
+
+class WordCache:
+    """Gives what `located_tokens` gives, for a tokenizer that `keeps_words_apart`."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        added = [token.content for token in tokenizer.get_added_tokens_decoder().values() if not token.normalized]
+        self._added = re.compile(f"({any_of(added).pattern})")
+        self._rows: dict[str, bytes] = {}  # of each word: its tokens' ids, starts and ends, then `_END` and its length
+
+    def located_tokens(self, text: str) -> Located:
+        stretches = self._added.split(text)
+        words = _WORD.findall(stretches[0])
+        for token, after in zip(stretches[1::2], stretches[2::2], strict=True):
+            words += token, *_WORD.findall(after)
+        try:
+            rows = b"".join(map(self._rows.__getitem__, words))
+        except KeyError:
+            rows = self._with_new_words(words)
+        ids, starts, ends = np.frombuffer(rows, np.int32).reshape(-1, 3).T
+        is_token = ids != _END
+        before = np.add.accumulate(ends * ~is_token)
+        return Located(ids[is_token], (starts + before)[is_token], (ends + before)[is_token])
+
+    def _with_new_words(self, words: list[str]) -> bytes:
+        if len(self._rows) > _MOST_WORDS:
+            self._rows.clear()
+        new = list({word for word in words if word not in self._rows})
+        encoding = self._tokenizer.encode(new, is_pretokenized=True, add_special_tokens=False)
+        values: defaultdict[int | None, list[int]] = defaultdict(list)
+        for owner, id_, offsets in zip(encoding.word_ids, encoding.ids, encoding.offsets, strict=True):
+            values[owner] += id_, *offsets
+        for number, word in enumerate(new):
+            self._rows[word] = array("i", [*values[number], _END, 0, len(word)]).tobytes()
+        rows = b"".join(map(self._rows.__getitem__, words))
+        for word in new:
+            if len(word) > _LONGEST_WORD:
+                del self._rows[word]
+        return rows
+
+
+def keeps_words_apart(tokenizer: Tokenizer, pipeline: Pipeline) -> bool:
+    """Whether a word has the same tokens alone as in any text. Most byte-level tokenizers are like that."""
+    steps = steps_of(pipeline["normalizer"]) + steps_of(pipeline["pre_tokenizer"])
+    if not is_byte_level(pipeline) or any(step["type"] not in _LOCAL_STEPS for step in steps):
+        return False
+    for token in pipeline["added_tokens"]:
+        spans_words = token["normalized"] and re.search(r"\S ", token["content"])
+        if token["lstrip"] or token["rstrip"] or token["single_word"] or spans_words:
+            return False
+
+    def pieces(text: str) -> list[str]:
+        return [piece for piece, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+
+    trial = "".join(f"{a}{b} {c}{a}" for a, b, c in product(_KINDS_OF_CHARACTER, repeat=3))
+    by_word = [piece for word in _WORD.findall(trial) for piece in pieces(word)]
+    return not pipeline["model"].get("dropout") and pieces(trial) == by_word
