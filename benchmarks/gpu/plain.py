@@ -14,13 +14,16 @@ def plain_model(folder: Path, device: str, dtype: torch.dtype = torch.float32, a
     return AutoModelForCausalLM.from_pretrained(folder, use_kernels=False, **options).to(device)
 
 
-def rounded_to_nf4(model: nn.Module, stored_in: torch.dtype) -> nn.Module:
-    """Gives the layers' matrices the values that they have under NF4 with double quantization."""
-    from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+def rounded_to(kind: str, model: nn.Module, stored_in: torch.dtype) -> nn.Module:
+    """Gives the layers' matrices the values that they have under int8, or NF4 with double quantization."""
+    from bitsandbytes import functional as bnb
 
     for weight in (module.weight for module in model.model.layers.modules() if isinstance(module, nn.Linear)):
-        packed, state = quantize_4bit(weight.data.to(stored_in), quant_type="nf4", compress_statistics=True)
-        weight.data.copy_(dequantize_4bit(packed, state))
+        if kind == "nf4":
+            packed, state = bnb.quantize_4bit(weight.data.to(stored_in), quant_type="nf4", compress_statistics=True)
+            weight.data.copy_(bnb.dequantize_4bit(packed, state))
+        else:
+            weight.data.copy_(bnb.int8_vectorwise_dequant(*bnb.int8_vectorwise_quant(weight.data.half())[:2]))
     return model
 
 

@@ -44,12 +44,13 @@ class Variant:
     config: Shape = field(default_factory=dict)
     train: dict[str, Any] = field(default_factory=dict)
     lora: bool = True
+    lora_dropout: float = 0.0
     quantize: str | None = None
     precisions: tuple[str, ...] = ("bf16", "fp16")
 
     @property
     def has_dropout(self) -> bool:
-        return "attention_dropout" in self.config
+        return "attention_dropout" in self.config or self.lora_dropout > 0
 
     @property
     def has_experts(self) -> bool:
@@ -70,6 +71,9 @@ VARIANTS = {
     "full-compiled": Variant(train={"compile": True, "activation_checkpointing": True}, lora=False),
     "full": Variant(lora=False),
     "qlora": Variant(quantize="nf4"),
+    "qlora-dropout": Variant(lora_dropout=0.1, quantize="nf4"),
+    "qlora-dropout-compiled": Variant(train={"compile": True}, lora_dropout=0.1, quantize="nf4", precisions=("bf16",)),
+    "int8": Variant(quantize="int8"),
     "dpo": Variant(train={"objective": "dpo"}),
     "window": Variant(_WINDOW, precisions=("bf16", "fp16", "fp32")),
     "dropout": Variant({"attention_dropout": 0.5}, precisions=("bf16", "fp16", "fp32")),

@@ -43,7 +43,6 @@ def logged() -> Iterator[list[str]]:
         lines += [record.getMessage() for record in handler.buffer]
 
 
-def fallbacks(lines: list[str], *, has_dropout: bool) -> list[str]:
-    """The lines in which glotta gives up a fast path. Dropout rules out shared prefixes."""
-    found = [line for line in lines if re.search(r"Not using|without torch\.compile|no fast path", line)]
-    return [line for line in found if not (has_dropout and "shared prefixes" in line)]
+def fallbacks(lines: list[str]) -> list[str]:
+    """The lines in which glotta gives up a fast path."""
+    return [line for line in lines if re.search(r"Not using|without torch\.compile|no fast path", line)]

@@ -15,10 +15,11 @@ import glotta
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
 from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.fastpath import fusing
+from glotta.fastpath import lora as fused_layers
 from glotta.fastpath.packing import PACKED
 from glotta.fastpath.scorer import ComputePath, Scorer
 from glotta.hardware.world import World
-from glotta.kernels import head, norm
+from glotta.kernels import head, lora, norm
 from glotta.kernels.head import LogitTransform
 from glotta.model.build import enable_checkpointing
 from glotta.model.layers import layers_of
@@ -64,7 +65,7 @@ class _Quantized(nn.Module):
 
     def __init__(self, linear: nn.Linear, kind: str) -> None:
         super().__init__()
-        self.like = linear.weight.detach()
+        self.like, self.bias = linear.weight.detach(), None
         size = round(self.like.numel() * BYTES_PER_WEIGHT[kind])
         self.weight = nn.Parameter(torch.empty(size, dtype=torch.uint8), requires_grad=False)
 
@@ -84,7 +85,8 @@ class _Dequantizing(torch.autograd.Function):
 
 
 def _fastest_path(plan: Plan, device: torch.device) -> ComputePath:
-    wishes = wishes_for(plan, device, can_fuse_lora=True)
+    wishes = wishes_for(plan, device)
+    can_share = plan.job.footprint.costs.can_share_prefixes(in_pairs=not wishes.shared_masks)
     return ComputePath(
         "packed",
         PACKED,
@@ -95,7 +97,7 @@ def _fastest_path(plan: Plan, device: torch.device) -> ComputePath:
         autocast_experts=True,
         compiled_head=wishes.compiled_head,
         kernel=wishes.kernels[0],
-        shares_prefixes=wishes.shared_prefixes and plan.job.footprint.costs.can_share_prefixes,
+        shares_prefixes=wishes.shared_prefixes and can_share,
         trims_last_layer=wishes.trimmed_last_layer,
     )
 
@@ -131,10 +133,19 @@ def _as_fused_on_cuda(model: nn.Module) -> Iterator[None]:
     def dropout(x: Tensor, p: float, *_: Any) -> Tensor:
         return torch.native_dropout(x, p, True)[0] if p else x
 
+    def storage(base: nn.Module) -> str | None:
+        return "nf4" if isinstance(base, _Quantized) else "dense" if isinstance(base, nn.Linear) else None
+
+    def dequantized(_storage: str, stored: list[Tensor], shape: tuple[int, int], dtype: torch.dtype) -> Tensor:
+        return stored[0] if stored[0].is_floating_point() else stored[0].new_empty(shape, dtype=dtype)
+
     with (
         mock.patch.object(head, "_compiled", return_value=lambda products, *_: products[:, 0].float()),
         mock.patch.object(norm, "is_cuda_like", return_value=False),
         mock.patch.object(fusing, "fusable_norms", return_value=fusing.fusable_norms(model)),  # found by their values
         mock.patch.object(F, "dropout", dropout),
+        mock.patch.object(fused_layers, "_storage", storage),
+        mock.patch.object(fused_layers, "_stored", lambda base, _: [base.weight]),
+        mock.patch.object(lora, "dequantized", dequantized),
     ):
         yield

@@ -7,11 +7,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
 from transformers import AutoModelForCausalLM
 
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
 from benchmarks.gpu.live_bytes import LiveBytes
 from glotta.fastpath import fusing, packing
+from glotta.fastpath import lora as fused_layers
 from glotta.fastpath.casting import computing_in_fp32
 from glotta.fastpath.probe import choose_path
 from tests.support import tiny
@@ -53,15 +55,16 @@ def with_gradient_times(factor, function):
 
     def wrong(*arguments, **options):
         result = function(*arguments, **options)
-        if result.requires_grad:
-            result.register_hook(lambda gradient: gradient * factor)
+        for each in tree_leaves(result):
+            if each.requires_grad:
+                each.register_hook(lambda gradient: gradient * factor)
         return result
 
     return wrong
 
 
 def with_values_times(factor, function):
-    return lambda *arguments, **options: function(*arguments, **options) * factor
+    return lambda *arguments, **options: tree_map(lambda each: each * factor, function(*arguments, **options))
 
 
 @pytest.mark.parametrize("bias", [0, 100])
@@ -70,7 +73,7 @@ def with_values_times(factor, function):
     ("module", "kernel", "name"),
     [
         (fusing, "fused_rms_norm", "fused norms"),
-        (fusing, "fused_lora", "fused LoRA"),
+        (fused_layers, "fused_lora", "fused LoRA"),
         (packing, "packed_attention", "packed micro-batches"),
     ],
 )

@@ -4,11 +4,13 @@ import re
 
 import pytest
 import torch
+from scipy.stats import ks_2samp
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoTokenizer
 
 import glotta
+from glotta.fastpath.scorer import ComputePath
 from tests.support import tiny
 from tests.support.jobs import assert_same_gradients, first_step_loss, ready
 from tests.support.plain import chatml_example, mean_loss, plain_model
@@ -60,21 +62,39 @@ def test_the_prompt_of_a_pair_is_computed_once(recipe_for):
     assert seen[0] < seen[1] + seen[2] - 100
 
 
-@pytest.mark.parametrize(
-    ("architecture", "fields", "lora", "reason"),
-    [
-        ("llama", {}, {"dropout": 0.05}, "dropout"),
-        ("llama", {"attention_dropout": 0.1}, None, "dropout"),
-        ("gpt2", {"embd_pdrop": 0.1}, None, "dropout"),
-        ("mixtral", {"output_router_logits": True}, None, "the router's loss"),
-    ],
-)
-def test_sharing_switches_itself_off_where_it_would_be_inexact(
-    recipe_for, tmp_path, capsys, architecture, fields, lora, reason
-):
-    _, ours = ready(recipe_for(instructed(), tiny.save_model(tmp_path / "base", architecture, **fields), lora=lora))
+def test_sharing_switches_itself_off_under_a_routers_loss(recipe_for, tmp_path, capsys):
+    _, ours = ready(recipe_for(instructed(), tiny.save_model(tmp_path / "base", "mixtral", output_router_logits=True)))
     assert (ours.scorer.path.layout, ours.scorer.path.shares_prefixes) == ("packed", False)
-    assert f"Not using shared prefixes: {reason}" in capsys.readouterr().err
+    assert "Not using shared prefixes: the router's loss" in capsys.readouterr().err
+
+
+def test_the_answers_of_a_pair_do_not_share_a_mask_of_dropout(recipe_for, capsys):
+    _, ours = ready(recipe_for(pairs(4), lora={"dropout": 0.05}, train={"objective": "dpo"}))
+    assert (ours.scorer.path.layout, ours.scorer.path.shares_prefixes) == ("packed", False)
+    assert "Not using shared prefixes: dropout" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("fields", "lora"), [({}, {"dropout": 0.3}), ({"attention_dropout": 0.3}, None)])
+def test_under_dropout_an_example_that_shares_a_prefix_keeps_the_distribution_of_its_loss(
+    recipe_for, tmp_path, fields, lora
+):
+    base = tiny.save_model(tmp_path / "base", "llama", **fields)
+    plan, ours = ready(recipe_for(instructed(words=10), base, lora=lora, train={"batch_size": 3}))
+    scorer, segments = ours.scorer.train(), [example.segments[0] for example in plan.inputs.order.batch_at(1)]
+    assert scorer.path.shares_prefixes
+    for name, weight in scorer.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=0.3)
+
+    @torch.no_grad()
+    def draws(segments):
+        return [scorer(segments, summed=False)[-segments[-1].targets :].sum().item() for _ in range(200)]
+
+    torch.manual_seed(0)
+    shared = draws(segments)
+    scorer.take(ComputePath("alone", scorer.own_attention, "plain"))
+    assert len(set(shared)) > 190
+    assert ks_2samp(shared, draws(segments[-1:])).pvalue > 0.01
 
 
 @needs_onednn

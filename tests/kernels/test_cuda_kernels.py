@@ -11,7 +11,7 @@ from glotta.data.example import Segment
 from glotta.fastpath.probe import Wishes, choose_path
 from glotta.fastpath.scorer import Scorer
 from glotta.kernels.attention import plain_attention
-from glotta.kernels.attention_blocked import blocked_attention
+from glotta.kernels.attention_blocked import Tiles, blocked_attention
 from glotta.kernels.attention_grid import Grid
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
 from tests.support import tiny
@@ -114,7 +114,8 @@ def test_blocked_attention_in_bf16_is_not_blinded_by_a_large_bias():
     query[..., -1], key[..., -1] = 100, 100
     narrow = [x.bfloat16() for x in (query, key, value)]
     expected = plain_attention(*(x.float() for x in narrow), torch.ones(40, 40).tril().bool()).transpose(1, 2)
-    assert (blocked_attention(*narrow, [40], [40]) - expected).norm() < 0.02 * expected.norm()
+    tiles = Tiles.of([np.arange(40)], 4, 2, torch.bfloat16)
+    assert (blocked_attention(*narrow, tiles) - expected).norm() < 0.02 * expected.norm()
 
 
 @pytest.mark.parametrize(("count", "prefix", "own"), [(8, 1000, 50), (32, 2000, 100), (64, 4000, 20)])

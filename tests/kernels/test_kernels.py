@@ -1,13 +1,13 @@
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 from glotta.kernels.attention import packed_attention, plain_attention
-from glotta.kernels.attention_blocked import blocked_attention
+from glotta.kernels.attention_blocked import Tiles, blocked_attention
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
-from glotta.kernels.lora import fused_lora, plain_lora
 from glotta.kernels.matmul import linear, onednn_mm
 from glotta.kernels.norm import fused_rms_norm
 from glotta.kernels.orthogonal import orthogonalized, plain_orthogonalized
@@ -33,13 +33,29 @@ def test_attention_with_sinks_equals_a_softmax_with_one_more_column(causal):
     assert_same_values_and_gradients(packed_attention(*tensors, lengths, causal=causal, sinks_H=sinks), plain, inputs)
 
 
-@pytest.mark.parametrize("kernel", [partial(packed_attention, causal=True), blocked_attention], ids=["sdpa", "blocked"])
 @pytest.mark.parametrize("key_lengths", [(300, 1, 129, 7), (300, 200, 140, 7)], ids=["alone", "after-prefixes"])
-def test_causal_kernels_equal_attention_under_a_mask(kernel, key_lengths):
+def test_causal_attention_equals_attention_under_a_mask(key_lengths):
     lengths = (300, 1, 129, 7)
     inputs = random_tensors((1, 6, sum(lengths), 8), *[(1, 2, sum(key_lengths), 8)] * 2)
     plain = plain_attention(*inputs, after_prefixes(lengths, key_lengths), scale=0.4).transpose(1, 2)
-    assert_same_values_and_gradients(kernel(*inputs, lengths, key_lengths, scale=0.4), plain, inputs)
+    found = packed_attention(*inputs, lengths, key_lengths, causal=True, scale=0.4)
+    assert_same_values_and_gradients(found, plain, inputs)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_blocked_attention_equals_attention_under_a_mask_on_any_tree_of_prefixes(seed):
+    lots, keys, count = np.random.default_rng(seed), [np.arange(0)], 0
+    for own in lots.choice([1, 7, 63, 64, 65, 200, 800], size=lots.integers(1, 7), p=[0.16] * 6 + [0.04]):
+        prefix = keys[-1][: lots.integers(len(keys[-1]) + 1) * lots.integers(2)]
+        keys.append(np.concatenate([prefix, np.arange(count, count := count + own)]))
+    allowed = torch.zeros(count, count, dtype=torch.bool)
+    for places in keys[1:]:
+        allowed[places[:, None], places] = True
+    groups = (1, 2, 6)[seed % 3]
+    inputs = random_tensors((1, 6, count, 8), (1, groups, count, 8), (1, groups, count, 4))
+    plain = plain_attention(*inputs, allowed.tril(), scale=0.4).transpose(1, 2)
+    tiles = Tiles.of(keys[1:], 6, groups, torch.float32)
+    assert_same_values_and_gradients(blocked_attention(*inputs, tiles, scale=0.4), plain, inputs)
 
 
 @pytest.mark.parametrize("transform", [LogitTransform(), LogitTransform(0.25), LogitTransform(2.0, cap=3.0)])
@@ -54,12 +70,6 @@ def test_chunked_head_equals_cross_entropy_over_all_logits(transform, summed, he
     fast = chunked_head_losses(hidden, weight, bias, labels, transform, summed=summed, chunk_rows=chunk_rows)
     inputs = [hidden, weight, bias] if head_trains else [hidden]
     assert_same_values_and_gradients(fast, plain.sum() if summed else plain, inputs)
-
-
-def test_fused_lora_equals_the_layer_plus_its_update():
-    x, weight, bias, a, b = random_tensors((2, 5, 8), (6, 8), (6,), (3, 8), (6, 3))
-    arguments = (x, weight.detach(), bias.detach(), a, b, 1.5)
-    assert_same_values_and_gradients(fused_lora(*arguments), plain_lora(*arguments), [x, a, b])
 
 
 def test_the_loss_of_a_label_whose_probability_underflows_is_exact():
@@ -92,7 +102,6 @@ def test_the_iteration_changes_only_the_singular_values(shape, decay):
 
 
 TRACED = {
-    "lora": (lambda x, a, b: fused_lora(x, torch.ones(6, 8), torch.ones(6), a, b, 2.0), [(1, 5, 8), (2, 8), (6, 2)]),
     "norm": (partial(fused_rms_norm, eps=1e-6), [(1, 5, 8), (8,)]),
     "linear": (partial(linear, multiply=torch.mm), [(1, 5, 8), (6, 8), (6,)]),
 }

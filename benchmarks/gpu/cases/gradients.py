@@ -15,7 +15,7 @@ from torch import Tensor, nn
 import glotta
 from benchmarks.gpu import small
 from benchmarks.gpu.bench import Bench, Figures, Skipped, faults
-from benchmarks.gpu.plain import distance, norm_of, plain_model, rounded_to_nf4, summed_loss
+from benchmarks.gpu.plain import distance, norm_of, plain_model, rounded_to, summed_loss
 from benchmarks.gpu.shapes import VARIANTS, Shape, Variant
 from benchmarks.gpu.synthetic import Language, write_records
 from benchmarks.gpu.waits import waits_in
@@ -94,7 +94,7 @@ def compare(bench: Bench, name: str, precision: str) -> Figures:
     if variant.has_dropout:
         figures["slope"] = slope = _slope(stepper, batch, ours.gradients)
         checks["dropout is left out"] = _step(stepper, batch, number=2) == _step(stepper, batch, number=3)
-        checks["the two passes drop different scores"] = not abs(slope - 1) <= _SLOPE_TOLERANCE
+        checks["the two passes drop different values"] = not abs(slope - 1) <= _SLOPE_TOLERANCE
     return figures | faults(checks | _path_checks(bench, variant, precision, path, lines))
 
 
@@ -109,7 +109,7 @@ def _ready(bench: Bench, variant: Variant, precision: str) -> tuple[Plan, Steppe
         base,
         write_records(bench.folder / "data.jsonl", records),
         model={"quantize": variant.quantize},
-        lora={"rank": _RANK, "alpha": 2 * _RANK} if variant.lora else None,
+        lora={"rank": _RANK, "alpha": 2 * _RANK, "dropout": variant.lora_dropout} if variant.lora else None,
         train=train | variant.train | ({"dpo_beta": _BETA} if is_dpo else {}),
     )
     plan = make_plan(glotta.load_recipe(recipe), world := World.planned(choose_device(bench.device), 1))
@@ -145,9 +145,12 @@ def _plain_outcome(
     attention = "eager" if dtype == torch.float32 or variant.has_soft_cap else "sdpa"
     model = plain_model(base, device, dtype if variant.lora else torch.float32, attention)
     if variant.quantize:
-        model = rounded_to_nf4(model, stepper.scorer.autocast or torch.float32)
+        model = rounded_to(variant.quantize, model, stepper.scorer.autocast or torch.float32)
     if variant.lora:
-        model = get_peft_model(model, LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear"))
+        config = LoraConfig(
+            r=_RANK, lora_alpha=2 * _RANK, lora_dropout=variant.lora_dropout, target_modules="all-linear"
+        )
+        model = get_peft_model(model, config)
         for name, weight in stepper.strategy.trained.items():
             model.get_parameter(name).data.copy_(weight)
     loss_of = _preference_loss if stepper.objective.name == "dpo" else _mean_loss
@@ -195,8 +198,8 @@ def _path_checks(
     """A slow path would be right too."""
     kernel = "flash" if bench.card.is_ampere_or_later and precision != "fp32" else "efficient"
     expected = {"layout": "packed", "head": "chunked", "kernel": kernel, "fused_norms": not variant.has_soft_cap}
-    expected |= {"shares_prefixes": not variant.has_dropout, "fused_lora": variant.lora and not variant.quantize}
-    return dict.fromkeys(small.fallbacks(lines, has_dropout=variant.has_dropout), True) | {
+    expected |= {"shares_prefixes": True, "fused_lora": variant.lora}
+    return dict.fromkeys(small.fallbacks(lines), True) | {
         f"the path's {key} is {getattr(path, key)}, not {value}": value and getattr(path, key) != value
         for key, value in expected.items()
     }

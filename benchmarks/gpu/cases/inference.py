@@ -9,7 +9,7 @@ from torch import nn
 import glotta
 from benchmarks.gpu import small
 from benchmarks.gpu.bench import Bench, Figures, faults
-from benchmarks.gpu.plain import distance, plain_model, rounded_to_nf4, summed_loss
+from benchmarks.gpu.plain import distance, plain_model, rounded_to, summed_loss
 from benchmarks.gpu.synthetic import Chats, Language, Lengths, write_records
 from benchmarks.gpu.weights import write_model
 from glotta.hardware.devices import DTYPES
@@ -31,7 +31,7 @@ def compare(bench: Bench, kind: str) -> Figures:
     run, options = glotta.train(recipe), {"device": bench.device, "quantize": quantize}
 
     plain = plain_model(base, bench.device)
-    plain = rounded_to_nf4(plain, DTYPES[bench.card.precision]) if quantize else plain
+    plain = rounded_to("nf4", plain, DTYPES[bench.card.precision]) if quantize else plain
     plain = PeftModel.from_pretrained(plain, run.model).eval()
     samples = glotta.check(recipe, [f"data.train={scored}"], show=8).samples
     with torch.no_grad():

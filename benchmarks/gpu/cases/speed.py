@@ -58,7 +58,7 @@ def time_glotta(bench: Bench, name: str) -> Figures:
     }
     peak = max(figures["peak_memory_bytes"], figures["warm_up_peak_memory_bytes"])
     memory = against_estimate(chosen.with_values({"train.steps": STEPS}), peak)
-    given_up = small.fallbacks(lines, has_dropout=bool(chosen.lora and chosen.lora.dropout))
+    given_up = small.fallbacks(lines)
     if bench.rehearse:  # there, the peak is the whole process's
         return figures | {"faults": given_up}
     return figures | memory | {"faults": given_up + memory["faults"]}

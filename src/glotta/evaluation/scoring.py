@@ -10,7 +10,7 @@ from glotta.data import Segment, Unit, divide
 from glotta.fastpath import Scorer, Wishes, choose_path, kernels_for, probe_ids
 from glotta.hardware import fastest_backend
 from glotta.inference.language_model import LanguageModel
-from glotta.model import remove_dropout, require_same_at_every_position
+from glotta.model import require_same_at_every_position
 from glotta.tokenizer import Encoder
 
 _MICRO_BATCH_TOKENS = {"cpu": 1024, "other": 8192}  # a CPU is fastest while the activations stay in its caches
@@ -44,7 +44,6 @@ def open_scorer(model: LanguageModel, encoder: Encoder, units: Sequence[Unit]) -
     if model.is_adapter:
         require_same_at_every_position(model.files, "score")
     network, segments = model.load(encoder.size), [segment for unit in units for segment in unit]
-    remove_dropout(network, of_lora_too=True)  # or the probe would not let examples share a prefix
     has_prompts = any(segment.targets < len(segment) for segment in segments)
     wishes = Wishes(
         matmul=fastest_backend(model.device, model.dtype, model.config.get_text_config().hidden_size),

@@ -2,14 +2,18 @@
 
 from glotta.fastpath.compiling import compile_layers
 from glotta.fastpath.fusing import fusable_norms
-from glotta.fastpath.packing import KEPT_KEYS, kernels_for
+from glotta.fastpath.packing import KEPT_KEYS, PACKED, AttentionSettings, Reach, kernels_for
 from glotta.fastpath.probe import Wishes, choose_path, probe_ids
 from glotta.fastpath.recurrent import mixers_of
 from glotta.fastpath.reference import TokenLosses
-from glotta.fastpath.scorer import Scorer
+from glotta.fastpath.scorer import ComputePath, Scorer
 
 __all__ = [
     "KEPT_KEYS",
+    "PACKED",
+    "AttentionSettings",
+    "ComputePath",
+    "Reach",
     "Scorer",
     "TokenLosses",
     "Wishes",

@@ -98,9 +98,11 @@ def _parts(model: Model) -> dict[nn.Module, list[nn.Module]]:
 def _exact_products(model: Model) -> Iterator[None]:
     """Turn TF32 off, and multiply NF4 weights in fp32, within the block."""
     settings: list[tuple[Any, str, Any]] = [(torch.backends.cuda.matmul, "fp32_precision", "ieee")]
-    settings += [
-        (module, "compute_dtype", torch.float32) for module in model.modules() if hasattr(module, "compute_dtype")
-    ]
+    for module in model.modules():
+        if hasattr(module, "compute_dtype"):
+            settings.append((module, "compute_dtype", torch.float32))
+        if state := getattr(module, "quant_state", None):  # the backward pass dequantizes to its type
+            settings.append((state, "dtype", torch.float32))
     with ExitStack() as restoring:
         for owner, name, value in settings:
             restoring.callback(setattr, owner, name, getattr(owner, name))

@@ -4,28 +4,14 @@ import copy
 import inspect
 from collections.abc import Iterable
 from functools import cache, partial
-from typing import Any
 
 import torch
-from peft.tuners import lora
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from glotta.internals import pytorch
-from glotta.kernels import NARROWEST, fused_lora, fused_rms_norm, linear, onednn_mm, plain_rms_norm
+from glotta.kernels import NARROWEST, fused_rms_norm, linear, onednn_mm, plain_rms_norm
 from glotta.model import Model, whole_shape
-
-
-class FusedLoraLinear(lora.Linear):
-    """peft's LoRA linear layer, with the base and the adapter computed by one fused kernel."""
-
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if self.disable_adapters or self.merged:
-            return super().forward(x, *args, **kwargs)
-        base, (adapter,) = self.base_layer, self.active_adapters
-        a, b = self.lora_A[adapter].weight, self.lora_B[adapter].weight
-        multiply = onednn_mm if isinstance(base, _OneDnn) else torch.mm
-        return fused_lora(x, base.weight, base.bias, a, b, self.scaling[adapter], multiply)
 
 
 class _OneDnn(nn.Module):
@@ -55,32 +41,11 @@ class _FusedOffsetNorm(nn.Module):
 _OFFSETS: dict[type[nn.Module], float] = {_FusedNorm: 0.0, _FusedOffsetNorm: 1.0}
 
 
-def fusable_layers(model: Model) -> list[lora.Linear]:
-    """The layers that the fused LoRA kernel supports: plain LoRA without dropout, on a frozen `nn.Linear`."""
-    return [
-        layer
-        for layer in model.modules()
-        if type(layer) in (lora.Linear, FusedLoraLinear)
-        and _own_class(layer.base_layer) is nn.Linear
-        and not any(weight.requires_grad for weight in layer.base_layer.parameters())
-        and not layer.lora_variant
-        and len(layer.active_adapters) == 1
-        and all(isinstance(dropout, nn.Identity) for dropout in layer.lora_dropout.values())
-        and all(b.bias is None for b in layer.lora_B.values())
-    ]
-
-
 def fusable_norms(model: Model) -> dict[nn.Module, type[nn.Module]]:
     """The modules that compute an RMS norm, whatever they are called, each with the fused form that equals it."""
     norms = [module for module in model.modules() if _epsilon(module) and _weight_names(module) == ["weight"]]
     forms = {kind: _fused_form(norm) for kind, norm in {_kind_of(norm): norm for norm in norms}.items()}
     return {norm: form for norm in norms if (form := forms[_kind_of(norm)])}
-
-
-def set_fused(model: Model, fused: bool) -> None:
-    """Turn the fused LoRA kernel on or off."""
-    for layer in fusable_layers(model):
-        layer.__class__ = FusedLoraLinear if fused else lora.Linear
 
 
 def set_fused_norms(model: Model, fused: bool) -> None:
@@ -91,7 +56,7 @@ def set_fused_norms(model: Model, fused: bool) -> None:
 
 def set_backend(model: Model, backend: str) -> None:
     """Choose the matmul backend of the model's linear layers. Narrow layers always keep the default."""
-    layers = [m for m in model.modules() if backend == "onednn" and _own_class(m) in (nn.Linear, Conv1D)]
+    layers = [m for m in model.modules() if backend == "onednn" and own_class(m) in (nn.Linear, Conv1D)]
     overlay(_OneDnn, model, (layer for layer in layers if min(whole_shape(layer.weight)) >= NARROWEST))
 
 
@@ -99,7 +64,7 @@ def overlay(mixin: type[nn.Module], model: Model, modules: Iterable[nn.Module]) 
     """Give `modules` the forward pass of `mixin`, and take it off every other module of the model."""
     for module in model.modules():
         if isinstance(module, mixin):
-            module.__class__ = _own_class(module)
+            module.__class__ = own_class(module)
     for module in modules:
         module.__class__ = _overlaid(mixin, type(module))  # type: ignore[arg-type]
 
@@ -109,7 +74,8 @@ def _overlaid(mixin: type, own: type) -> type:
     return type(own.__name__, (mixin, own), {"_own_class": own})
 
 
-def _own_class(module: nn.Module) -> type:
+def own_class(module: nn.Module) -> type:
+    """The module's class without any overlay."""
     return vars(type(module)).get("_own_class", type(module))
 
 
@@ -122,7 +88,7 @@ def _epsilon(module: nn.Module) -> float:
 
 
 def _kind_of(norm: nn.Module) -> tuple[type, torch.Size]:
-    return _own_class(norm), whole_shape(norm.weight)  # type: ignore[arg-type]
+    return own_class(norm), whole_shape(norm.weight)  # type: ignore[arg-type]
 
 
 def _fused_form(module: nn.Module) -> type[nn.Module] | None:
@@ -130,10 +96,10 @@ def _fused_form(module: nn.Module) -> type[nn.Module] | None:
 
     It is tried with random weights, since a new model's constant weights would hide how they are applied.
     """
-    own_class, shape = _kind_of(module)
+    kind, shape = _kind_of(module)
     generator, twin = torch.Generator().manual_seed(0), copy.copy(module)
     x, weight = torch.randn(1, 3, shape[-1], generator=generator), torch.randn(shape, generator=generator)
-    twin.__class__ = own_class
+    twin.__class__ = kind
     pytorch.own_parameters(twin, {"weight": nn.Parameter(weight)})
     if len(shape) != 1 or len(inspect.signature(twin.forward).parameters) != 1:  # a gate may be optional
         return None

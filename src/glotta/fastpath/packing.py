@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from glotta.fastpath.recurrent import Batches
 from glotta.internals import pytorch
 from glotta.kernels import (
     Grid,
+    Tiles,
     blocked_attention,
     flash_attention,
     grid_attention,
@@ -24,7 +25,7 @@ from glotta.kernels import (
     tokens_at,
 )
 
-# The first two make one call for a micro-batch, on CUDA. The others go through its sequences in turn.
+# The first two make one call for a micro-batch, on CUDA. "blocked" makes a few, and "sdpa" one for each sequence.
 Kernel = Literal["flash", "efficient", "blocked", "sdpa"]
 
 PACKED = "glotta_packed"
@@ -48,7 +49,7 @@ def kernels_for(device: torch.device, dtype: torch.dtype, longest: int) -> tuple
 
 
 @dataclass(frozen=True)
-class _Reach:
+class Reach:
     """The model's attention mask as a rule, not a dense tensor.
 
     It is evaluated only for sequences that are longer than `window`.
@@ -58,7 +59,7 @@ class _Reach:
     window: int | None
     device: torch.device
 
-    def __getitem__(self, index: tuple[slice, ...]) -> "_Reach":
+    def __getitem__(self, index: tuple[slice, ...]) -> "Reach":
         """A model may cut its mask to the queries that it keeps. Those are all of them in training."""
         if any(part.start or part.stop or part.step for part in index):
             raise NotImplementedError("it cuts its attention mask")
@@ -89,7 +90,8 @@ class Packing:
     keys: list[np.ndarray]  # where in the row the tokens of each lie, with the prefix that it shares
     kernel: Kernel
     send: Callable[..., Tensor]  # takes an array to the device
-    _masks: dict[tuple[_Reach | None, bool], list[Tensor]] = field(default_factory=dict)
+    _masks: dict[tuple[Reach | None, bool], list[Tensor]] = field(default_factory=dict)
+    _tiles: dict[tuple[int, int, torch.dtype], Tiles] = field(default_factory=dict)
 
     @cached_property
     def key_lengths(self) -> tuple[int, ...]:
@@ -121,7 +123,12 @@ class Packing:
     def grid(self) -> Grid:
         return Grid.of(self.lengths, self.keys, self.send)
 
-    def masks(self, reach: _Reach, dtype: torch.dtype, *, causal: bool) -> list[Tensor]:
+    def tiles(self, query_1HTD: Tensor, key_1GTD: Tensor) -> Tiles:
+        if (kind := (query_1HTD.shape[1], key_1GTD.shape[1], query_1HTD.dtype)) not in self._tiles:
+            self._tiles[kind] = Tiles.of(self.keys, *kind)
+        return self._tiles[kind]
+
+    def masks(self, reach: Reach, dtype: torch.dtype, *, causal: bool) -> list[Tensor]:
         limit = None if reach.covers(max(self.key_lengths)) else reach
         if (limit, causal) not in self._masks:
             rule = limit.allows if limit else torch.ge if causal else None
@@ -131,24 +138,36 @@ class Packing:
 
 def _mask(
     *, mask_function: Callable[..., Tensor], device: torch.device, local_size: int | None = None, **options: Any
-) -> _Reach:
+) -> Reach:
     if options.get("use_vmap"):
         raise NotImplementedError("the model lays a mask of its own over the causal one")
-    return _Reach(mask_function, local_size, device)
+    return Reach(mask_function, local_size, device)
 
 
 @dataclass(frozen=True)
-class _Attention:
-    """One layer's attention over a packed row, by each of the kernels."""
+class AttentionSettings:
+    """What one layer asks of attention."""
 
-    packing: Packing
-    reach: _Reach
+    reach: Reach
     causal: bool
     scale: float | None
     dropout: float
     softcap: float | None
     sinks: Tensor | None
     sliding_window: int | None  # as transformers gives it to flash attention: a key lies less than this far away
+
+
+class CachedPass(Protocol):
+    """What generation gives as `packing`: the row's sequences go on from keys and values that it holds."""
+
+    def attend(self, settings: AttentionSettings, query: Tensor, *new: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class _Attention(AttentionSettings):
+    """One layer's attention over a packed row, by each of the kernels."""
+
+    packing: Packing
 
     def __call__(self, *tensors: Tensor) -> Tensor:
         packing = self.packing
@@ -206,12 +225,15 @@ class _Attention:
 
     def _in_turn(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         packing = self.packing
-        arguments = query, self._with_prefixes(key), self._with_prefixes(value), packing.lengths, packing.key_lengths
         is_simple = self.causal and not self.dropout and self._is_plain_softmax and self._is_unlimited
         if packing.kernel == "blocked" and is_simple:
-            return blocked_attention(*arguments, scale=self.scale)
+            return blocked_attention(query, key, value, packing.tiles(query, key), scale=self.scale)
         return packed_attention(
-            *arguments,
+            query,
+            self._with_prefixes(key),
+            self._with_prefixes(value),
+            packing.lengths,
+            packing.key_lengths,
             causal=self.causal,
             scale=self.scale,
             dropout=self.dropout,
@@ -230,9 +252,9 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: _Reach | None,
+    attention_mask: Reach | None,
     *,
-    packing: Packing,
+    packing: Packing | CachedPass,
     dropout: float = 0.0,
     scaling: float | None = None,
     softcap: float | None = None,
@@ -248,17 +270,19 @@ def _attend(
     """
     if unknown := [name for name, option in options.items() if isinstance(option, Tensor) and name not in _HARMLESS]:
         raise NotImplementedError(f"its attention takes {unknown[0]}")
-    if not isinstance(attention_mask, _Reach):
+    if not isinstance(attention_mask, Reach):
         raise NotImplementedError("it builds its attention mask by itself")
     causal, device = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal), query.device.type
-    if packing.shares_keys and not causal:
-        raise NotImplementedError("its attention looks ahead")
     if query_scales is not None:
         query = (query * query_scales[:, None]).to(query.dtype)
     if torch.is_autocast_enabled(device) and softcap is None:
         query, key, value = (tensor.to(torch.get_autocast_dtype(device)) for tensor in (query, key, value))
-    attention = _Attention(packing, attention_mask, causal, scaling, dropout, softcap, s_aux, sliding_window)
-    return attention(query, key, value), None
+    settings = attention_mask, causal, scaling, dropout, softcap, s_aux, sliding_window
+    if not isinstance(packing, Packing):
+        return packing.attend(AttentionSettings(*settings), query, key, value), None
+    if packing.shares_keys and not causal:
+        raise NotImplementedError("its attention looks ahead")
+    return _Attention(*settings, packing)(query, key, value), None
 
 
 AttentionInterface.register(PACKED, _attend)

@@ -16,8 +16,9 @@ from glotta.console import log
 from glotta.data import NO_LOSS, Segment
 from glotta.errors import first_line
 from glotta.fastpath.casting import trained_experts
-from glotta.fastpath.fusing import fusable_layers, fusable_norms
+from glotta.fastpath.fusing import fusable_norms
 from glotta.fastpath.last_layer import last_feed_forward
+from glotta.fastpath.lora import fusable_layers
 from glotta.fastpath.packing import PACKED, Kernel
 from glotta.fastpath.recurrent import mixers_of
 from glotta.fastpath.reference import FromMain, Reference, Trial
@@ -44,6 +45,7 @@ class Wishes:
     compiled_head: bool = False
     mixers_apart: bool = False
     shared_prefixes: bool = False
+    shared_masks: bool = True  # of dropout, over such a prefix. Not if one loss compares sequences that share it
     trimmed_last_layer: bool = False
 
 
@@ -70,7 +72,7 @@ def choose_path(
     path = ComputePath("alone", scorer.own_attention, "plain")
     trial = trial or (lambda: nullcontext(partial(scorer, summed=False)))
     with _adapters_visible(scorer.model), without_outliers(scorer.model):
-        probe = _Probe(scorer, trial, ids, max_length, from_main)
+        probe = _Probe(scorer, trial, ids, max_length, from_main, shares_masks=wishes.shared_masks)
         if probe.reference.is_finite:
             path = _fastest(probe, path, _shortcuts(scorer, wishes), wishes)
         else:
@@ -131,9 +133,16 @@ class _Probe:
     """Checks compute paths against the reference, on a few short random segments."""
 
     def __init__(
-        self, scorer: Scorer, trial: Trial, ids: Sequence[int], max_length: int, from_main: FromMain | None
+        self,
+        scorer: Scorer,
+        trial: Trial,
+        ids: Sequence[int],
+        max_length: int,
+        from_main: FromMain | None,
+        *,
+        shares_masks: bool,
     ) -> None:
-        self.scorer = scorer
+        self.scorer, self._shares_masks = scorer, shares_masks
         self._has_experts = any("expert" in name for name, _ in scorer.named_modules())
         rng = np.random.default_rng(0)
         lengths = [min(length, max_length) for length in (*_LENGTHS, _LENGTHS[0])]
@@ -180,8 +189,8 @@ class _Probe:
             return "its recurrent layers read each example's prefix again"
         losses = losses_now()
         with _with_dropout(scorer):
-            if not self._unmoved(losses_now(), losses):
-                return "dropout gives each example a prefix of its own"
+            if not (self._shares_masks or self._unmoved(losses_now(), losses)):
+                return "dropout gives each answer of a pair a prompt of its own"
 
         def crowd(model: nn.Module, arguments: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             return arguments, inputs | {"position_ids": inputs["position_ids"] // 4}

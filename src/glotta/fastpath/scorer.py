@@ -14,8 +14,9 @@ from transformers import PreTrainedModel
 
 from glotta.data import NO_LOSS, Segment, lay_out
 from glotta.fastpath.casting import set_autocast_experts
-from glotta.fastpath.fusing import set_backend, set_fused, set_fused_norms
+from glotta.fastpath.fusing import set_backend, set_fused_norms
 from glotta.fastpath.last_layer import AtTargets, set_at_targets
+from glotta.fastpath.lora import set_fused_lora
 from glotta.fastpath.packing import Kernel, Packing
 from glotta.fastpath.recurrent import set_each_sequence
 from glotta.fastpath.soft_labels import soft_labels_of
@@ -101,7 +102,7 @@ class Scorer(nn.Module):
             of_text = {"": path.attention, "text_config": path.attention}  # towers keep their own
             with quiet_transformers():
                 base.set_attn_implementation(of_text if is_wrapper(base.config) else path.attention)
-        set_fused(self.model, path.fused_lora)
+        set_fused_lora(self.model, path.fused_lora, path.matmul)
         set_fused_norms(self.model, path.fused_norms)
         set_autocast_experts(self.model, path.autocast_experts)
         set_rows_apart(self.model, path.rows_apart)

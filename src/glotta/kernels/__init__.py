@@ -1,10 +1,18 @@
 """Fast operations from tensors to tensors. Each kernel has a plain reference version that defines its result."""
 
-from glotta.kernels.attention import flash_attention, packed_attention, tokens_at, without_cudnn_attention
-from glotta.kernels.attention_blocked import blocked_attention
+from glotta.kernels.attention import (
+    flash_attention,
+    packed_attention,
+    plain_attention,
+    sink_attention,
+    tokens_at,
+    without_cudnn_attention,
+)
+from glotta.kernels.attention_blocked import Tiles, blocked_attention
 from glotta.kernels.attention_grid import Grid, grid_attention
 from glotta.kernels.devices import has_flash_attention, is_cuda_like
 from glotta.kernels.divergence import SoftLabels
+from glotta.kernels.frozen import NESTED_BLOCK, NF4_BLOCK, Storage
 from glotta.kernels.head import (
     Labels,
     LogitTransform,
@@ -14,7 +22,7 @@ from glotta.kernels.head import (
     padded_vocabulary,
     plain_losses,
 )
-from glotta.kernels.lora import fused_lora
+from glotta.kernels.lora import Projection, fused_lora
 from glotta.kernels.matmul import BACKENDS, NARROWEST, linear, onednn_mm
 from glotta.kernels.norm import fused_rms_norm, plain_rms_norm
 from glotta.kernels.orthogonal import orthogonalized
@@ -22,10 +30,15 @@ from glotta.kernels.orthogonal import orthogonalized
 __all__ = [
     "BACKENDS",
     "NARROWEST",
+    "NESTED_BLOCK",
+    "NF4_BLOCK",
     "Grid",
     "Labels",
     "LogitTransform",
+    "Projection",
     "SoftLabels",
+    "Storage",
+    "Tiles",
     "TrainedRows",
     "blocked_attention",
     "chunk_size",
@@ -41,8 +54,10 @@ __all__ = [
     "orthogonalized",
     "packed_attention",
     "padded_vocabulary",
+    "plain_attention",
     "plain_losses",
     "plain_rms_norm",
+    "sink_attention",
     "tokens_at",
     "without_cudnn_attention",
 ]

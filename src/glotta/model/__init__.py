@@ -1,11 +1,11 @@
 """Opening, building and saving a transformers model, with its quantization, adapter and frozen weights."""
 
-from glotta.model.adapters.config import require_same_at_every_position
+from glotta.model.adapters.config import is_same_at_every_position, require_same_at_every_position
 from glotta.model.adapters.loading import AdapterMismatch, freeze_all_but_adapter, load_adapter
 from glotta.model.adapters.lora import continued_lora
 from glotta.model.adapters.merging import merging
 from glotta.model.blueprint import Blueprint
-from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing, remove_dropout
+from glotta.model.build import Placement, build_model, build_skeleton, enable_checkpointing
 from glotta.model.config import (
     Task,
     context_length,
@@ -64,6 +64,7 @@ __all__ = [
     "fit_vocabulary",
     "freeze_all_but_adapter",
     "import_bitsandbytes",
+    "is_same_at_every_position",
     "is_stored_quantized",
     "is_wrapper",
     "language_model_of",
@@ -78,7 +79,6 @@ __all__ = [
     "quantize",
     "read_weights",
     "recompute_buffers_in_fp32",
-    "remove_dropout",
     "require_same_at_every_position",
     "require_separable",
     "require_task",

@@ -201,7 +201,7 @@ def _place(
     """Freezes, converts, quantizes and places the model a layer at a time. `fill` gives a part its first weights."""
     freeze(model, spec.freeze)
     if not spec.keeps_dropout:
-        remove_dropout(model)
+        _remove_dropout(model)
     # Without LoRA, a wrapper's towers are saved again, and so must not be rounded.
     is_rounded = spec.base and not spec.lora and spec.config.dtype != spec.frozen_type
     exact = {module for tower in towers_of(model).values() for module in tower.modules() if is_rounded}
@@ -220,10 +220,10 @@ def _place(
     return model
 
 
-def remove_dropout(model: nn.Module, *, of_lora_too: bool = False) -> None:
+def _remove_dropout(model: nn.Module) -> None:
     """Sets the model's own dropout to zero."""
     for name, module in model.named_modules():
-        if isinstance(module, nn.Dropout) and (of_lora_too or "lora_dropout" not in name):
+        if isinstance(module, nn.Dropout) and "lora_dropout" not in name:
             module.p = 0.0
         for attribute, value in list(vars(module).items()):
             if attribute.endswith("dropout") and isinstance(value, float):

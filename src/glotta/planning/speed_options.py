@@ -13,7 +13,9 @@ from glotta.planning.estimates.workload import sample_workload
 from glotta.planning.inputs import Inputs
 
 _COMPILING_SECONDS = 60  # about what compiling costs
-_SAVED_BY_COMPILING = {"cpu": 0.03, "other": 0.1}  # of a step's time. Only the first is measured.
+# Shares of a step's time. Those on a CPU are measured.
+_SAVED_ON_A_CPU = {4: 0.03, 2: 0.2}  # by the bytes of a value
+_SAVED_ON_A_GPU = 0.1
 _SHORT_ON_ANY_DEVICE = 1e13  # FLOPs below which a run never repays compiling
 
 
@@ -34,17 +36,19 @@ def choose_speed_options(
         log.info("train.matmul=onednn has no effect here: it is for fp32 on a CPU, with a PyTorch that has oneDNN.")
 
     def repays_compiling() -> bool:
-        # Quantized layers, experts and ZeRO-3's hooks break the graph, and Apple's GPUs compile poorly.
+        # Experts, ZeRO-3's hooks and quantized layers without an adapter break the graph. Apple's GPUs compile poorly.
         is_quantized = costs.is_quantized or is_stored_quantized(inputs.model.config)
+        is_unfused = is_quantized and not all(matrix.rank for matrix in costs.matrices)
         has_experts = any(matrix.uses > 1 for matrix in costs.matrices)
-        if is_quantized or has_experts or (strategy.deepspeed and strategy.stage == 3) or device.type == "mps":
+        if is_unfused or has_experts or not strategy.can_fuse_lora or device.type == "mps":
             return False
         workload = sample_workload(inputs, costs, calendar.steps, budget, world.size)
         work = run_operations(workload, calendar, costs, strategy, inputs.objective) / world.size
         if work < _SHORT_ON_ANY_DEVICE:
             return False
         seconds = work / operations_per_second(device, strategy.dtype, costs.hidden)
-        return _SAVED_BY_COMPILING["cpu" if device.type == "cpu" else "other"] * seconds > _COMPILING_SECONDS
+        saved = _SAVED_ON_A_CPU[strategy.dtype.itemsize] if device.type == "cpu" else _SAVED_ON_A_GPU
+        return saved * seconds > _COMPILING_SECONDS
 
     matmul = choices.choose("train.matmul", lambda: fastest_backend(device, strategy.dtype, costs.hidden))
     return SpeedOptions(matmul if has_backends else "default", choices.choose("train.compile", repays_compiling))

@@ -43,10 +43,14 @@ def rewrites_base(config: PeftConfig) -> bool:
     return _start_of(config) not in ("", *_STARTS_THAT_LEAVE_THE_BASE) or bool(getattr(config, "kasa_config", None))
 
 
+def is_same_at_every_position(config: PeftConfig) -> bool:
+    return not (config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None))
+
+
 def require_same_at_every_position(files: ModelFiles, job: str) -> None:
     """Refuses an adapter that adds positions or starts at a phrase. The loss of packed examples allows for neither."""
     config = adapter_config(files)
-    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+    if not is_same_at_every_position(config):
         kind = "a learned prompt" if config.is_prompt_learning else "an activated LoRA, which starts at a phrase"
         raise UserError(f"{files.name} is {kind}, and glotta cannot {job} one.", "Use it through peft.")
 

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import torch
 
-from glotta.fastpath import KEPT_KEYS
+from glotta.fastpath import KEPT_KEYS, kernels_for
 from glotta.kernels import chunk_size, has_flash_attention, is_cuda_like, padded_vocabulary
 from glotta.parallel import StrategySpec
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
@@ -73,7 +73,10 @@ class Activations:
     def _layers(self, load: Load) -> list[float]:
         """The bytes that each layer keeps, for the layers that the backward pass goes through."""
         is_recomputed = is_cuda_like(self.device) and (not self._has_flash or load.keys > KEPT_KEYS * load.tokens)
-        shared = 0 if is_recomputed else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
+        is_tiled = "blocked" in kernels_for(self.device, self.strategy.dtype, int(load.longest))
+        shared = (
+            0 if is_recomputed or is_tiled else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
+        )
         return [
             load.tokens * per_token + shared + load.pairs * self._kept_per_pair for per_token in self._kept_per_token
         ]
@@ -103,7 +106,7 @@ class Activations:
         peft's own LoRA has its input and its result in fp32.
         """
         matrices = [matrix for layer in self.costs.backward_layers for matrix in layer.matrices]
-        is_unfused = self.costs.is_quantized or any(matrix.drops_input for matrix in matrices)
+        is_unfused = not self.strategy.can_fuse_lora and any(matrix.rank for matrix in matrices)
         return max((matrix.uses * matrix.inputs for matrix in matrices), default=0) * (
             8 if is_unfused else 2 * self._itemsize
         )
@@ -123,11 +126,12 @@ class Activations:
         # A matrix that learns keeps its input. Neighbours share theirs, unless each has cast or dropped its own.
         learners = [matrix for matrix in matrices if matrix.trains or matrix.rank]
         trains = any(matrix.trains for matrix in matrices)
-        casts = size < 4 and (trains or self.costs.is_quantized)
-        dropped = sum(matrix.inputs for matrix in learners if matrix.drops_input)
+        is_fused = self.strategy.can_fuse_lora
+        casts = size < 4 and (trains or (self.costs.is_quantized and not is_fused))
+        dropped = 0 if is_fused else sum(matrix.inputs for matrix in learners if matrix.drops_input)
         inputs = [matrix.uses * matrix.inputs for matrix in learners]
         values += sum(inputs) if casts or dropped else sum(width for width, _ in groupby(inputs)) + 2 * hidden
-        if is_cuda_like(self.device) and learners and not (dropped or self.costs.is_quantized):
+        if is_cuda_like(self.device) and learners and (is_fused or not (dropped or self.costs.is_quantized)):
             values -= self.costs.attention_width  # there, attention's output is itself the next matrix's input
         # A fused norm keeps its input. Another keeps that in fp32, and its result too if it learns.
         norms = layer.norm_width * (self.costs.stream_itemsize if layer.has_fused_norms else 8 if trains else 4)

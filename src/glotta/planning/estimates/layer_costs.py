@@ -71,12 +71,11 @@ class ModelCosts:
     def matrices(self) -> list[Matrix]:
         return [matrix for layer in self.layers for matrix in layer.matrices]
 
-    @property
-    def can_share_prefixes(self) -> bool:
+    def can_share_prefixes(self, *, in_pairs: bool) -> bool:
         """Whether the probe will admit shared prefixes, as far as the model's shape tells."""
         drops = self.drops_attention or any(layer.dropouts for layer in self.layers)
         drops = drops or any(matrix.drops_input for matrix in self.matrices)
-        return not (drops or self.has_mixers or self.has_plain_attention)
+        return not ((drops and in_pairs) or self.has_mixers or self.has_plain_attention)
 
 
 def costs_of(skeleton: Model, spec: ModelSpec) -> ModelCosts:

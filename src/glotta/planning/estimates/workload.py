@@ -46,7 +46,7 @@ class Workload:
 def sample_workload(inputs: Inputs, costs: ModelCosts, steps: int, budget: int, processes: int) -> Workload:
     """Cuts some steps' batches into micro-batches of `budget` tokens, as training will."""
     corpus, order, objective = inputs.corpus, inputs.order, inputs.objective
-    shared = corpus.has_prompts and costs.can_share_prefixes
+    shared = corpus.has_prompts and costs.can_share_prefixes(in_pairs=objective.segments_per_unit > 1)
     count = max(1, min(steps, _SAMPLED_EXAMPLES // inputs.batch_size))
     sampled = np.unique(np.linspace(1, steps, count, dtype=int)).tolist()
     batches = [objective.batch_units(order.batch_at(step), inputs.seed, step) for step in sampled]
