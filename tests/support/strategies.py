@@ -59,6 +59,7 @@ class Runs:
                     "config": shape,
                     "tokenizer": tied,
                     "freeze": "layers.0",
+                    "init": "zero_outputs",
                 },
                 "data": text,
                 "train": {"optimizer": "radam", "activation_checkpointing": True},

@@ -37,6 +37,11 @@ class StrategySpec:
         """The ZeRO stage: 0 shards nothing, 1 the optimizer's state, 2 the gradients too, and 3 the weights too."""
         return self.deepspeed.stage if self.deepspeed else 3 if self.name == "fsdp" else 0
 
+    @property
+    def can_fuse_lora(self) -> bool:
+        """Not under DeepSpeed's stage 3, which gathers a weight only when its own module is called."""
+        return not (self.deepspeed and self.stage == 3)
+
 
 @dataclass(frozen=True)
 class Rescaling:
@@ -58,7 +63,6 @@ class Strategy:
     """
 
     name: ClassVar[str] = "one device"
-    can_fuse_lora = True
     shards_weights = False
 
     def __init__(self, spec: StrategySpec, world: World) -> None:
@@ -135,6 +139,11 @@ class Strategy:
         saved.require_weights({name: weight.shape for name, weight in self.trained.items()})
         for name, weight in self.trained.items():
             weight.copy_(self._read(saved, f"weights/{name}", weight))
+
+    @torch.no_grad()
+    def zero(self, weight: nn.Parameter) -> None:
+        """Set a trained weight to zero, in every copy that is kept of it."""
+        weight.zero_()
 
     def whole(self, weight: Tensor) -> Tensor:
         """Gather one weight in full. Every process must ask for the same ones, in the same order."""

@@ -39,7 +39,6 @@ class Zero(Strategy):
         super().__init__(spec, world)
         self._settings = decided(spec.deepspeed)
         self.shards_weights = self._settings.stage == 3
-        self.can_fuse_lora = not self.shards_weights  # stage 3 gathers a weight only when its own module is called
         self._rescaling, self._norm_found = Rescaling(1, 0), math.inf
         self._largest_layer = 0  # a count of weights
         start_process_group(world.device)
@@ -133,6 +132,11 @@ class Zero(Strategy):
         self.backward([], 0, is_last=True)
         self.update(0, Rescaling(1, 0))
 
+    def zero(self, weight: nn.Parameter) -> None:
+        super().zero(weight)
+        getattr(weight, "ds_tensor", weight).data.zero_()  # the shard, under stage 3
+        self._setter("fp32_param")(weight, self._own_part(torch.zeros(whole_shape(weight))))
+
     def whole(self, weight: Tensor) -> Tensor:
         if not hasattr(weight, "ds_id"):
             return weight.detach().clone()  # it is a view of one flat buffer, which safetensors refuses
@@ -156,7 +160,10 @@ class Zero(Strategy):
         return torch.autocast(self._world.device.type, enabled=False, cache_enabled=not self.shards_weights)
 
     def _read(self, saved: StateReader, name: str, weight: nn.Parameter) -> Tensor:
-        tensor = saved.read(name).to(self._world.device)
+        return self._own_part(saved.read(name))
+
+    def _own_part(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.to(self._world.device)
         if not self.shards_weights:
             return tensor
         return F.pad(tensor.flatten(), (0, -tensor.numel() % self._world.size)).chunk(self._world.size)[

@@ -69,6 +69,7 @@ class Model(Section):
     architecture: Name | None = None
     size: Literal[tuple(SIZES)] | None = None  # type: ignore[valid-type]
     config: dict[str, Any] | Name | None = None
+    init: Literal["auto", "default", "zero_outputs"] = "auto"
     tokenizer: Name | None = None
     quantize: Literal["nf4", "int8"] | None = None
     freeze: Names = []
@@ -85,6 +86,8 @@ class Model(Section):
             raise ValueError("it needs base, or architecture for a model from scratch. Add one")
         if self.architecture and not (self.size or self.config):
             raise ValueError(f"architecture needs a shape. Add config, or a size: {', '.join(SIZES)}")
+        if self.base and self.init == "zero_outputs":
+            raise ValueError("init=zero_outputs is for a model from scratch, and would erase a base. Remove it")
         if self.train_only and not self.base:
             raise ValueError("train_only is for a base that has gained tokens. Remove it")
         if self.train_only and self.freeze:

@@ -1,5 +1,6 @@
 """From a plan to a model that is ready to train, on the fastest path that it can take."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,7 @@ from glotta.training.microbatching import MicroBatcher
 from glotta.training.step import Stepper
 from glotta.vocabulary import fit_damping, set_damping
 
+_OUTPUT_PROJECTION = re.compile(r"\.(o_proj|down_proj)(\.weight)?$")
 _DAMPING_TEXTS = 12
 _DAMPING_LENGTH = 192
 
@@ -61,6 +63,8 @@ def set_up(plan: Plan, world: World, checkpoint: SavedCheckpoint | None = None) 
         )
     scorer.take(path)
     strategy.finish_setup()
+    if job.recipe.model.init == "zero_outputs":  # only now, since the probe would see nothing of such layers
+        _zero_outputs(strategy, is_asked="model.init" not in job.chosen)
     if job.speed.compiles_layers:
         compile_layers(model)
 
@@ -99,18 +103,19 @@ def announce(plan: Plan, stepper: Stepper) -> None:
     )
 
 
-def wishes_for(plan: Plan, device: torch.device, *, can_fuse_lora: bool) -> Wishes:
+def wishes_for(plan: Plan, device: torch.device) -> Wishes:
     """The fast paths that suit this job on this device."""
     job, corpus = plan.job, plan.inputs.corpus
     dtype, compiles = job.strategy.dtype, job.speed.compiles_layers
     return Wishes(
         matmul=job.speed.matmul,
         kernels=kernels_for(device, dtype, corpus.longest),
-        fused_lora=can_fuse_lora,
+        fused_lora=job.strategy.can_fuse_lora,
         fused_norms=True,
         compiled_head=(compiles or "train.compile" in job.chosen) and is_cuda_like(device) and dtype.itemsize == 2,
-        mixers_apart=can_fuse_lora,  # where each call of a module gathers its weights, all must make as many calls
+        mixers_apart=job.strategy.can_fuse_lora,  # where a module's call gathers weights, all must make as many calls
         shared_prefixes=corpus.has_prompts or any(each.task == "choice" for each in job.recipe.eval),
+        shared_masks=plan.inputs.objective.segments_per_unit == 1,
         trimmed_last_layer=corpus.has_prompts and not compiles,  # one odd layer would double the compiling
     )
 
@@ -120,7 +125,7 @@ def _probe(plan: Plan, world: World, scorer: Scorer, strategy: Strategy) -> None
 
     A pass over sharded weights is a collective, so all processes must make the same passes.
     """
-    wishes, is_sharded = wishes_for(plan, world.device, can_fuse_lora=strategy.can_fuse_lora), strategy.shards_weights
+    wishes, is_sharded = wishes_for(plan, world.device), strategy.shards_weights
     if is_sharded and wishes.compiled_head and (faults := [*filter(None, world.gather(_compiler_fault(world.device)))]):
         log.info("Not using the compiled loss: %s.", faults[0])
         wishes = replace(wishes, compiled_head=False)
@@ -129,6 +134,15 @@ def _probe(plan: Plan, world: World, scorer: Scorer, strategy: Strategy) -> None
     ids, from_main = probe_ids(plan.inputs.tokenizer.encoder), world.from_main if is_sharded else None
     with torch.set_grad_enabled(reason is None):
         choose_path(scorer, ids, plan.inputs.max_length, wishes, trial=strategy.trial, from_main=from_main)
+
+
+def _zero_outputs(strategy: Strategy, *, is_asked: bool) -> None:
+    """Makes each layer start as the identity."""
+    outputs = [weight for name, weight in strategy.trained.items() if _OUTPUT_PROJECTION.search(name)]
+    for weight in outputs:
+        strategy.zero(weight)
+    if is_asked and not outputs:
+        log.info("model.init=zero_outputs has no effect here: no o_proj or down_proj trains.")
 
 
 def _compiler_fault(device: torch.device) -> str | None:
