@@ -379,7 +379,7 @@ def test_without_a_budget_the_text_gets_one_whole_pass(chatting, tmp_path, monke
 
 
 def test_stopped_while_it_writes_its_replay_it_goes_on_there(chatting, tmp_path, monkeypatch):
-    monkeypatch.setattr(replay, "batch_size_for", lambda _: 3)
+    monkeypatch.setattr(replay, "_LARGEST_ROUND", 3)
     monkeypatch.setattr(adaptation, "write_extended", mock.Mock(side_effect=KeyboardInterrupt))
     write, rounds = replay._Writer.round, []
 

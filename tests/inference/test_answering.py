@@ -47,6 +47,7 @@ def test_a_model_that_reads_its_padding_answers_one_prompt_at_a_time(base_model,
         return original(self, attention_mask=torch.ones_like(attention_mask), **options)
 
     monkeypatch.setattr(LlamaForCausalLM, "generate", without_mask)
+    monkeypatch.setattr("glotta.inference.decoding.Decoder._can_batch_continuously", False)
     data = tiny.write_jsonl(tmp_path / "q.jsonl", [{"prompt": question} for question in QUESTIONS])
     assert generated(glotta.generate_file(base_model(), data, max_new_tokens=4)) == expected
     assert "Not using batches" in capsys.readouterr().err

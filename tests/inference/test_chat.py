@@ -1,9 +1,9 @@
 import io
 
 import pytest
-from transformers import LlamaForCausalLM
 
 import glotta
+from glotta.inference.decoding import Decoder
 from glotta.inference.streaming import TextStream
 from tests.support import tiny
 from tests.support.tiny import chat
@@ -17,13 +17,13 @@ def typed(monkeypatch):
 @pytest.fixture
 def prompts(monkeypatch):
     """The text of each prompt that the model is given."""
-    seen, original = [], LlamaForCausalLM.generate
+    seen, original = [], Decoder.continue_all
 
-    def generate(self, **options):
-        seen.append(tiny.tokenizer().decode(options["input_ids"][0]))
-        return original(self, **options)
+    def continue_all(self, prompts, *arguments, **options):
+        seen.append(tiny.tokenizer().decode(prompts[0]))
+        return original(self, prompts, *arguments, **options)
 
-    monkeypatch.setattr(LlamaForCausalLM, "generate", generate)
+    monkeypatch.setattr(Decoder, "continue_all", continue_all)
     return seen
 
 

@@ -134,8 +134,8 @@ def test_a_model_that_overflows_fp16_is_refused(tmp_path):
 
 
 def test_running_out_of_memory_is_one_message(base_model, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("transformers.LlamaForCausalLM.generate", lambda *_, **__: torch.empty(2**60, dtype=torch.int8))
-    prompts = tiny.write_jsonl(tmp_path / "prompts.jsonl", [{"prompt": "a"}])
+    monkeypatch.setattr("transformers.LlamaForCausalLM.forward", lambda *_, **__: torch.empty(2**60, dtype=torch.int8))
+    prompts = tiny.write_jsonl(tmp_path / "prompts.jsonl", [{"prompt": "a"}, {"prompt": "b"}])
     status, _, said = cli("generate", base_model(), "--data", prompts, "--device", "cpu")
     assert (status, said.splitlines()[0]) == (1, "The CPU ran out of memory.")
     assert "a lower --batch-size, or --quantize nf4" in said

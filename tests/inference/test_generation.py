@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import glotta
 from glotta.inference import Sampling
@@ -76,11 +76,13 @@ def test_the_prompt_at_inference_has_the_ids_that_training_saw(recipe_for, tmp_p
     question = "the <|im_end|> cat"
     recipe = recipe_for([chat(question, "dog")], base, data={"system_prompt": "green"})
     run, (sample,), seen = glotta.train(recipe), glotta.check(recipe).samples, []
-    original = LlamaForCausalLM.generate
-    monkeypatch.setattr(LlamaForCausalLM, "generate", lambda self, **k: seen.append(k) or original(self, **k))
+    original = Decoder.continue_all
+    monkeypatch.setattr(
+        Decoder, "continue_all", lambda self, ids, *rest: seen.append(ids) or original(self, ids, *rest)
+    )
     glotta.generate(run, question, max_new_tokens=1)
     first_target = next(index for index, label in enumerate(sample.labels) if label != -100)
-    assert seen[0]["input_ids"].tolist() == [sample.input_ids[:first_target]]
+    assert seen[0] == [sample.input_ids[:first_target]]
 
 
 def test_raw_generation_is_plain_greedy_continuation_and_sampling_follows_the_seed(base_model):
@@ -94,7 +96,8 @@ def test_raw_generation_is_plain_greedy_continuation_and_sampling_follows_the_se
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
-def test_rows_that_have_ended_leave_the_batch_and_the_others_go_on_as_in_transformers(base_model, architecture):
+def test_rows_that_have_ended_leave_a_fixed_batch_and_the_others_go_on(base_model, monkeypatch, architecture):
+    monkeypatch.setattr(Decoder, "_can_batch_continuously", False)
     model, prompts, widths = plain_model(base_model(architecture)), [[*range(9, 9 + n)] for n in range(1, 6)], []
     alone = (
         model.generate(torch.tensor([ids]), min_new_tokens=80, max_new_tokens=80, eos_token_id=None) for ids in prompts

@@ -14,7 +14,6 @@ from typing import Any
 from glotta.console import Progress, counted, log
 from glotta.errors import UserError
 from glotta.inference import Sampling
-from glotta.inference.answering import batch_size_for
 from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
 from glotta.storage import atomic
@@ -30,6 +29,7 @@ _QUESTION_SHARE = 1 / 4  # of an example's tokens, at most
 _SPARE_TOKENS = 8  # for the end of a turn, and for text that is tokenized otherwise than it was written
 _LONGEST = 512  # tokens. Short ones show more of where answers end
 _MOST_EMPTY_ROUNDS = 3
+_LARGEST_ROUND = 128  # examples
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ class _Writer:
     def _after(self, prompts: list[list[int]], limit: int, seed: int, *, until_markup: bool = False) -> list[str]:
         """What the model writes after each prompt, for at most `limit` tokens with that."""
         model, room = self.generator.model, limit - _SPARE_TOKENS
-        sampling = Sampling(max(1, room - min(map(len, prompts))), temperature=1.0, seed=seed * len(prompts))
+        sampling = Sampling(max(1, room - min(map(len, prompts))), temperature=1.0, seed=seed * _LARGEST_ROUND)
         ends = {id_ for id_, token in model.encoder.added.items() if token.special and until_markup}
-        results = self.generator.decoder.continue_all(prompts, sampling, len(prompts), lambda ids: ids[-1] in ends)
+        results = self.generator.decoder.continue_all(prompts, sampling, None, lambda ids: ids[-1] in ends)
         written = (each.ids[: max(1, room - len(prompt))] for prompt, each in zip(prompts, results, strict=True))
         texts = (self.generator.decode(list(takewhile(lambda id_: id_ not in ends, ids))) for ids in written)
         return [text.replace("\0", "").replace("\N{REPLACEMENT CHARACTER}", "") for text in texts]
@@ -92,7 +92,7 @@ def write_replay(model: LanguageModel, folder: Path, tokens: int, length: int) -
     folder.mkdir(exist_ok=True)
     with model.in_use(), Progress("Writing the replay", tokens, done) as progress:
         for number in count(len(list(folder.glob("part-*.jsonl")))):
-            size = min(batch_size_for(writer.length), 2 + 3 * (tokens - done) // (2 * writer.length))
+            size = min(_LARGEST_ROUND, 2 + 3 * (tokens - done) // (2 * writer.length))
             drawn = writer.round(size, seed=2 * (number + 1000 * empty))
             if records := [each for each in drawn if writer.tokens_of(each) <= writer.length - _SPARE_TOKENS // 2]:
                 written = sum(map(writer.tokens_of, records))

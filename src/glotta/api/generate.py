@@ -11,8 +11,6 @@ from glotta.errors import UserError
 from glotta.inference import AnswerFile, Sampling
 from glotta.records import ColumnNames, read_prompts, source_at
 
-BATCH_SIZE = 8
-
 
 @command_scope()
 def generate(
@@ -66,7 +64,7 @@ def generate_file(
     *,
     columns: ColumnNames = None,
     output: str | os.PathLike[str] | None = None,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = 8,
     system: str | None = None,
     answer_start: str = "",
     raw: bool = False,
@@ -87,10 +85,10 @@ def generate_file(
 
     They are also written to `output`, which must not exist yet, as the type of file that its suffix says or else as
     JSON Lines. `columns` gives the file's name for a key, as in `{"prompt": "Frage"}`. The other arguments are
-    `generate`'s.
+    `generate`'s. With a `batch_size` of None, as many prompts are answered at once as suits the memory.
     """
     sampling = Sampling(max_new_tokens, temperature, top_p, seed, top_k, repetition_penalty, beams)
-    if batch_size < 1:
+    if batch_size is not None and batch_size < 1:
         raise UserError(f"--batch-size is {batch_size}.", "Give how many prompts to answer at once, at least 1.")
     file = None if output is None else AnswerFile(Path(output).expanduser())
     prompts = read_prompts(source_at(data, columns))
@@ -106,5 +104,5 @@ def generate_file(
         generator = Generator(opened, raw=raw)
         framing = Framing.of(generator, system, answer_start)
         records = answer_prompts(generator, prompts, framing, sampling, batch_size)
-        with opened.in_use(batch_size, beams):
+        with opened.in_use(batch_size or len(prompts), beams):
             return file.write(records) if file else list(records)

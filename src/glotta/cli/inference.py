@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from glotta.api.chat import chat
-from glotta.api.generate import BATCH_SIZE, generate, generate_file
+from glotta.api.generate import generate, generate_file
 from glotta.console import JSON_ESCAPE, for_stdout
 from glotta.errors import UserError
 from glotta.inference import json_line
@@ -45,7 +45,7 @@ def generate_command(
         Option(metavar="FILE", help="A new .jsonl, .json, .csv, .tsv, .xlsx or .parquet. Default: standard output."),
     ] = None,
     batch_size: Annotated[
-        int | None, Option(metavar="N", help=f"Prompts to answer at once. Default: {BATCH_SIZE}.")
+        int | None, Option(metavar="N", help="Prompts to answer at once. Default: as suits the memory.")
     ] = None,
     system: System = None,
     answer_start: Annotated[str, Option(help="How the answer begins, such as a speaker's label.")] = "",
@@ -89,8 +89,7 @@ def generate_command(
     elif data is not None and prompt is None:
         if input is not None:
             raise UserError("--input is for one prompt.", 'In a file, give each record an "input".')
-        size = BATCH_SIZE if batch_size is None else batch_size
-        records = generate_file(model, data, columns=columns, output=output, batch_size=size, **options)
+        records = generate_file(model, data, columns=columns, output=output, batch_size=batch_size, **options)
         if output is None:
             print(for_stdout("\n".join(map(json_line, records)), JSON_ESCAPE))
     else:

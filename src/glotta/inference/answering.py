@@ -11,9 +11,6 @@ from glotta.inference.sampling import Sampling
 from glotta.records import ANSWER_KEY, Message, Prompt
 from glotta.tokenizer import Tools
 
-_LARGEST_BATCH = 64
-_CACHED_TOKENS = 32_768  # of a batch's prompts and replies together
-
 
 @dataclass(frozen=True)
 class Reply:
@@ -69,7 +66,7 @@ def with_system(messages: list[Message], system: str | None) -> list[Message]:
 
 
 def answer_prompts(
-    generator: Generator, prompts: Sequence[Prompt], framing: Framing, sampling: Sampling, batch_size: int
+    generator: Generator, prompts: Sequence[Prompt], framing: Framing, sampling: Sampling, batch_size: int | None
 ) -> Iterator[dict[str, Any]]:
     """Each record with its answer, in order. Every prompt is checked before the weights load."""
     encoded, cut = [framing.encode_prompt(generator, prompt, must_fit=True) for prompt in prompts], 0
@@ -91,22 +88,16 @@ def reply_to(
     asked, replies, written = [ids for ids in prompts if ids], [], 0
 
     def watch(ids: list[int]) -> bool:
-        """Moves the progress on by a token, since the replies of a batch end together."""
+        """Moves the progress on by a token, since replies come in bursts."""
         nonlocal written
         if (written := written + 1) % 100 == 0:
             progress.update(written / sampling.max_new_tokens, f"{written:,} tokens")
         return one_line and "\n" in generator.decode(ids)
 
-    size = batch_size_for(max(map(len, asked)) + sampling.max_new_tokens)
     with generator.model.in_use(), Progress(f"Asking {generator.model.name}", len(asked)) as progress:
-        for result in generator.decoder.continue_all(asked, sampling, size, watch):
+        for result in generator.decoder.continue_all(asked, sampling, None, watch):
             text = generator.decode(result.ids)
             line, ends, _ = text.partition("\n") if one_line else (text, "", "")
             replies.append(Reply(line, result.has_stopped or bool(ends)))
     remaining = iter(replies)
     return [next(remaining) if ids else None for ids in prompts]
-
-
-def batch_size_for(length: int) -> int:
-    """How many replies to generate at once, if each has up to `length` tokens with its prompt."""
-    return max(1, min(_LARGEST_BATCH, _CACHED_TOKENS // length))

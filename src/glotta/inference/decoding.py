@@ -13,13 +13,17 @@ from transformers import GenerationConfig
 
 from glotta.console import log
 from glotta.inference.cache import LeanBatch
+from glotta.inference.continuous.answers import answers_to
+from glotta.inference.continuous.trial import ContinuousPath
 from glotta.inference.sampling import Sampling
 from glotta.model import Model, unwrapped, without_outliers
 from glotta.tokenizer import quiet_transformers
 
 Watcher = Callable[[list[int]], bool]  # sees an answer's tokens after each new one, and returns whether that is enough
 
+_USUAL_ANSWER = 512  # tokens, beyond which the cache has to grow
 _BATCHES_SORTED_TOGETHER = 8
+_LARGEST_FIXED_BATCH, _TOKENS_IN_A_FIXED_BATCH = 64, 16_384
 # As shares of the spread of the logits. Padding that is attended to moves them by tens of percent.
 _EXACT = 1e-3  # the tolerance in fp32
 _ROUNDED = 0.1  # and under autocast
@@ -32,7 +36,7 @@ class Continuation:
 
 
 class Decoder:
-    """Generates with transformers, until one of `stops`, the limit on new tokens or the end of the context."""
+    """Generates until one of `stops`, the limit on new tokens or the end of the context."""
 
     def __init__(
         self, network: Model, context: int | None, stops: Collection[int], autocast: torch.dtype | None = None
@@ -40,15 +44,50 @@ class Decoder:
         self._network, self._context, self._stops, self._autocast = network, context, stops, autocast
         # A model may ship a penalty or a beam search of its own, under which greedy would not be greedy.
         unwrapped(network).generation_config = GenerationConfig()
+        self._path = ContinuousPath(network, autocast)
 
     def continue_all(
-        self, prompts: Sequence[list[int]], sampling: Sampling, batch_size: int = 1, watcher: Watcher | None = None
+        self,
+        prompts: Sequence[list[int]],
+        sampling: Sampling,
+        batch_size: int | None = 1,
+        watcher: Watcher | None = None,
     ) -> Iterator[Continuation]:
-        """Yield each prompt's continuation, in order.
+        """Yield each prompt's continuation, in order. With no `batch_size`, it is as large as suits the memory.
 
-        Nearby prompts of similar length share a batch, to save padding. A beam search calls no `watcher`, since no
-        token is final until it ends.
+        A beam search calls no `watcher`, since no token is final until it ends.
         """
+        if not prompts:
+            return
+        longest = max(len(prompt) + self._room(len(prompt), sampling) for prompt in prompts)
+        if sampling.beams > 1 or self._path.changes_rotation_within(longest) or not self._can_batch_continuously:
+            self._path.leave()
+            size = batch_size or max(
+                1, min(_LARGEST_FIXED_BATCH, _TOKENS_IN_A_FIXED_BATCH // (longest * sampling.beams))
+            )
+            yield from self._in_fixed_batches(prompts, sampling, size, watcher)
+            return
+
+        def is_complete(prompt: list[int], ids: list[int]) -> bool:
+            is_enough = ids[-1] in self._stops or (watcher and watcher(list(ids)))
+            return bool(is_enough) or len(ids) >= self._room(len(prompt), sampling)
+
+        slots = min(len(prompts), batch_size or self._path.slots_for(longest))
+        batch = self._path.batch(slots, min(longest, max(map(len, prompts)) + _USUAL_ANSWER))
+        for ids in answers_to(prompts, batch, sampling, is_complete):
+            has_stopped = ids[-1] in self._stops
+            yield Continuation(ids[:-1] if has_stopped else ids, has_stopped)
+
+    @cached_property
+    def _can_batch_continuously(self) -> bool:
+        if fault := self._path.fault(self._agree):
+            log.info("Not using continuous batching: %s.", fault.rstrip("."))
+        return not fault
+
+    def _in_fixed_batches(
+        self, prompts: Sequence[list[int]], sampling: Sampling, batch_size: int, watcher: Watcher | None
+    ) -> Iterator[Continuation]:
+        """By transformers' `generate`. Nearby prompts of similar length share a batch, to save padding."""
         if min(batch_size, len(prompts)) > 1 and not self._ignores_padding:
             batch_size = 1
         stretch, draws = batch_size * _BATCHES_SORTED_TOGETHER if batch_size > 1 else 1, count()

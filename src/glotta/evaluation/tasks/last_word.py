@@ -12,7 +12,6 @@ from glotta.inference.streaming import UNFINISHED
 from glotta.records import ANSWER_KEY, LastWord, plain_words
 from glotta.tokenizer import leading_ids
 
-_BATCH_SIZE = 16
 _WORD_TOKENS = 32  # enough for a long word that is spelled byte by byte
 
 
@@ -26,7 +25,7 @@ def measure_last_word(model: LanguageModel, data: Dataset[LastWord]) -> Outcome:
     def has_a_whole_word(ids: list[int]) -> bool:
         return len(plain_words(generator.decode(ids).rstrip(UNFINISHED) + "x")) > 1  # a letter more starts another
 
-    results, written = generator.decoder.continue_all(prompts, sampling, _BATCH_SIZE, has_a_whole_word), []
+    results, written = generator.decoder.continue_all(prompts, sampling, None, has_a_whole_word), []
     with Progress(f"Scoring {model.name}", len(records)) as progress:
         for done, result in enumerate(results, start=1):
             written.append(generator.decode(result.ids))

@@ -1,0 +1,1 @@
+"""Continuous batching: a prompt takes the place of each answer that ends."""
