@@ -32,16 +32,17 @@ class Glotta:
 
 @dataclass(frozen=True)
 class Peer:
-    """A program in `benchmarks.peers`, which reads a spec and writes its steps, both as JSON."""
+    """A program that reads a spec and writes its steps, both as JSON."""
 
     program: str
     spec: dict[str, Any]
     judge: Judge | None = None
+    package: str = "benchmarks.peers"
 
     def prepare(self, folder: Path) -> list[str]:
         path = folder / "spec.json"
         path.write_text(json.dumps(self.spec))
-        return ["-m", f"benchmarks.peers.{self.program}", str(path), str(folder / "result.json")]
+        return ["-m", f"{self.package}.{self.program}", str(path), str(folder / "result.json")]
 
     def read(self, folder: Path) -> Result:
         steps = json.loads((folder / "result.json").read_text())

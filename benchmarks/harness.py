@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
-from typing import Protocol
+from typing import Any, Protocol
 
 REPOSITORY = Path(__file__).parent.parent
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
-MOST_MEMORY = 1.25  # times the peer's
 
 # Runs Python with its arguments, and prints that child's peak memory last. Linux starts a child's peak at its
 # parent's, so this small process stands between the two.
@@ -40,9 +39,13 @@ class Result:
         return self.steps[-1]["seconds"]
 
     @property
+    def output(self) -> Any:
+        return self.steps[-1]["output"]
+
+    @property
     def operations_per_token(self) -> float:
-        """What the job cannot do without. Only glotta reports it."""
-        return sum(step["flops"] for step in self.steps) / self.tokens
+        """What the job cannot do without. Only glotta's training reports it."""
+        return sum(step.get("flops", 0) for step in self.steps) / self.tokens
 
 
 class Contender(Protocol):
@@ -66,27 +69,39 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Target:
+    speed_up: float
+    memory: float = 1.25  # times the peer's, at most
+    share_of_peak: float | None = None
+
+
+@dataclass(frozen=True)
 class Verdict:
     job: str
     speed_up: float
-    target: float
+    target: Target
     memory: float  # as a multiple of the peer's
-    share_of_peak: float
+    share_of_peak: float | None = None
 
     @classmethod
     def of(
-        cls, job: str, speed_up: float, target: float, ours: Sequence[Trial], theirs: Sequence[Trial], peak: float
+        cls, job: str, speed_up: float, target: Target, ours: Sequence[Trial], theirs: Sequence[Trial], peak: float
     ) -> "Verdict":
         share = _speed(ours) * ours[0].result.operations_per_token / peak
         return cls(job, speed_up, target, _memory(ours) / _memory(theirs), share)
 
     def row(self) -> dict[str, str]:
+        target, share = self.target, f"{self.share_of_peak:.0%}" if self.share_of_peak else ""
+        if target.share_of_peak:
+            share += (
+                f", {'at least' if self.share_of_peak >= target.share_of_peak else 'under'} {target.share_of_peak:.0%}"
+            )
         return {
             "job": self.job,
             "speed-up": f"{self.speed_up:.2f}",
-            "target": f"{self.target:g}, {'met' if self.speed_up >= self.target else 'missed'}",
-            "memory": f"{self.memory:.2f}, {'within' if self.memory <= MOST_MEMORY else 'over'} {MOST_MEMORY}",
-            "glotta's share of peak": f"{self.share_of_peak:.0%}",
+            "target": f"{target.speed_up:g}, {'met' if self.speed_up >= target.speed_up else 'missed'}",
+            "memory": f"{self.memory:.2f}, {'within' if self.memory <= target.memory else 'over'} {target.memory:g}",
+            "glotta's share of peak": share,
         }
 
 
@@ -105,7 +120,7 @@ class Race:
     def their_best(self) -> str:
         return max(self.theirs, key=lambda name: _speed(self.theirs[name]))
 
-    def verdict(self, target: float) -> Verdict:
+    def verdict(self, target: Target) -> Verdict:
         ours, theirs = self.ours[self.our_best], self.theirs[self.their_best]
         return Verdict.of(self.job, _speed(ours) / _speed(theirs), target, ours, theirs, self.peak)
 
@@ -113,15 +128,16 @@ class Race:
         trials, needed = (self.ours | self.theirs)[name], self.ours[self.our_best][0].result.operations_per_token
         speeds, first = [trial.speed for trial in trials], trials[0].result
         row = {
-            "trainer": name,
+            "contender": name,
             "tokens/s": f"{median(speeds):,.0f}",
             "range": f"{min(speeds):,.0f}-{max(speeds):,.0f}" if len(trials) > 1 else "one run",
-            "share of peak": f"{median(speeds) * needed / self.peak:.0%}",
             "tokens": f"{first.tokens:,.0f}",
             "all steps": f"{median(trial.result.seconds for trial in trials):.0f} s",
             "peak RAM": f"{_memory(trials) / 1e9:.2f} GB",
-            "mean loss": f"{mean(step['loss'] for step in first.steps):.3f}",
         }
+        if needed:
+            row["share of peak"] = f"{median(speeds) * needed / self.peak:.0%}"
+            row["mean loss"] = f"{mean(step['loss'] for step in first.steps):.3f}"
         return row | ({"validation loss": f"{first.validation_loss:.3f}"} if first.validation_loss else {})
 
 

@@ -1,4 +1,4 @@
-"""How fast glotta trains, beside TRL and Trainer at their best settings."""
+"""How fast glotta trains, generates and tokenizes, beside its peers at their best settings."""
 
 import argparse
 import tempfile
@@ -6,9 +6,18 @@ from pathlib import Path
 
 from benchmarks import machine
 from benchmarks.harness import Bench, markdown
-from benchmarks.jobs import lora, pretraining
+from benchmarks.jobs import chats, generation, lora, pretraining
 
-JOBS = {"chat": lora.chat, "system-prompt": lora.system_prompt, "dpo": lora.dpo, "pretraining": pretraining.pretraining}
+JOBS = {
+    "chat": lora.chat,
+    "system-prompt": lora.system_prompt,
+    "qlora": lora.qlora,
+    "qlora-system-prompt": lora.qlora_system_prompt,
+    "dpo": lora.dpo,
+    "generation": generation.generation,
+    "chats": chats.chats,
+    "pretraining": pretraining.pretraining,
+}
 
 
 def main() -> None:

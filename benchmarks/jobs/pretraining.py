@@ -1,5 +1,6 @@
-"""A small Qwen2 from scratch on Portuguese novels: glotta against `transformers.Trainer`."""
+"""A small Qwen2 from scratch on a Russian novel, to which no default was fitted: glotta against `Trainer`."""
 
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,7 +15,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from benchmarks import machine
 from benchmarks.contenders import Glotta, Peer
-from benchmarks.harness import Bench, Race, Trial, Verdict, run_trial
+from benchmarks.harness import Bench, Race, Target, Trial, Verdict, run_trial
 from benchmarks.peers.trainer_lm import windows
 
 SHAPE = {
@@ -27,14 +28,14 @@ SHAPE = {
 }
 VOCABULARY, STEPS, BATCH_SIZE, LENGTH = 8192, 150, 8, 256
 RATES = (1e-3, 5e-4, 2e-3, 4e-3)
-LADDER = range(30, STEPS + 1, 5)  # a run's rate decays at its end, so each length is a run of its own
+LADDER = range(15, STEPS + 1, 5)  # a run's rate decays at its end, so each length is a run of its own
 
 
 def pretraining(bench: Bench) -> list[Verdict]:
-    text, tokenizer = bench.data / "text/pt_novels.jsonl", bench.folder / "tokenizer"
+    (text, held_out), tokenizer = _split(bench), bench.folder / "tokenizer"
     command = ["tokenizer", "train", str(text), "--vocab-size", str(VOCABULARY), "--output", str(tokenizer)]
     subprocess.run([sys.executable, "-m", "glotta", *command], check=True, capture_output=True)
-    judge = partial(validation_loss, bench.data / "text/pt_novels_val.jsonl")
+    judge = partial(validation_loss, held_out)
 
     def glotta(**train: Any) -> Glotta:
         return Glotta(
@@ -58,13 +59,23 @@ def pretraining(bench: Bench) -> list[Verdict]:
 
     ours = {"glotta": glotta(optimizer="adamw"), "glotta, compiled": glotta(optimizer="adamw", compile=True)}
     # The rate has no bearing on speed, nor compiling on the loss, so one set of runs tries both.
-    theirs = {f"Trainer at {RATES[0]:g}": trainer(RATES[0])}
-    theirs |= {f"Trainer at {rate:g}, compiled": trainer(rate, torch_compile=True) for rate in RATES[1:]}
+    theirs = {f"Trainer at {RATES[0]:g}, compiled": trainer(RATES[0], torch_compile=True)}
+    theirs |= {f"Trainer at {rate:g}": trainer(rate) for rate in RATES[1:]}
     if machine.favours_eager_attention(bench.precision):
         theirs["Trainer, eager attention"] = trainer(RATES[1], "eager")
         theirs["Trainer, eager attention, compiled"] = trainer(RATES[1], "eager", torch_compile=True)
     race = bench.race("Pretraining with AdamW", ours, theirs)
-    return [race.verdict(1.4), _time_to_loss(bench, race, glotta())]
+    return [race.verdict(Target(1.4)), _time_to_loss(bench, race, glotta())]
+
+
+def _split(bench: Bench) -> tuple[Path, Path]:
+    """The novel as one document to train on, and its last twentieth to validate with."""
+    novel = (bench.data / "text/ru_anna_karenina.txt").read_text("utf-8")
+    cut = novel.index("\n", len(novel) * 19 // 20)
+    paths = bench.folder / "novel.jsonl", bench.folder / "ending.jsonl"
+    for path, text in zip(paths, (novel[:cut], novel[cut:]), strict=True):
+        path.write_text(json.dumps({"text": text}) + "\n")
+    return paths
 
 
 def _time_to_loss(bench: Bench, race: Race, defaults: Glotta) -> Verdict:
@@ -81,8 +92,8 @@ def _time_to_loss(bench: Bench, race: Race, defaults: Glotta) -> Verdict:
         if result.validation_loss <= goal:
             trials += [run_trial("glotta", contender) for _ in range(bench.rounds - 1)]
             speed_up = their_seconds / median(trial.result.seconds for trial in trials)
-            return Verdict.of("Time to Trainer's validation loss", speed_up, 3, trials, theirs, bench.peak)
-    return Verdict.of("Time to Trainer's validation loss (not reached)", 0, 3, trials, theirs, bench.peak)
+            return Verdict.of("Time to Trainer's validation loss", speed_up, Target(5), trials, theirs, bench.peak)
+    return Verdict.of("Time to Trainer's validation loss (not reached)", 0, Target(5), trials, theirs, bench.peak)
 
 
 @torch.no_grad()

@@ -1,7 +1,9 @@
 """Measures any `transformers.Trainer`, TRL's included, the way glotta measures itself."""
 
+import json
 import time
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -40,6 +42,11 @@ def train_and_measure(trainer: Trainer, tokens_per_step: int = 0) -> list[dict[s
         {"loss": line["loss"], "seconds": seconds, "tokens": line.get("num_tokens", line["step"] * tokens_per_step)}
         for line, seconds in zip(lines, accumulate(clock.seconds), strict=True)
     ]
+
+
+def write_whole_job(path: Path, tokens: int, seconds: float, output: object) -> None:
+    """The result of a job that has no steps. Its `output` shows that both sides did the same."""
+    path.write_text(json.dumps([{"tokens": 0, "seconds": 0}, {"tokens": tokens, "seconds": seconds, "output": output}]))
 
 
 def _now() -> float:

@@ -1,6 +1,7 @@
 """Chat tuning with TRL's SFTTrainer: `python -m benchmarks.peers.trl_sft SPEC.json RESULT.json`.
 
-The spec holds `model`, `data` (JSON Lines of `messages`), `lora` (LoraConfig's arguments) and `config` (SFTConfig's).
+The spec holds `model`, `nf4` (whether to quantize it), `data` (JSON Lines of `messages`), `lora` (LoraConfig's
+arguments) and `config` (SFTConfig's).
 """
 
 import json
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from datasets import Dataset
 from peft import LoraConfig
+from transformers import BitsAndBytesConfig
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.peers.measure import COMMON, train_and_measure
@@ -22,8 +24,11 @@ def load_chats(path: Path) -> Dataset:
 
 def main(spec_path: Path, result_path: Path) -> None:
     spec = json.loads(spec_path.read_bytes())
+    dtype = spec["config"]["model_init_kwargs"]["dtype"]
+    nf4 = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
     trainer = SFTTrainer(
         model=spec["model"],
+        quantization_config=BitsAndBytesConfig(load_in_4bit=True, **nf4) if spec["nf4"] else None,
         train_dataset=load_chats(Path(spec["data"])),
         peft_config=LoraConfig(task_type="CAUSAL_LM", **spec["lora"]),
         args=SFTConfig(output_dir=str(result_path.parent / "run"), **COMMON, **spec["config"]),
