@@ -7,6 +7,7 @@ output: ../runs/laptop
 model:
   architecture: llama
   size: 3m
+  init: zero_outputs
   tokenizer: ../tokenizer
 data:
   train: ../text

@@ -86,7 +86,7 @@ class _Dequantizing(torch.autograd.Function):
 
 def _fastest_path(plan: Plan, device: torch.device) -> ComputePath:
     wishes = wishes_for(plan, device)
-    can_share = plan.job.footprint.costs.can_share_prefixes(in_pairs=not wishes.shared_masks)
+    can_share = plan.job.footprint.costs.can_share_prefixes(in_pairs=not wishes.shared_dropout)
     return ComputePath(
         "packed",
         PACKED,

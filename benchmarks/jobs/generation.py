@@ -15,8 +15,8 @@ from glotta.inference.generation import Generator
 from glotta.inference.language_model import LanguageModel
 from glotta.model import Trust
 
-PROMPTS, MAX_NEW_TOKENS = 128, 128
-BATCH_SIZES = (16, 32, 64)
+PROMPTS, MAX_NEW_TOKENS = 128, 256
+SETTINGS = ((32, "dynamic"), (64, "dynamic"), (32, "static"))  # the batch size and the cache
 
 
 def generation(bench: Bench) -> list[Verdict]:
@@ -24,7 +24,10 @@ def generation(bench: Bench) -> list[Verdict]:
         return []
     questions = [chat["messages"][:1] for chat in islice(chats(bench.data), PROMPTS)]
     spec = {"model": MODEL, "prompts": questions, "max_new_tokens": MAX_NEW_TOKENS}
-    theirs = {f"generate, batch {size}": Peer("generate", spec | {"batch_size": size}) for size in BATCH_SIZES}
+    theirs = {
+        f"generate, batch {size}, {cache} cache": Peer("generate", spec | {"batch_size": size, "cache": cache})
+        for size, cache in SETTINGS
+    }
     race = bench.race("Generation", {"glotta": Peer("generation", spec, package="benchmarks.jobs")}, theirs)
     ours, expected = race.ours["glotta"][0].result.output, race.theirs[race.their_best][0].result.output
     same, lengths = sum(one == other for one, other in zip(ours, expected, strict=True)), sorted(map(len, ours))

@@ -37,10 +37,10 @@ def pretraining(bench: Bench) -> list[Verdict]:
     subprocess.run([sys.executable, "-m", "glotta", *command], check=True, capture_output=True)
     judge = partial(validation_loss, held_out)
 
-    def glotta(**train: Any) -> Glotta:
+    def glotta(init: str = "default", **train: Any) -> Glotta:
         return Glotta(
             {
-                "model": {"architecture": "qwen2", "config": SHAPE, "tokenizer": str(tokenizer)},
+                "model": {"architecture": "qwen2", "config": SHAPE, "init": init, "tokenizer": str(tokenizer)},
                 "data": {"train": str(text), "validation": 0, "max_length": LENGTH},
                 "train": {"steps": STEPS, "batch_size": BATCH_SIZE, "precision": bench.precision} | train,
             },
@@ -65,7 +65,7 @@ def pretraining(bench: Bench) -> list[Verdict]:
         theirs["Trainer, eager attention"] = trainer(RATES[1], "eager")
         theirs["Trainer, eager attention, compiled"] = trainer(RATES[1], "eager", torch_compile=True)
     race = bench.race("Pretraining with AdamW", ours, theirs)
-    return [race.verdict(Target(1.4)), _time_to_loss(bench, race, glotta())]
+    return [race.verdict(Target(1.4)), _time_to_loss(bench, race, glotta("zero_outputs"))]
 
 
 def _split(bench: Bench) -> tuple[Path, Path]:
@@ -78,17 +78,17 @@ def _split(bench: Bench) -> tuple[Path, Path]:
     return paths
 
 
-def _time_to_loss(bench: Bench, race: Race, defaults: Glotta) -> Verdict:
+def _time_to_loss(bench: Bench, race: Race, ours: Glotta) -> Verdict:
     """Trainer is given the loss of its best rate in the time of its fastest setting, which is spared its compiling."""
     goal = min(trial.result.validation_loss for trials in race.theirs.values() for trial in trials)
     theirs = race.theirs[race.their_best]
     their_seconds = median(trial.result.tokens / trial.speed for trial in theirs)
     print(f"\n## Time to Trainer's best validation loss, {goal:.3f}, which takes it {their_seconds:.0f} s\n")
     for steps in LADDER:
-        contender = replace(defaults, recipe=defaults.recipe | {"train": defaults.recipe["train"] | {"steps": steps}})
+        contender = replace(ours, recipe=ours.recipe | {"train": ours.recipe["train"] | {"steps": steps}})
         trials: list[Trial] = [run_trial("glotta", contender)]
         result = trials[0].result
-        print(f"glotta's defaults, {steps} steps: {result.validation_loss:.3f} in {result.seconds:.1f} s", flush=True)
+        print(f"glotta with Muon, {steps} steps: {result.validation_loss:.3f} in {result.seconds:.1f} s", flush=True)
         if result.validation_loss <= goal:
             trials += [run_trial("glotta", contender) for _ in range(bench.rounds - 1)]
             speed_up = their_seconds / median(trial.result.seconds for trial in trials)

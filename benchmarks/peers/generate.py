@@ -1,7 +1,7 @@
 """Greedy answers by transformers' `generate`: `python -m benchmarks.peers.generate SPEC.json RESULT.json`.
 
-The spec holds `model`, `prompts` (lists of messages), `max_new_tokens` and `batch_size`. Prompts of similar length
-share a batch.
+The spec holds `model`, `prompts` (lists of messages), `max_new_tokens`, `batch_size` and `cache`. Prompts of similar
+length share a batch.
 """
 
 import json
@@ -26,7 +26,7 @@ def main(spec_path: Path, result_path: Path) -> None:
     for first in range(0, len(order), spec["batch_size"]):
         batch = order[first : first + spec["batch_size"]]
         inputs = tokenizer.pad({"input_ids": [prompts[index] for index in batch]}, return_tensors="pt")
-        rows = model.generate(**inputs, max_new_tokens=spec["max_new_tokens"], do_sample=False)
+        rows = model.generate(**inputs, max_new_tokens=spec["max_new_tokens"], cache_implementation=spec["cache"])
         for index, row in zip(batch, rows[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
             answers[index] = list(takewhile(lambda id_: id_ != tokenizer.eos_token_id, row))
     seconds, in_order = time.perf_counter() - started, [answers[index] for index in range(len(prompts))]

@@ -295,7 +295,7 @@ def test_its_own_chats_hold_a_chat_model_near_the_original(chatting, held, tmp_p
     assert glotta.check(held.folder / "2-pretrain.yaml").dropped == 0
     free = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "free").summary
     assert held.summary.chat_divergence[0] < free.chat_divergence[0]
-    monkeypatch.setattr("glotta.adapting.stages._FULL_RATE_WITH_NEW_TOKENS", 2.5e-4)  # so tiny a model drifts slowly
+    monkeypatch.setattr("glotta.adapting.stages._FULL_RATE_WITH_NEW_TOKENS", 1.5e-3)  # so tiny a model drifts slowly
     drifted = glotta.adapt(**chatting, no_replay=True, output=tmp_path / "drifted").summary
     kept = glotta.adapt(**chatting, output=tmp_path / "kept").summary
     monkeypatch.setattr(plan, "_MIXED_SHARE", 0)  # so that the teacher is measured apart from the mixing

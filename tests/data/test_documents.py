@@ -6,8 +6,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import glotta
-from glotta.data import documents, tokenizing
-from glotta.data.documents import DocumentEncoder
+from glotta.data import tokenizing
+from glotta.data.encoding import documents
+from glotta.data.encoding.documents import DocumentEncoder
 from glotta.data.store import Store
 from glotta.records.types import Document, Place
 from glotta.tokenizer.encoder import Encoder

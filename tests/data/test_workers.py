@@ -4,11 +4,12 @@ import json
 import os
 import signal
 import sys
+import time
 
 import pytest
 
 import glotta
-from glotta.data.writers import ChatWriter
+from glotta.data.encoding.writers import ChatWriter
 from glotta.records.formats import columns
 from glotta.storage import cache_folder, processes
 from tests.support import tiny
@@ -47,6 +48,18 @@ def test_a_tidy_chat_is_read_as_the_full_parser_reads_it(recipe_for, monkeypatch
     quick = store_of(recipe, monkeypatch, 1)
     monkeypatch.setattr(columns, "is_tidy_chat", lambda _: False)
     assert store_of(recipe, monkeypatch, 2) == quick
+
+
+def test_a_worker_that_is_killed_as_it_answers_is_noticed_and_an_error_in_one_is_raised(monkeypatch):
+    monkeypatch.setattr(processes, "usable_cores", lambda: 2)
+    results = processes.map_on_every_core(lambda _: (os.getpid(), bytes(1 << 22)), range(99))
+    worker = next(pid for pid, _ in results if pid != os.getpid())
+    time.sleep(0.2)
+    os.kill(worker, signal.SIGKILL)
+    with pytest.raises(glotta.GlottaError, match="A worker process was killed"):
+        list(results)
+    with pytest.raises(ZeroDivisionError):
+        list(processes.map_on_every_core(lambda number: 1 / (number - 20), range(99)))
 
 
 def test_a_worker_that_is_killed_ends_the_job_with_a_message(recipe_for, monkeypatch):

@@ -5,7 +5,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import glotta
-from glotta.data import documents
+from glotta.data.encoding import documents
 from tests.support import tiny
 
 TEXT = "O coração,  que não-sabe;\n\nАнна сказала: «да». " * 100

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from transformers import AutoTokenizer
@@ -68,16 +66,16 @@ def test_auto_takes_it_from_scratch_unless_the_recipe_has_a_rate_for_adamw(recip
     ]
 
 
-def test_from_scratch_each_layer_starts_as_the_identity_and_an_older_run_goes_on_as_it_began(recipe_for, base_model):
+def test_zero_outputs_start_each_layer_as_the_identity_and_never_erase_what_is_learned(recipe_for, base_model):
     model = {"base": None, "architecture": "llama", "config": tiny.SMALL, "tokenizer": str(base_model())}
-    recipe = recipe_for(tiny.documents(4), model=model, train={"steps": 2, "learning_rate": "auto"})
-    zeroed, plain = (ready(recipe, f"model.init={init}")[1].strategy.trained for init in ("auto", "default"))
+    settings = {"steps": 3, "optimizer": "muon"}
+    recipe = recipe_for(model=model | {"init": "zero_outputs"}, train=settings, checkpoint={"every": 2})
+    zeroed, plain = (ready(recipe, *overrides)[1].strategy.trained for overrides in ([], ["model.init=default"]))
     for name, weight in zeroed.items():
         assert torch.equal(weight, plain[name] * ("o_proj" not in name and "down_proj" not in name)), name
 
-    run = glotta.train(recipe, ["model.init=default"])
-    stored = json.loads((run.folder / "run.json").read_text())
-    del stored["recipe"]["model"]["init"]
-    (run.folder / "run.json").write_text(json.dumps(stored))
-    glotta.train(recipe, ["train.steps=3"])
-    assert glotta.load_recipe(run.folder / "recipe.yaml").model.init == "default"
+    whole = glotta.train(recipe)
+    start, output = whole.folder / "checkpoints" / "step-00000002", whole.folder.with_name("resumed")
+    tiny.assert_same_weights(glotta.train(recipe, [f"output={output}"], from_checkpoint=start), whole)
+    with pytest.raises(glotta.UserError, match="would erase a base"):
+        glotta.load_recipe(recipe_for(model={"init": "zero_outputs"}))

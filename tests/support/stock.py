@@ -7,7 +7,7 @@ from pathlib import Path
 
 from transformers import LlamaConfig
 
-from glotta.data.conversations import ConversationEncoder
+from glotta.data.encoding.conversations import ConversationEncoder
 from glotta.recipe.schema import Data
 from glotta.records.types import Conversation, Place
 from glotta.tokenizer.prepare import prepare_tokenizer

@@ -5,9 +5,9 @@ from glotta.data.batching.microbatches import SHARED_TOKEN_COST, MicroBatch, Uni
 from glotta.data.batching.mixture import Mixture
 from glotta.data.batching.order import Epochs, Order
 from glotta.data.batching.prefixes import lay_out, shared_lengths, sort_key
-from glotta.data.conversations import ConversationEncoder
 from glotta.data.corpus import Corpus, load_corpus, source_kinds
-from glotta.data.documents import DocumentEncoder, Piece
+from glotta.data.encoding.conversations import ConversationEncoder
+from glotta.data.encoding.documents import DocumentEncoder, Piece
 from glotta.data.example import NO_LOSS, Example, Prediction, Segment, Taught, labelled
 from glotta.data.lengths import Lengths, measure_lengths
 from glotta.data.notes import template_faults

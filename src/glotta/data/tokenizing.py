@@ -10,10 +10,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from glotta.console import Progress, log
-from glotta.data.conversations import ConversationEncoder
-from glotta.data.documents import DocumentEncoder
+from glotta.data.encoding.conversations import ConversationEncoder
+from glotta.data.encoding.documents import DocumentEncoder
+from glotta.data.encoding.writers import ChatWriter, TextWriter, Writer
 from glotta.data.store import Kind, Store
-from glotta.data.writers import ChatWriter, TextWriter, Writer
 from glotta.errors import UserError
 from glotta.recipe import Data, Source, decided
 from glotta.recipe import Kind as RecordKind

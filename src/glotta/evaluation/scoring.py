@@ -48,6 +48,7 @@ def open_scorer(model: LanguageModel, encoder: Encoder, units: Sequence[Unit]) -
     wishes = Wishes(
         matmul=fastest_backend(model.device, model.dtype, model.config.get_text_config().hidden_size),
         kernels=kernels_for(model.device, model.dtype, max(map(len, segments))),
+        fused_lora=model.quantization == "int8",  # as in training, where it leaves the inputs unrounded
         fused_norms=True,
         mixers_apart=True,
         shared_prefixes=has_prompts or len(segments) > len(units),

@@ -45,7 +45,7 @@ class Wishes:
     compiled_head: bool = False
     mixers_apart: bool = False
     shared_prefixes: bool = False
-    shared_masks: bool = True  # of dropout, over such a prefix. Not if one loss compares sequences that share it
+    shared_dropout: bool = True  # one mask over such a prefix. Not if a loss compares sequences that share it
     trimmed_last_layer: bool = False
 
 
@@ -72,7 +72,7 @@ def choose_path(
     path = ComputePath("alone", scorer.own_attention, "plain")
     trial = trial or (lambda: nullcontext(partial(scorer, summed=False)))
     with _adapters_visible(scorer.model), without_outliers(scorer.model):
-        probe = _Probe(scorer, trial, ids, max_length, from_main, shares_masks=wishes.shared_masks)
+        probe = _Probe(scorer, trial, ids, max_length, from_main, shares_dropout=wishes.shared_dropout)
         if probe.reference.is_finite:
             path = _fastest(probe, path, _shortcuts(scorer, wishes), wishes)
         else:
@@ -140,9 +140,9 @@ class _Probe:
         max_length: int,
         from_main: FromMain | None,
         *,
-        shares_masks: bool,
+        shares_dropout: bool,
     ) -> None:
-        self.scorer, self._shares_masks = scorer, shares_masks
+        self.scorer, self._shares_dropout = scorer, shares_dropout
         self._has_experts = any("expert" in name for name, _ in scorer.named_modules())
         rng = np.random.default_rng(0)
         lengths = [min(length, max_length) for length in (*_LENGTHS, _LENGTHS[0])]
@@ -189,7 +189,7 @@ class _Probe:
             return "its recurrent layers read each example's prefix again"
         losses = losses_now()
         with _with_dropout(scorer):
-            if not (self._shares_masks or self._unmoved(losses_now(), losses)):
+            if not (self._shares_dropout or self._unmoved(losses_now(), losses)):
                 return "dropout gives each answer of a pair a prompt of its own"
 
         def crowd(model: nn.Module, arguments: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -14,6 +14,7 @@ from transformers import GenerationConfig
 from glotta.console import log
 from glotta.inference.cache import LeanBatch
 from glotta.inference.continuous.answers import answers_to
+from glotta.inference.continuous.slots import Cache
 from glotta.inference.continuous.trial import ContinuousPath
 from glotta.inference.sampling import Sampling
 from glotta.model import Model, unwrapped, without_outliers
@@ -73,7 +74,7 @@ class Decoder:
             return bool(is_enough) or len(ids) >= self._room(len(prompt), sampling)
 
         slots = min(len(prompts), batch_size or self._path.slots_for(longest))
-        batch = self._path.batch(slots, min(longest, max(map(len, prompts)) + _USUAL_ANSWER))
+        batch = self._path.batch(Cache(slots, min(longest, max(map(len, prompts)) + _USUAL_ANSWER), longest))
         for ids in answers_to(prompts, batch, sampling, is_complete):
             has_stopped = ids[-1] in self._stops
             yield Continuation(ids[:-1] if has_stopped else ids, has_stopped)

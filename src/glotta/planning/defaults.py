@@ -50,7 +50,6 @@ def choose_optimizer(
     # A recipe that names a rate and no optimizer has a rate that was found for AdamW.
     is_free = from_scratch and choices["train.learning_rate"] == "auto"
     name = choices.choose("train.optimizer", defaults.scratch_optimizer if is_free else "adamw")
-    choices.choose("model.init", "zero_outputs" if from_scratch and name == "muon" else "default")
     if from_scratch:
         default = _rate_from_scratch(width, name, defaults)
     elif recipe.model.train_only:

@@ -69,7 +69,7 @@ class Model(Section):
     architecture: Name | None = None
     size: Literal[tuple(SIZES)] | None = None  # type: ignore[valid-type]
     config: dict[str, Any] | Name | None = None
-    init: Literal["auto", "default", "zero_outputs"] = "auto"
+    init: Literal["default", "zero_outputs"] = "default"
     tokenizer: Name | None = None
     quantize: Literal["nf4", "int8"] | None = None
     freeze: Names = []

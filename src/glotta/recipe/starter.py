@@ -86,7 +86,7 @@ def _heading(survey: Survey, base: Base) -> Iterator[str]:
             "To start from scratch instead, run `glotta tokenizer train DATA --vocab-size 16000 --output tokenizer` "
             "beside this file, and write:"
         )
-        yield "  model: {architecture: llama, size: 30m, tokenizer: ./tokenizer}"
+        yield "  model: {architecture: llama, size: 30m, init: zero_outputs, tokenizer: ./tokenizer}"
 
 
 def _lora(survey: Survey, base: Base) -> Iterator[Setting]:

@@ -58,10 +58,8 @@ class Identity:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Identity":
-        recipe, chosen = Recipe.from_stored(stored["recipe"]), tuple(stored["chosen"])
-        if recipe.model.init == "auto":  # the run is from before there was a choice
-            recipe, chosen = recipe.with_values({"model.init": "default"}), (*chosen, "model.init")
-        return replace(cls(**stored), recipe=recipe, chosen=chosen)
+        identity = cls(**stored)
+        return replace(identity, recipe=Recipe.from_stored(stored["recipe"]), chosen=tuple(stored["chosen"]))
 
     def choices_for(self, recipe: Recipe, hardware: str) -> dict[str, Any]:
         """This run's earlier choices for the keys that `recipe` leaves "auto".

@@ -13,7 +13,7 @@ from glotta.storage.damage import as_type, refusing_damage
 from glotta.storage.locks import LOCK_FILE, locked_folder
 from glotta.storage.output import LOST_AND_FOUND, output_file, output_folder, writing_to
 from glotta.storage.paths import places_needed, real_path
-from glotta.storage.processes import control_group, map_ahead, map_on_every_core, usable_cores
+from glotta.storage.processes import control_group, map_on_every_core, usable_cores
 from glotta.storage.signals import exit_with_parent, exiting_on_signals
 
 __all__ = [
@@ -30,7 +30,6 @@ __all__ = [
     "fingerprint_files",
     "hash_file",
     "locked_folder",
-    "map_ahead",
     "map_on_every_core",
     "output_file",
     "output_folder",

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import signal
 import sys
+import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from itertools import chain, islice
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing, suppress
+from itertools import islice
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,8 +24,6 @@ Found = TypeVar("Found")
 
 _FEW_CORES = 4  # up to this many, hyperthreads count as cores
 _BEFORE_FORKING = 8  # items. So few would not repay it, and workers inherit the caches that they fill
-
-_function: Callable[[Any], Any]  # in a worker
 
 
 def usable_cores() -> int:
@@ -46,43 +45,67 @@ def control_group(limit: str) -> list[int] | None:
         return None
 
 
-def map_ahead(
-    pool: Executor, function: Callable[[Given], Found], items: Iterable[Given], ahead: int
-) -> Iterator[Found]:
-    """Like `pool.map`, but it reads only so many items `ahead` of the one whose result it yields."""
-    started: deque[Future[Found]] = deque()
-    for item in items:
-        started.append(pool.submit(function, item))
-        if len(started) > ahead:
-            yield started.popleft().result()
-    yield from (each.result() for each in started)
-
-
 def map_on_every_core(function: Callable[[Given], Found], items: Iterable[Given]) -> Generator[Found, None, None]:
-    """`map`, in forked processes, which start at once and share this one's memory. Only Linux forks safely."""
-    items, workers = iter(items), usable_cores()
-    can_fork = sys.platform == "linux" and workers > 1 and not multiprocessing.current_process().daemon
+    """`map`, in forked processes, which start at once and share this one's memory. Only Linux forks safely.
+
+    Each has a pipe of its own. The standard pools share one, and wait for ever if a worker is killed as it writes.
+    """
+    items, cores = iter(items), usable_cores()
+    can_fork = sys.platform == "linux" and cores > 1 and not multiprocessing.current_process().daemon
     yield from map(function, islice(items, _BEFORE_FORKING if can_fork else None))
-    if not (following := list(islice(items, 1))):
-        return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (function, os.getpid()))
-    try:
-        yield from map_ahead(pool, _work, chain(following, items), 2 * workers)
-    except BrokenProcessPool:
-        raise GlottaError("A worker process was killed, perhaps for lack of memory.", "Run this again.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ExitStack() as stack:
+        busy: deque[_Worker] = deque()
+        for item in items:
+            if len(busy) < cores:
+                worker, results = stack.enter_context(closing(_Worker(function))), []
+            else:
+                worker = busy.popleft()
+                results = [worker.result()]
+            worker.give(item)
+            busy.append(worker)
+            yield from results
+        yield from (worker.result() for worker in busy)
 
 
-def _start_worker(function: Callable[[Any], Any], parent: int) -> None:
-    global _function
-    _function = function
+class _Worker:
+    """A forked process that applies a function to one item at a time."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        context = multiprocessing.get_context("fork")
+        self._pipe, theirs = context.Pipe()
+        with theirs:
+            self._process = context.Process(target=_serve, args=(function, theirs, os.getpid()), daemon=True)
+            self._process.start()
+
+    def give(self, item: Any) -> None:
+        with suppress(OSError):  # `result` reports it
+            self._pipe.send(item)
+
+    def result(self) -> Any:
+        try:
+            result = self._pipe.recv()
+        except (EOFError, OSError):
+            raise GlottaError("A worker process was killed, perhaps for lack of memory.", "Run this again.") from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+def _serve(function: Callable[[Any], Any], pipe: Connection, parent: int) -> None:
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGHUP):  # the parent gets them too, and ends its workers
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     exit_with_parent(parent)
-
-
-def _work(item: Any) -> Any:
-    return _function(item)
+    while True:
+        item = pipe.recv()
+        try:
+            pipe.send(function(item))
+        except Exception as error:
+            error.add_note(traceback.format_exc())
+            pipe.send(error)

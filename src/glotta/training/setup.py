@@ -64,7 +64,7 @@ def set_up(plan: Plan, world: World, checkpoint: SavedCheckpoint | None = None) 
     scorer.take(path)
     strategy.finish_setup()
     if job.recipe.model.init == "zero_outputs":  # only now, since the probe would see nothing of such layers
-        _zero_outputs(strategy, is_asked="model.init" not in job.chosen)
+        _zero_outputs(strategy)
     if job.speed.compiles_layers:
         compile_layers(model)
 
@@ -115,7 +115,7 @@ def wishes_for(plan: Plan, device: torch.device) -> Wishes:
         compiled_head=(compiles or "train.compile" in job.chosen) and is_cuda_like(device) and dtype.itemsize == 2,
         mixers_apart=job.strategy.can_fuse_lora,  # where a module's call gathers weights, all must make as many calls
         shared_prefixes=corpus.has_prompts or any(each.task == "choice" for each in job.recipe.eval),
-        shared_masks=plan.inputs.objective.segments_per_unit == 1,
+        shared_dropout=plan.inputs.objective.segments_per_unit == 1,
         trimmed_last_layer=corpus.has_prompts and not compiles,  # one odd layer would double the compiling
     )
 
@@ -136,12 +136,12 @@ def _probe(plan: Plan, world: World, scorer: Scorer, strategy: Strategy) -> None
         choose_path(scorer, ids, plan.inputs.max_length, wishes, trial=strategy.trial, from_main=from_main)
 
 
-def _zero_outputs(strategy: Strategy, *, is_asked: bool) -> None:
+def _zero_outputs(strategy: Strategy) -> None:
     """Makes each layer start as the identity."""
     outputs = [weight for name, weight in strategy.trained.items() if _OUTPUT_PROJECTION.search(name)]
     for weight in outputs:
         strategy.zero(weight)
-    if is_asked and not outputs:
+    if not outputs:
         log.info("model.init=zero_outputs has no effect here: no o_proj or down_proj trains.")
 
 

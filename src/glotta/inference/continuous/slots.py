@@ -41,18 +41,28 @@ class _Span(NamedTuple):
 @dataclass
 class Cache:
     slots: int
-    positions: int  # that a slot has room for at first
+    first_length: int  # that a slot has room for
+    greatest_length: int
     layers: list[list[Tensor]] = field(default_factory=list)  # keys and values, each (S, G, K, D)
 
     def of_layer(self, number: int, new_1GTD: Sequence[Tensor], length: int) -> list[Tensor]:
         """The layer's keys and values, with room for `length` positions."""
         if number == len(self.layers):
-            self.layers.append(
-                [_zeros(new, self.slots, new.shape[1], self.positions, new.shape[3]) for new in new_1GTD]
-            )
+            self.layers.append([self._zeros(new, self.first_length) for new in new_1GTD])
         if (held := self.layers[number][0].shape[2]) < length:
-            self.layers[number] = [F.pad(each, (0, 0, 0, length * 3 // 2 - held)) for each in self.layers[number]]
+            grown = [self._zeros(new, min(2 * length, self.greatest_length)) for new in new_1GTD]
+            for old, each in zip(self.layers[number], grown, strict=True):
+                each[:, :, :held] = old
+            self.layers[number] = grown
         return self.layers[number]
+
+    def _zeros(self, like_1GTD: Tensor, length: int) -> Tensor:
+        """On a CPU, they take memory only where they are written to."""
+        shape = self.slots, like_1GTD.shape[1], length, like_1GTD.shape[3]
+        if not like_1GTD.is_cpu:
+            return like_1GTD.new_zeros(shape)
+        pages = mmap.mmap(-1, math.prod(shape) * like_1GTD.itemsize, access=mmap.ACCESS_COPY)
+        return torch.frombuffer(pages, dtype=like_1GTD.dtype).view(shape)
 
     @property
     def bytes_per_token(self) -> int:
@@ -148,14 +158,6 @@ class Pass:
             self._masks[reach] = torch.where(allowed, 0, -torch.inf)[:, None, None]
         self._masks[reach] = self._masks[reach].to(dtype)
         return self._masks[reach]
-
-
-def _zeros(like: Tensor, *shape: int) -> Tensor:
-    """On a CPU, they take memory only where they are written to."""
-    if not like.is_cpu:
-        return like.new_zeros(shape)
-    pages = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
-    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
 def _of_entry(settings: AttentionSettings, query_1HTD: Tensor, key_1GKD: Tensor, value_1GKD: Tensor) -> Tensor:

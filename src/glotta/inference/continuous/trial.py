@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from psutil import virtual_memory
 from torch import Tensor
 
 from glotta.errors import first_line
@@ -14,7 +15,7 @@ from glotta.inference.continuous.slots import Cache
 from glotta.model import Model, is_same_at_every_position, unwrapped, without_outliers
 
 _MOST_SLOTS = 128
-_SHARE_FOR_THE_CACHE = 0.4  # of the memory that the weights leave
+_SHARE_FOR_THE_CACHE = 0.4  # of the memory that is free
 _FIRST, _SECOND = [*range(40, 60)], [*range(40, 45), *range(60, 68)]  # the trial's sequences, which share a prefix
 
 
@@ -30,18 +31,19 @@ class ContinuousPath:
         self._scorer = Scorer(self.network, self.network.device, self.autocast)
         self._own = self._scorer.path
 
-    def batch(self, slots: int, positions: int) -> ContinuousBatch:
+    def batch(self, cache: Cache) -> ContinuousBatch:
         if not self._scorer.take(ComputePath("packed", PACKED, "plain", fused_norms=True)):
             raise NotImplementedError("the model has no attention hook")
-        return ContinuousBatch(self.network, Cache(slots, positions), self.autocast)
+        return ContinuousBatch(self.network, cache, self.autocast)
 
     def leave(self) -> None:
-        if self._scorer.path != self._own:
-            self._scorer.take(self._own)
+        self._scorer.take(self._own)
 
     def slots_for(self, length: int) -> int:
         """How many sequences of up to this length to run at once."""
-        free = memory_of(self.network.device) - sum(weight.nbytes for weight in self.network.parameters())
+        device = self.network.device
+        free = memory_of(device) - sum(weight.nbytes for weight in self.network.parameters())
+        free = min(free, torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else virtual_memory().available)
         return max(1, min(_MOST_SLOTS, int(_SHARE_FOR_THE_CACHE * free / (self._bytes_per_token * length))))
 
     def fault(self, agree: Callable[[Tensor, Tensor], bool]) -> str | None:
@@ -74,7 +76,7 @@ class ContinuousPath:
             return torch.cat([output.logits[0, -1:] for output in outputs]).float()
 
     def _batched_logits(self) -> Tensor:
-        batch = self.batch(2, len(_FIRST))
+        batch = self.batch(Cache(2, len(_FIRST), len(_FIRST)))
         first = batch.enter(_FIRST[:-2])
         batch.forward()
         batch.feed(first, _FIRST[-2])

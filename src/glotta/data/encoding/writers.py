@@ -1,19 +1,19 @@
 """Tokenizes batches of documents or conversations, and appends them to a store."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from glotta.data.conversations import ConversationEncoder, Masked
-from glotta.data.documents import DocumentEncoder, Piece
+from glotta.data.encoding.conversations import ConversationEncoder, Masked
+from glotta.data.encoding.documents import DocumentEncoder, Piece
 from glotta.data.notes import template_faults
 from glotta.data.store import Store
 from glotta.records import BadRecord, Conversation, Document, Pair
-from glotta.storage import map_ahead, map_on_every_core
+from glotta.storage import map_on_every_core
 from glotta.tokenizer import MOST_IGNORED_KEYS, TemplateRefusal
 
 
@@ -55,8 +55,14 @@ class TextWriter:
         return len(item.text) + 64  # each text costs the tokenizer some memory, however short it is
 
     def map(self, function: Callable[[Any], Any], batches: Iterable[Any]) -> Generator[Any, None, None]:
-        with ThreadPoolExecutor(2) as pool:  # the tokenizer has threads of its own, which would idle while Python reads
-            yield from map_ahead(pool, function, batches, 1)
+        """One batch ahead. The tokenizer has threads of its own, which would idle while Python reads."""
+        started: deque[Future[Any]] = deque()
+        with ThreadPoolExecutor(2) as pool:
+            for batch in batches:
+                started.append(pool.submit(function, batch))
+                if len(started) == 2:
+                    yield started.popleft().result()
+            yield from (each.result() for each in started)
 
     def prepare(self, items: list[Piece]) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
         return self.documents.encode(items)

@@ -1,0 +1,1 @@
+"""Documents and conversations to token ids, a batch at a time."""
