@@ -144,8 +144,8 @@ def _as_fused_on_cuda(model: nn.Module) -> Iterator[None]:
         mock.patch.object(norm, "is_cuda_like", return_value=False),
         mock.patch.object(fusing, "fusable_norms", return_value=fusing.fusable_norms(model)),  # found by their values
         mock.patch.object(F, "dropout", dropout),
-        mock.patch.object(fused_layers, "_storage", storage),
-        mock.patch.object(fused_layers, "_stored", lambda base, _: [base.weight]),
+        mock.patch.object(fused_layers, "storage_of", storage),
+        mock.patch.object(fused_layers, "stored_tensors", lambda base, _: [base.weight]),
         mock.patch.object(lora, "dequantized", dequantized),
     ):
         yield

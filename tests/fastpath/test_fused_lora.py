@@ -81,3 +81,13 @@ def test_a_sibling_that_is_given_another_input_computes_for_that_one(recipe_for,
     found = attention.q_proj(one), attention.k_proj(other), attention.v_proj(one)
     lora.set_fused_lora(ours.scorer.model, False, "default")
     torch.testing.assert_close(found, (attention.q_proj(one), attention.k_proj(other), attention.v_proj(one)))
+
+
+def test_int8_is_fused_although_rounding_its_inputs_would_change_the_loss_much(recipe_for, tmp_path):
+    model = plain_model(base := tiny.save_model(tmp_path / "base", **WIDE))
+    for layer in model.model.layers:  # as real models have, a few channels that are far larger than the others
+        layer.input_layernorm.weight.data[0] = 200
+        for name in ("q_proj", "k_proj", "v_proj"):
+            layer.self_attn.get_submodule(name).weight.data[:, 0] = 0
+    model.save_pretrained(base)
+    assert ready(recipe_for(base=base, lora={}), "model.quantize=int8")[1].scorer.path.fused_lora

@@ -6,9 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from glotta.fastpath.fusing import overlay
+from glotta.fastpath.lora import storage_of, stored_tensors
 from glotta.internals import pytorch
+from glotta.kernels import dequantized
 from glotta.model import Model, expert_stacks, layers_of
 
 
@@ -24,6 +27,21 @@ class _AutocastExperts(nn.Module):
         dtype = torch.get_autocast_dtype(x.device.type)
         with pytorch.replacing_parameters([self], lambda weight: weight.to(dtype)):
             return super().forward(x, *args, **kwargs)
+
+
+class _ExactInt8(nn.Module):
+    """Multiplies by the dequantized matrix. bitsandbytes would round the input to 8 bits too."""
+
+    bias: Tensor | None
+    in_features: int
+    out_features: int
+
+    def forward(self, x: Tensor) -> Tensor:
+        def product(x: Tensor, *stored: Tensor) -> Tensor:
+            return x @ dequantized("int8", stored, (self.out_features, self.in_features), x.dtype).T
+
+        y = checkpoint(product, x, *stored_tensors(self, "int8"), use_reentrant=False)  # or every matrix would be kept
+        return y if self.bias is None else y + self.bias
 
 
 def trained_experts(model: Model) -> list[nn.Module]:
@@ -96,7 +114,7 @@ def _parts(model: Model) -> dict[nn.Module, list[nn.Module]]:
 
 @contextmanager
 def _exact_products(model: Model) -> Iterator[None]:
-    """Turn TF32 off, and multiply NF4 weights in fp32, within the block."""
+    """Turn TF32 off, and multiply quantized weights in fp32, within the block."""
     settings: list[tuple[Any, str, Any]] = [(torch.backends.cuda.matmul, "fp32_precision", "ieee")]
     for module in model.modules():
         if hasattr(module, "compute_dtype"):
@@ -104,6 +122,8 @@ def _exact_products(model: Model) -> Iterator[None]:
         if state := getattr(module, "quant_state", None):  # the backward pass dequantizes to its type
             settings.append((state, "dtype", torch.float32))
     with ExitStack() as restoring:
+        restoring.callback(overlay, _ExactInt8, model, [])
+        overlay(_ExactInt8, model, [module for module in model.modules() if storage_of(module) == "int8"])
         for owner, name, value in settings:
             restoring.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

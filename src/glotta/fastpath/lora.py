@@ -63,7 +63,7 @@ def fusable_layers(model: nn.Module) -> list[Any]:
         for layer in model.modules()
         if isinstance(layer, lora.LoraLayer)
         and own_class(layer).__name__ in _WRAPPERS
-        and _storage(layer.base_layer)
+        and storage_of(layer.base_layer)
         and not any(weight.requires_grad for weight in layer.base_layer.parameters())
         and not layer.lora_variant
         and layer.active_adapters == list(layer.lora_A)
@@ -78,7 +78,7 @@ def set_fused_lora(model: Model, fused: bool, backend: str) -> None:
         groups: dict[tuple[Any, ...], _Siblings] = {}
         for name, layer in parent.named_children():
             if isinstance(layer, _FusedLora):
-                storage = _storage(layer.base_layer)
+                storage = storage_of(layer.base_layer)
                 assert storage
                 kind = next((frozenset(names) for names in _SIBLINGS if name in names), name)
                 key = kind, storage, _dropout(layer), layer.in_features
@@ -87,7 +87,7 @@ def set_fused_lora(model: Model, fused: bool, backend: str) -> None:
                 layer.siblings.layers.append(layer)
 
 
-def _storage(base: Any) -> Storage | None:
+def storage_of(base: Any) -> Storage | None:
     """How a linear layer holds its matrix, or None if the kernel cannot read that."""
     if own_class(base) is nn.Linear:
         return "dense"
@@ -101,7 +101,7 @@ def _storage(base: Any) -> Storage | None:
     return "nf4" if not state.nested else "nested-nf4" if state.state2.blocksize == NESTED_BLOCK else None
 
 
-def _stored(base: Any, storage: Storage) -> list[Tensor]:
+def stored_tensors(base: Any, storage: Storage) -> list[Tensor]:
     if storage == "dense":
         return [base.weight]
     if storage == "int8":
@@ -114,7 +114,7 @@ def _stored(base: Any, storage: Storage) -> list[Tensor]:
 def _projection(layer: Any, storage: Storage) -> Projection:
     base, (adapter,) = layer.base_layer, layer.active_adapters
     a, b = layer.lora_A[adapter].weight, layer.lora_B[adapter].weight
-    return Projection(_stored(base, storage), base.bias, a, b, layer.scaling[adapter])
+    return Projection(stored_tensors(base, storage), base.bias, a, b, layer.scaling[adapter])
 
 
 def _dropout(layer: Any) -> float:

@@ -71,9 +71,9 @@ class Reference:
     def difference(self, path: ComputePath) -> str | None:
         """How `path` differs from the reference, or None if it is within tolerance."""
         rounds_inputs = any(hasattr(module, "init_8bit_state") for module in self._scorer.modules())  # as int8 does
-        if self.is_fp32 and not rounds_inputs:
+        if self.is_fp32:
             found = self._difference(path, _EXACT, in_fp32=True)
-            if found or self._scorer.autocast is None:
+            if found or not (self._scorer.autocast or rounds_inputs):
                 return found
         return self._difference(path, _ROUNDED, in_fp32=False)
 

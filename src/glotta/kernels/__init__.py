@@ -12,7 +12,7 @@ from glotta.kernels.attention_blocked import Tiles, blocked_attention
 from glotta.kernels.attention_grid import Grid, grid_attention
 from glotta.kernels.devices import has_flash_attention, is_cuda_like
 from glotta.kernels.divergence import SoftLabels
-from glotta.kernels.frozen import NESTED_BLOCK, NF4_BLOCK, Storage
+from glotta.kernels.frozen import NESTED_BLOCK, NF4_BLOCK, Storage, dequantized
 from glotta.kernels.head import (
     Labels,
     LogitTransform,
@@ -43,6 +43,7 @@ __all__ = [
     "blocked_attention",
     "chunk_size",
     "chunked_head_losses",
+    "dequantized",
     "flash_attention",
     "fused_lora",
     "fused_rms_norm",
