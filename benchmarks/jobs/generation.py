@@ -16,7 +16,7 @@ from glotta.inference.language_model import LanguageModel
 from glotta.model import Trust
 
 PROMPTS, MAX_NEW_TOKENS = 128, 256
-SETTINGS = ((32, "dynamic"), (64, "dynamic"), (32, "static"))  # the batch size and the cache
+SETTINGS = ((8, "dynamic"), (16, "dynamic"), (32, "dynamic"), (16, "static"))  # the batch size and the cache
 
 
 def generation(bench: Bench) -> list[Verdict]:

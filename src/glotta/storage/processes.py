@@ -1,5 +1,6 @@
 """The cores that this process may use, and workers on them."""
 
+import gc
 import math
 import multiprocessing
 import os
@@ -97,6 +98,7 @@ class _Worker:
 
 
 def _serve(function: Callable[[Any], Any], pipe: Connection, parent: int) -> None:
+    gc.freeze()  # or collecting would copy every page that is shared with the parent
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGHUP):  # the parent gets them too, and ends its workers
         signal.signal(number, signal.SIG_IGN)
