@@ -17,6 +17,7 @@ JOBS = {
     "generation": generation.generation,
     "chats": chats.chats,
     "pretraining": pretraining.pretraining,
+    "unseen-corpus": pretraining.unseen_corpus,
 }
 
 

@@ -1,4 +1,4 @@
-"""A small Qwen2 from scratch on a Russian novel, to which no default was fitted: glotta against `Trainer`."""
+"""A small Qwen2 from scratch on novels: glotta against `transformers.Trainer`."""
 
 import json
 import subprocess
@@ -32,7 +32,23 @@ LADDER = range(15, STEPS + 1, 5)  # a run's rate decays at its end, so each leng
 
 
 def pretraining(bench: Bench) -> list[Verdict]:
-    (text, held_out), tokenizer = _split(bench), bench.folder / "tokenizer"
+    texts = bench.data / "text/pt_novels.jsonl", bench.data / "text/pt_novels_val.jsonl"
+    return _race(bench, "Portuguese", *texts, init="default")
+
+
+def unseen_corpus(bench: Bench) -> list[Verdict]:
+    """A novel to which no setting was fitted. A twentieth from its middle is held out, since it ends in footnotes."""
+    novel = (bench.data / "text/ru_anna_karenina.txt").read_text("utf-8")
+    start, end = (novel.index("\n", len(novel) * twentieths // 20) for twentieths in (10, 11))
+    paths = bench.folder / "novel.jsonl", bench.folder / "middle.jsonl"
+    for path, text in zip(paths, (novel[:start] + novel[end:], novel[start:end]), strict=True):
+        path.write_text(json.dumps({"text": text}) + "\n")
+    return _race(bench, "Russian", *paths, init="zero_outputs")
+
+
+def _race(bench: Bench, language: str, text: Path, held_out: Path, *, init: str) -> list[Verdict]:
+    """`init` is that of the runs with Muon."""
+    tokenizer = bench.folder / f"tokenizer-{language}"
     command = ["tokenizer", "train", str(text), "--vocab-size", str(VOCABULARY), "--output", str(tokenizer)]
     subprocess.run([sys.executable, "-m", "glotta", *command], check=True, capture_output=True)
     judge = partial(validation_loss, held_out)
@@ -64,18 +80,8 @@ def pretraining(bench: Bench) -> list[Verdict]:
     if machine.favours_eager_attention(bench.precision):
         theirs["Trainer, eager attention"] = trainer(RATES[1], "eager")
         theirs["Trainer, eager attention, compiled"] = trainer(RATES[1], "eager", torch_compile=True)
-    race = bench.race("Pretraining with AdamW", ours, theirs)
-    return [race.verdict(Target(1.4)), _time_to_loss(bench, race, glotta("zero_outputs"))]
-
-
-def _split(bench: Bench) -> tuple[Path, Path]:
-    """The novel as one document to train on, and its last twentieth to validate with."""
-    novel = (bench.data / "text/ru_anna_karenina.txt").read_text("utf-8")
-    cut = novel.index("\n", len(novel) * 19 // 20)
-    paths = bench.folder / "novel.jsonl", bench.folder / "ending.jsonl"
-    for path, text in zip(paths, (novel[:cut], novel[cut:]), strict=True):
-        path.write_text(json.dumps({"text": text}) + "\n")
-    return paths
+    race = bench.race(f"Pretraining with AdamW, in {language}", ours, theirs)
+    return [race.verdict(Target(1.4)), _time_to_loss(bench, race, glotta(init))]
 
 
 def _time_to_loss(bench: Bench, race: Race, ours: Glotta) -> Verdict:
