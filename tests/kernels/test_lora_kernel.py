@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from glotta.kernels.dropout import drawable_rate, dropout_mask, new_seeds
+from glotta.kernels.dropout import drawable_rate, dropout_mask, new_masks
 from glotta.kernels.frozen import dequantized
 from glotta.kernels.lora import Projection, fused_lora, plain_lora
 from glotta.model import import_bitsandbytes
@@ -26,7 +26,7 @@ def siblings(width=64):
 def test_each_projection_equals_its_layer_plus_its_update_under_a_mask_of_its_own(backend, count, rate):
     x, projections, inputs = siblings()
     torch.manual_seed(0)
-    masks = [dropout_mask(x.detach(), seed, rate) / (1 - rate) for seed in new_seeds(count)]
+    masks = [dropout_mask(x.detach(), small, rate) / (1 - rate) for small in new_masks(count, x, rate)]
     plain = [plain_lora(x, each, mask) for each, mask in zip(projections, masks, strict=False)]
     torch.manual_seed(0)
     fused = fused_lora(x, projections[:count], dropout=rate, backend=backend)
@@ -46,8 +46,12 @@ def test_compiling_changes_neither_the_masks_nor_the_gradients(rate, input_learn
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.5])
-def test_masks_drop_at_their_rate_and_independently(rate):
-    first, second = (1 - dropout_mask(torch.empty(1001, 999), torch.tensor(seed), rate) for seed in (1, 2))
+@pytest.mark.parametrize("cuda_like", [set(), {"cpu"}], ids=["bits", "seeds"])
+def test_masks_drop_at_their_rate_and_independently(rate, cuda_like, monkeypatch):
+    monkeypatch.setattr("glotta.kernels.devices.CUDA_LIKE", cuda_like)
+    torch.manual_seed(0)
+    like = torch.empty(1001, 999)
+    first, second = (1 - dropout_mask(like, small, rate) for small in new_masks(2, like, rate))
     assert first.unique().tolist() == [0, 1]
     for dropped, expected in [
         (first, rate),

@@ -8,7 +8,7 @@ from glotta.kernels.attention import (
     tokens_at,
     without_cudnn_attention,
 )
-from glotta.kernels.attention_blocked import Tiles, blocked_attention
+from glotta.kernels.attention_blocked import KEPT_TILE_KEYS, Tiles, blocked_attention
 from glotta.kernels.attention_grid import Grid, grid_attention
 from glotta.kernels.devices import has_flash_attention, is_cuda_like
 from glotta.kernels.divergence import SoftLabels
@@ -29,6 +29,7 @@ from glotta.kernels.orthogonal import orthogonalized
 
 __all__ = [
     "BACKENDS",
+    "KEPT_TILE_KEYS",
     "NARROWEST",
     "NESTED_BLOCK",
     "NF4_BLOCK",

@@ -4,7 +4,7 @@ A tile is a fixed number of neighbours in the row, whichever sequences they are 
 Tiles with about as many keys are multiplied together, so a row takes a few large calls of a few shapes. That skips more
 of the future than PyTorch's fused CPU kernel, which without AMX is also slower in bf16 than in fp32.
 
-Scores have the inputs' type. The backward pass computes them again.
+Scores have the inputs' type. The backward pass computes them again, unless they are few and in half precision.
 
 Shapes: G key-value heads, R query heads for each, T tokens, D head size; N tiles, each of Q queries and K keys.
 """
@@ -19,6 +19,8 @@ import torch
 from torch import Tensor
 
 from glotta.internals import pytorch
+
+KEPT_TILE_KEYS = 256  # in half precision, a tile with no more keys keeps its probabilities for the backward pass
 
 _QUERIES = 64  # in a tile, and twice that among long sequences, whose keys would be gathered too often
 _LONG = 768
@@ -124,21 +126,24 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, query_THD: Tensor, key: Tensor, value: Tensor, tiles: Tiles, scale: float) -> Tensor:
         query = tiles.tiled(query_THD)
         output = query.new_empty(*query.shape[:-1], value.shape[-1])
+        kept = []
         for batch in tiles.batches:
-            torch.bmm(batch.weights(query, batch.of(key), scale), batch.of(value), out=_rows(output[batch.tiles]))
-        ctx.save_for_backward(query, key, value)
+            weights = batch.weights(query, batch.of(key), scale)
+            torch.bmm(weights, batch.of(value), out=_rows(output[batch.tiles]))
+            kept.append(weights if weights.itemsize == 2 and weights.shape[-1] <= KEPT_TILE_KEYS else None)
+        ctx.save_for_backward(query, key, value, *kept)
         ctx.tiles, ctx.scale = tiles, scale
         return tiles.untiled(output)
 
     @staticmethod
     def backward(ctx: Any, grad_THD: Tensor) -> tuple[Tensor | None, ...]:
-        (query, key, value), tiles, scale = ctx.saved_tensors, ctx.tiles, ctx.scale
+        (query, key, value, *kept), tiles, scale = ctx.saved_tensors, ctx.tiles, ctx.scale
         grad, grad_query = tiles.tiled(grad_THD), torch.empty_like(query)
         grad.flatten(0, 2).index_fill_(0, tiles.padding, 0)
         grad_key, grad_value = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (key, value))
-        for batch in tiles.batches:
+        for batch, weights in zip(tiles.batches, kept, strict=True):
             keys, places, upstream = batch.of(key), batch.keys.flatten(), _rows(grad[batch.tiles])
-            weights = batch.weights(query, keys, scale)
+            weights = batch.weights(query, keys, scale) if weights is None else weights
             grad_scores = pytorch.softmax_backward(upstream @ batch.of(value).mT, weights)
             _rows(grad_query[batch.tiles]).baddbmm_(grad_scores, keys, beta=0, alpha=scale)
             grad_key.index_add_(0, places, (grad_scores.mT @ _rows(query[batch.tiles])).flatten(0, 1).float())

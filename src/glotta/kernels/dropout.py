@@ -1,8 +1,10 @@
-"""Dropout masks that are kept as seeds, and drawn again for the backward pass."""
+"""Dropout masks in a small form to keep for the backward pass: seeds on a GPU, and bits on a CPU, which draws slowly."""
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from glotta.kernels.devices import is_cuda_like
 
 _LEVELS = 1 << 16  # a CPU spends 16 random bits on each value
 
@@ -12,22 +14,34 @@ def drawable_rate(rate: float) -> float:
     return min(round(rate * _LEVELS), _LEVELS - 1) / _LEVELS
 
 
-def new_seeds(count: int) -> Tensor:
-    """From the CPU's generator, which checkpointing restores, and which no device has to be waited for."""
-    return torch.randint(1 << 62, (count,), device="cpu")
+def new_masks(count: int, like: Tensor, rate: float) -> Tensor:
+    """Masks for tensors like this one, in their small form. Each has a row."""
+    # From the CPU's generator, which checkpointing restores, and which no device has to be waited for.
+    seeds = torch.randint(1 << 62, (count,), device="cpu")
+    return _bits(seeds, like.numel(), rate) if like.is_cpu and not is_cuda_like(like.device) else seeds
 
 
 @torch.library.custom_op("glotta::dropout_mask", mutates_args=())
-def dropout_mask(like: Tensor, seed: Tensor, rate: float) -> Tensor:
-    """Zeros with probability `rate`, and otherwise ones, in the shape and type of `like`."""
+def dropout_mask(like: Tensor, small: Tensor, rate: float) -> Tensor:
+    """A row of `new_masks` in the shape and type of `like`: zeros with probability `rate`, and otherwise ones."""
     mask = like.new_empty(like.shape)
-    if not like.is_cpu:
-        return mask.bernoulli_(1 - rate, generator=torch.Generator(like.device).manual_seed(int(seed)))
-    # PyTorch's own draw takes ten times as long there.
-    words = np.random.SFC64(int(seed)).random_raw(-(-like.numel() // 4)).view(np.uint16)[: like.numel()]
-    return mask.copy_(torch.from_numpy((words >= round(rate * _LEVELS)).view(np.uint8)).view(like.shape))
+    if small.dtype != torch.uint8:
+        return mask.bernoulli_(1 - rate, generator=torch.Generator(like.device).manual_seed(int(small)))
+    return mask.copy_(torch.from_numpy(np.unpackbits(small.numpy(), count=like.numel())).view(like.shape))
 
 
 @dropout_mask.register_fake
-def _(like: Tensor, seed: Tensor, rate: float) -> Tensor:
+def _(like: Tensor, small: Tensor, rate: float) -> Tensor:
     return like.new_empty(like.shape)
+
+
+@torch.library.custom_op("glotta::dropout_bits", mutates_args=())
+def _bits(seeds: Tensor, size: int, rate: float) -> Tensor:
+    # PyTorch's own draw takes ten times as long.
+    draws = (np.random.SFC64(seed).random_raw(-(-size // 4)).view(np.uint16)[:size] for seed in seeds.tolist())
+    return torch.from_numpy(np.stack([np.packbits(words >= round(rate * _LEVELS)) for words in draws]))
+
+
+@_bits.register_fake
+def _(seeds: Tensor, size: int, rate: float) -> Tensor:
+    return seeds.new_empty(len(seeds), (size + 7) // 8, dtype=torch.uint8)

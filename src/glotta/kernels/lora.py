@@ -1,7 +1,7 @@
 """Frozen linear layers that read one input, and their LoRA updates, as one function.
 
 For the backward pass it keeps the input once, and of each update only its narrow middle. Quantized weights are
-dequantized once in each pass, and dropout's masks are drawn again from their seeds.
+dequantized once in each pass, and dropout's masks are kept as seeds or bits.
 
 Shapes: T tokens, I inputs, O outputs, R rank.
 """
@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glotta.kernels.dropout import drawable_rate, dropout_mask, new_seeds
+from glotta.kernels.dropout import drawable_rate, dropout_mask, new_masks
 from glotta.kernels.frozen import Storage, dequantized
 from glotta.kernels.matmul import BACKENDS
 from glotta.kernels.tracing import opaque
@@ -57,16 +57,16 @@ class _Lora(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, stored: list[Tensor], biases: list[Tensor | None], settings: tuple, *adapters: Tensor
     ) -> tuple[Tensor, ...]:
-        seeds = new_seeds(len(biases)) if settings[2] else None
-        narrow_TR, *outputs = _forward(x, stored, biases, adapters, seeds, *settings)
-        ctx.save_for_backward(x, narrow_TR, seeds, *adapters, *stored)
+        masks = new_masks(len(biases), x, settings[2]) if settings[2] else None
+        narrow_TR, *outputs = _forward(x, stored, biases, adapters, masks, *settings)
+        ctx.save_for_backward(x, narrow_TR, masks, *adapters, *stored)
         ctx.settings = settings
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads_TO: Tensor) -> tuple[Tensor | None, ...]:
-        (x, narrow_TR, seeds, *rest), count, for_x = ctx.saved_tensors, 2 * len(grads_TO), ctx.needs_input_grad[0]
-        found = _backward(grads_TO, x, narrow_TR, rest[count:], rest[:count], seeds, for_x, *ctx.settings)
+        (x, narrow_TR, masks, *rest), count, for_x = ctx.saved_tensors, 2 * len(grads_TO), ctx.needs_input_grad[0]
+        found = _backward(grads_TO, x, narrow_TR, rest[count:], rest[:count], masks, for_x, *ctx.settings)
         return found[count] if for_x else None, None, None, None, *found[:count]
 
 
@@ -81,7 +81,7 @@ def _forward(
     stored: Sequence[Tensor],
     biases: Sequence[Tensor | None],
     adapters: Sequence[Tensor],
-    seeds: Tensor | None,
+    masks: Tensor | None,
     storage: str,
     scales: Sequence[float],
     rate: float,
@@ -89,10 +89,10 @@ def _forward(
 ) -> list[Tensor]:
     """The middles of all updates side by side, and then each projection's output."""
     a_RI, bs, ranks = _cast(adapters, x_TI.dtype)
-    if seeds is None:
+    if masks is None:
         narrow_TR = x_TI @ a_RI.T
     else:
-        dropped = (dropout_mask(x_TI, seed, rate).mul_(x_TI) for seed in seeds)
+        dropped = (dropout_mask(x_TI, small, rate).mul_(x_TI) for small in masks)
         narrow_TR = torch.cat([x @ a.T for x, a in zip(dropped, a_RI.split(ranks), strict=True)], dim=1)
     outputs, weights = [], _weights(storage, stored, bs, x_TI)
     for bias, narrow, b, scale in zip(biases, narrow_TR.split(ranks, dim=1), bs, scales, strict=True):
@@ -102,7 +102,7 @@ def _forward(
 
 
 def _shapes_backward(
-    _grads: Any, x: Tensor, _narrow: Any, _stored: Any, adapters: Sequence[Tensor], _seeds: Any, for_x: bool, *_: Any
+    _grads: Any, x: Tensor, _narrow: Any, _stored: Any, adapters: Sequence[Tensor], _masks: Any, for_x: bool, *_: Any
 ) -> list[Tensor]:
     return [like.new_empty(like.shape) for like in ([*adapters, x] if for_x else adapters)]
 
@@ -114,7 +114,7 @@ def _backward(
     narrow_TR: Tensor,
     stored: Sequence[Tensor],
     adapters: Sequence[Tensor],
-    seeds: Tensor | None,
+    masks: Tensor | None,
     for_x: bool,
     storage: str,
     scales: Sequence[float],
@@ -130,15 +130,15 @@ def _backward(
         grad_bs.append((narrow.T @ grad).mul_(scale).T)
         if for_x:
             grad_x = _plus_product(grad_x, grad, next(weights), backend)
-    if seeds is None:
+    if masks is None:
         grad_narrow = torch.cat(grad_narrows, dim=1)
         grad_as = list((grad_narrow.T @ x_TI).split(ranks))
         if grad_x is not None:
             grad_x.addmm_(grad_narrow, a_RI)
     else:
         grad_as = []
-        for seed, grad_narrow, a in zip(seeds, grad_narrows, a_RI.split(ranks), strict=True):
-            mask = dropout_mask(x_TI, seed, rate)
+        for small, grad_narrow, a in zip(masks, grad_narrows, a_RI.split(ranks), strict=True):
+            mask = dropout_mask(x_TI, small, rate)
             if grad_x is not None:
                 grad_x.addcmul_(grad_narrow @ a, mask)
             grad_as.append(grad_narrow.T @ mask.mul_(x_TI))

@@ -126,7 +126,8 @@ def _sampled_prefixes(corpus: Corpus) -> list[int]:
 
 
 def _enough_for_a_cpu(footprint: Footprint, prefixes: list[int]) -> int:
-    """The micro-batch beyond which a CPU gains no speed. It is larger for a narrow model, and for a long prefix."""
-    least = _CPU_MICRO_BATCH_TOKENS * (2 if footprint.costs.hidden <= _NARROW_MODEL else 1)
+    """The micro-batch beyond which a CPU gains no speed. It is larger where products are quick, or a prefix long."""
+    has_quick_products = footprint.costs.hidden <= _NARROW_MODEL or footprint.strategy.dtype.itemsize == 2
+    least = _CPU_MICRO_BATCH_TOKENS * (2 if has_quick_products else 1)
     wanted = min(_PREFIXES_IN_A_MICRO_BATCH * median_low(prefixes), _MOST_MICRO_BATCH_TOKENS)
     return max(least, wanted - wanted % _MICRO_BATCH_STEP)

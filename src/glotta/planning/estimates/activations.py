@@ -8,7 +8,7 @@ from itertools import groupby
 import torch
 
 from glotta.fastpath import KEPT_KEYS, kernels_for
-from glotta.kernels import chunk_size, has_flash_attention, is_cuda_like, padded_vocabulary
+from glotta.kernels import KEPT_TILE_KEYS, chunk_size, has_flash_attention, is_cuda_like, padded_vocabulary
 from glotta.parallel import StrategySpec
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
 from glotta.planning.estimates.workload import Load
@@ -77,9 +77,10 @@ class Activations:
         shared = (
             0 if is_recomputed or is_tiled else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
         )
-        return [
-            load.tokens * per_token + shared + load.pairs * self._kept_per_pair for per_token in self._kept_per_token
-        ]
+        scores = load.pairs * self._kept_per_pair
+        if is_tiled and self._itemsize == 2 and load.pairs:  # those among each sequence's first tokens
+            scores += 2 * self.costs.heads * load.pairs * min(1, KEPT_TILE_KEYS * load.tokens / load.pairs) ** 2
+        return [load.tokens * per_token + shared + scores for per_token in self._kept_per_token]
 
     @cached_property
     def _has_flash(self) -> bool:
