@@ -148,9 +148,15 @@ class Bench:
     precision: str
     rounds: int
     peak: float  # operations a second
+    without: Sequence[str] = ()  # the names of settings that are not run
 
     def race(self, job: str, ours: Mapping[str, Contender], theirs: Mapping[str, Contender]) -> Race:
         """Every setting runs once. Then each side's best take turns, so that a slow spell falls on both."""
+        if left_out := [name for name in (*ours, *theirs) if name in self.without]:
+            print(f"\n{job} is run without: {'; '.join(left_out)}.", flush=True)
+        ours, theirs = ({name: side[name] for name in side if name not in left_out} for side in (ours, theirs))
+        if not (ours and theirs):
+            sys.exit(f"--without leaves one side of {job} no setting.")
         race, contenders = Race(job, {n: [] for n in ours}, {n: [] for n in theirs}, self.peak), {**ours, **theirs}
         for number in range(self.rounds):
             for name in (race.our_best, race.their_best) if number else contenders:

@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="(default: %(default)s)")
     parser.add_argument("--precision", choices=["fp32", "bf16"], help="(default: fp32, then bf16 if it is native)")
     parser.add_argument("--rounds", type=int, default=2, help="runs of each side's best (default: %(default)s)")
+    parser.add_argument("--without", nargs="+", default=[], metavar="SETTING", help='such as "TRL, compiled"')
     args = parser.parse_args()
     if not (args.data / "chat").is_dir() or not (args.data / "text").is_dir():
         parser.error(f"{args.data} lacks chat/ or text/. docs/performance.md lists the files that --data must hold.")
@@ -35,7 +36,8 @@ def main() -> None:
 
     for precision in [args.precision] if args.precision else dict.fromkeys(["fp32", machine.best_precision()]):
         with tempfile.TemporaryDirectory(prefix="glotta-benchmark-") as folder:
-            bench = Bench(args.data.resolve(), Path(folder), precision, args.rounds, machine.peak(precision))
+            peak = machine.peak(precision)
+            bench = Bench(args.data.resolve(), Path(folder), precision, args.rounds, peak, args.without)
             print(f"# {machine.describe(precision)}\nMatrix-multiply peak: {bench.peak / 1e9:,.0f} GFLOP/s", flush=True)
             verdicts = [verdict for job in args.jobs for verdict in JOBS[job](bench)]
         print(f"\n## Against the targets, in {precision}\n\n{markdown([verdict.row() for verdict in verdicts])}\n")
