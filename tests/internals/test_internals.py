@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,9 @@ from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
 from glotta.internals import dynamo, huggingface, pytorch
 from glotta.kernels.attention import plain_attention
 from glotta.model.build import enable_checkpointing
-from tests.support import tiny
+from glotta.tokenizer import ChatFormat, TemplateRefusal
+from tests.support import gguf_models, tiny
+from tests.support.stock import STOCK
 from tests.support.tensors import needs_onednn, random_tensors
 
 
@@ -154,3 +157,22 @@ def test_the_scale_of_an_embedding_is_found_under_trainable_rows(architecture, e
     model = get_peft_model(model_of(architecture), LoraConfig(target_modules=["q_proj"], trainable_token_indices=[3]))
     scale = huggingface.embedding_scale(model.get_input_embeddings().token_adapter)
     assert (scale and float(scale)) == pytest.approx(expected)
+
+
+def test_every_stock_template_renders_bare_messages_as_transformers_does():
+    tokenizer, rendered = gguf_models.qwen35_tokenizer(), 0
+    messages = tiny.chat(" {{ 1 }} a\n", "<think>b</think> c ", system="d")["messages"]
+    for path, start, end in product(STOCK.glob("*.jinja"), (0, 1), (2, 3)):
+        template, given, is_prompt = path.read_text(encoding="utf-8"), messages[start:end], end == 2
+        chat = ChatFormat(tokenizer, template)
+        try:
+            expected = tokenizer.apply_chat_template(
+                given, chat_template=template, tokenize=False, add_generation_prompt=is_prompt
+            )
+        except Exception:
+            with pytest.raises(TemplateRefusal):
+                chat.render(given, prompt=is_prompt)
+        else:
+            assert chat.render(given, prompt=is_prompt) == expected, path.name
+            rendered += 1
+    assert rendered > 40

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from glotta.kernels.attention import packed_attention, plain_attention
-from glotta.kernels.attention_blocked import Tiles, blocked_attention
+from glotta.kernels.attention_blocked import KEPT_TILE_KEYS, Tiles, blocked_attention
 from glotta.kernels.head import LogitTransform, chunked_head_losses, plain_head_losses
 from glotta.kernels.matmul import linear, onednn_mm
 from glotta.kernels.norm import fused_rms_norm
@@ -56,6 +56,18 @@ def test_blocked_attention_equals_attention_under_a_mask_on_any_tree_of_prefixes
     plain = plain_attention(*inputs, allowed.tril(), scale=0.4).transpose(1, 2)
     tiles = Tiles.of(keys[1:], 6, groups, torch.float32)
     assert_same_values_and_gradients(blocked_attention(*inputs, tiles, scale=0.4), plain, inputs)
+
+
+def test_blocked_attention_in_bf16_has_the_plain_gradients_in_tiles_that_keep_their_probabilities_and_beyond():
+    count = KEPT_TILE_KEYS + 100
+    inputs = random_tensors((1, 4, count, 8), (1, 2, count, 8), (1, 2, count, 8))
+    plain = plain_attention(*inputs, torch.ones(count, count).tril().bool()).transpose(1, 2)
+    fast = blocked_attention(*(x.bfloat16() for x in inputs), Tiles.of([np.arange(count)], 4, 2, torch.bfloat16))
+    for part in (slice(None, KEPT_TILE_KEYS), slice(KEPT_TILE_KEYS, None)):
+        gradients = (torch.autograd.grad(y[:, part].square().sum(), inputs, retain_graph=True) for y in (fast, plain))
+        assert all(
+            (found - expected).norm() < 0.03 * expected.norm() for found, expected in zip(*gradients, strict=True)
+        )
 
 
 @pytest.mark.parametrize("transform", [LogitTransform(), LogitTransform(0.25), LogitTransform(2.0, cap=3.0)])

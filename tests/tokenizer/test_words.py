@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from tokenizers import AddedToken, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 from glotta.tokenizer import pipeline_of, words
@@ -48,6 +48,12 @@ def test_offsets_are_those_before_normalizing():
     tokenizer = gguf_models.qwen35_tokenizer()
     assert suits(tokenizer)
     assert_same_on_random_texts(tokenizer)
+
+
+def test_offsets_are_right_after_a_word_whose_last_bytes_the_vocabulary_lacks():
+    backend = Tokenizer(models.BPE({"a": 0, "Ġ": 1}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    assert np.array_equal(WordCache(backend).located_tokens("ab ab a"), located_tokens(backend, "ab ab a"))
 
 
 @pytest.mark.real_model

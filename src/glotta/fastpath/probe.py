@@ -188,9 +188,10 @@ class _Probe:
         if scorer.path.mixers_apart:
             return "its recurrent layers read each example's prefix again"
         losses = losses_now()
-        with _with_dropout(scorer):
-            if not (self._shares_dropout or self._unmoved(losses_now(), losses)):
-                return "dropout gives each answer of a pair a prompt of its own"
+        if not self._shares_dropout:
+            with _with_dropout(scorer):
+                if not self._unmoved(losses_now(), losses):
+                    return "dropout gives each answer of a pair a prompt of its own"
 
         def crowd(model: nn.Module, arguments: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             return arguments, inputs | {"position_ids": inputs["position_ids"] // 4}

@@ -1,3 +1,3 @@
 """Every use of a private name in PyTorch, transformers, peft or sacrebleu. Each has a test that a change fails."""
 
-__all__ = ["chrf", "dynamo", "huggingface", "pytorch"]
+__all__ = ["chat_templates", "chrf", "dynamo", "huggingface", "pytorch"]

@@ -24,7 +24,7 @@ Given = TypeVar("Given")
 Found = TypeVar("Found")
 
 _FEW_CORES = 4  # up to this many, hyperthreads count as cores
-_BEFORE_FORKING = 8  # items. So few would not repay it, and workers inherit the caches that they fill
+_BEFORE_FORKING = 4  # items. So few would not repay it, and workers inherit the caches that they fill
 
 
 def usable_cores() -> int:
@@ -57,7 +57,7 @@ def map_on_every_core(function: Callable[[Given], Found], items: Iterable[Given]
     with ExitStack() as stack:
         busy: deque[_Worker] = deque()
         for item in items:
-            if len(busy) < cores:
+            if len(busy) <= cores:  # a spare one works while another waits to hand in its result
                 worker, results = stack.enter_context(closing(_Worker(function))), []
             else:
                 worker = busy.popleft()

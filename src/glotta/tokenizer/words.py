@@ -2,7 +2,6 @@
 
 import re
 from array import array
-from collections import defaultdict
 from itertools import product
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ _WORD = re.compile(r"\s*\S*(?:[^\S ]\s*\S*)*")  # up to a space that follows any
 _KINDS_OF_CHARACTER = "aZs1.'(/ \n\tя中\u0301😀"  # that pre-tokenizers tell apart
 _LOCAL_STEPS = {"NFC", "ByteLevel", "Split", "Digits", "Punctuation"}
 _MOST_WORDS, _LONGEST_WORD = 1 << 18, 64  # that are kept
-_END = -1  # in place of an id
+_NO_TOKEN = -1
 
 
 class Located(NamedTuple):
@@ -35,40 +34,40 @@ class WordCache:
     """Gives what `located_tokens` gives, for a tokenizer that `keeps_words_apart`."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
         added = [token.content for token in tokenizer.get_added_tokens_decoder().values() if not token.normalized]
         self._added = re.compile(f"({any_of(added).pattern})")
-        self._rows: dict[str, bytes] = {}  # of each word: its tokens' ids, starts and ends, then `_END` and its length
+        self._rows = _Rows(tokenizer)
 
     def located_tokens(self, text: str) -> Located:
         stretches = self._added.split(text)
         words = _WORD.findall(stretches[0])
         for token, after in zip(stretches[1::2], stretches[2::2], strict=True):
             words += token, *_WORD.findall(after)
-        try:
-            rows = b"".join(map(self._rows.__getitem__, words))
-        except KeyError:
-            rows = self._with_new_words(words)
-        ids, starts, ends = np.frombuffer(rows, np.int32).reshape(-1, 3).T
-        is_token = ids != _END
-        before = np.add.accumulate(ends * ~is_token)
-        return Located(ids[is_token], (starts + before)[is_token], (ends + before)[is_token])
+        ids, steps, sizes = np.frombuffer(b"".join(map(self._rows.__getitem__, words)), np.int32).reshape(-1, 3).T
+        ends = np.add.accumulate(steps)
+        if _NO_TOKEN in ids:
+            ids, ends, sizes = (column[ids != _NO_TOKEN] for column in (ids, ends, sizes))
+        return Located(ids, ends - sizes, ends)
 
-    def _with_new_words(self, words: list[str]) -> bytes:
-        if len(self._rows) > _MOST_WORDS:
-            self._rows.clear()
-        new = list({word for word in words if word not in self._rows})
-        encoding = self._tokenizer.encode(new, is_pretokenized=True, add_special_tokens=False)
-        values: defaultdict[int | None, list[int]] = defaultdict(list)
-        for owner, id_, offsets in zip(encoding.word_ids, encoding.ids, encoding.offsets, strict=True):
-            values[owner] += id_, *offsets
-        for number, word in enumerate(new):
-            self._rows[word] = array("i", [*values[number], _END, 0, len(word)]).tobytes()
-        rows = b"".join(map(self._rows.__getitem__, words))
-        for word in new:
-            if len(word) > _LONGEST_WORD:
-                del self._rows[word]
-        return rows
+
+class _Rows(dict[str, bytes]):
+    """For each word, a row for each token: its id, how far it ends after the one before, and its length."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def __missing__(self, word: str) -> bytes:
+        encoding, values, last = self._tokenizer.encode(word, add_special_tokens=False), array("i"), 0
+        for id_, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            values.extend((id_, end - last, end - start))
+            last = end
+        if last < len(word):  # the tokenizer has dropped its end
+            values.extend((_NO_TOKEN, len(word) - last, 0))
+        if len(self) >= _MOST_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_WORD:
+            self[word] = values.tobytes()
+        return values.tobytes()
 
 
 def keeps_words_apart(tokenizer: Tokenizer, pipeline: Pipeline) -> bool:

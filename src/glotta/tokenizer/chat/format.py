@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from jinja2 import TemplateSyntaxError
 
 from glotta.errors import UserError, first_line
+from glotta.internals import chat_templates
 from glotta.records import SPEAKER_LABEL, Message
 from glotta.tokenizer.chat.shims import Tools, is_plain, trial_call
 from glotta.tokenizer.pipeline import any_of
@@ -56,6 +57,7 @@ class ChatFormat:
         self.template, self._for_plain = template, for_plain or template
         self._tokenizer = tokenizer
         self._added = any_of([token for token in tokenizer.get_added_vocab() if token.strip()])
+        self._has_stock_renderer = tokenizer.apply_chat_template.__module__ == "transformers.tokenization_utils_base"
 
     def around_question(self) -> tuple[str, str]:
         """The markup before and after the question, in a prompt of one turn."""
@@ -66,6 +68,9 @@ class ChatFormat:
     def render(self, messages: list[Message], tools: Tools = None, *, prompt: bool = False) -> str:
         template = self._for_plain if not tools and all(map(is_plain, messages)) else self.template
         try:
+            if self._has_stock_renderer and tools is None and messages and all(map(_is_bare, messages)):
+                given = {"messages": messages, "tools": None, "documents": None, "add_generation_prompt": prompt}
+                return chat_templates.renderer_of(template)(**given, **self._tokenizer.special_tokens_map)
             return self._tokenizer.apply_chat_template(
                 messages, tools=tools, chat_template=template, tokenize=False, add_generation_prompt=prompt
             )
@@ -179,6 +184,11 @@ class ChatFormat:
     @cached_property
     def _trailer(self) -> str:
         return self.specimen()[1].removeprefix(self.closing)
+
+
+def _is_bare(message: Message) -> bool:
+    """Whether a message is a role and a text alone, which `apply_chat_template` spends half its time converting."""
+    return len(message) == 2 and type(message.get("content")) is str
 
 
 def _shared_length(one: str, other: str) -> int:
