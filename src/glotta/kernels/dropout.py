@@ -1,4 +1,4 @@
-"""Dropout masks in a small form to keep for the backward pass: seeds on a GPU, and bits on a CPU, which draws slowly."""
+"""Dropout masks in a small form for the backward pass: seeds on a GPU, and bits on a CPU, which draws slowly."""
 
 import numpy as np
 import torch
