@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median
 from typing import Any, Protocol
@@ -149,11 +149,13 @@ class Bench:
     rounds: int
     peak: float  # operations a second
     without: Sequence[str] = ()  # the names of settings that are not run
+    left_out: set[str] = field(default_factory=set)  # those of them that a job had
 
     def race(self, job: str, ours: Mapping[str, Contender], theirs: Mapping[str, Contender]) -> Race:
         """Every setting runs once. Then each side's best take turns, so that a slow spell falls on both."""
         if left_out := [name for name in (*ours, *theirs) if name in self.without]:
             print(f"\n{job} is run without: {'; '.join(left_out)}.", flush=True)
+        self.left_out.update(left_out)
         ours, theirs = ({name: side[name] for name in side if name not in left_out} for side in (ours, theirs))
         if not (ours and theirs):
             sys.exit(f"--without leaves one side of {job} no setting.")

@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="(default: %(default)s)")
     parser.add_argument("--precision", choices=["fp32", "bf16"], help="(default: fp32, then bf16 if it is native)")
     parser.add_argument("--rounds", type=int, default=2, help="runs of each side's best (default: %(default)s)")
-    parser.add_argument("--without", nargs="+", default=[], metavar="SETTING", help='such as "TRL, compiled"')
+    parser.add_argument("--without", nargs="+", default=[], metavar="SETTING", help="whole names, as in the tables")
     args = parser.parse_args()
     if not (args.data / "chat").is_dir() or not (args.data / "text").is_dir():
         parser.error(f"{args.data} lacks chat/ or text/. docs/performance.md lists the files that --data must hold.")
@@ -41,6 +41,8 @@ def main() -> None:
             print(f"# {machine.describe(precision)}\nMatrix-multiply peak: {bench.peak / 1e9:,.0f} GFLOP/s", flush=True)
             verdicts = [verdict for job in args.jobs for verdict in JOBS[job](bench)]
         print(f"\n## Against the targets, in {precision}\n\n{markdown([verdict.row() for verdict in verdicts])}\n")
+        for name in args.without:
+            print(f'"{name}" was left out.' if name in bench.left_out else f'No setting is called "{name}".')
     if machine.best_precision() != "bf16" and not args.precision:
         print("bf16 is left out, since this machine would only emulate it.")
 

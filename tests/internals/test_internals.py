@@ -12,7 +12,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from benchmarks.gpu.cuda_on_cpu import cuda_on_cpu
-from glotta.internals import dynamo, huggingface, pytorch
+from glotta.internals import chat_templates, dynamo, huggingface, pytorch
 from glotta.kernels.attention import plain_attention
 from glotta.model.build import enable_checkpointing
 from glotta.tokenizer import ChatFormat, TemplateRefusal
@@ -176,3 +176,4 @@ def test_every_stock_template_renders_bare_messages_as_transformers_does():
             assert chat.render(given, prompt=is_prompt) == expected, path.name
             rendered += 1
     assert rendered > 40
+    assert chat_templates.has_stock_renderer(tokenizer)

@@ -26,7 +26,7 @@ def siblings(width=64):
 def test_each_projection_equals_its_layer_plus_its_update_under_a_mask_of_its_own(backend, count, rate):
     x, projections, inputs = siblings()
     torch.manual_seed(0)
-    masks = [dropout_mask(x.detach(), small, rate) / (1 - rate) for small in new_masks(count, x, rate)]
+    masks = [dropout_mask(x.detach(), packed, rate) / (1 - rate) for packed in new_masks(count, x, rate)]
     plain = [plain_lora(x, each, mask) for each, mask in zip(projections, masks, strict=False)]
     torch.manual_seed(0)
     fused = fused_lora(x, projections[:count], dropout=rate, backend=backend)
@@ -51,7 +51,7 @@ def test_masks_drop_at_their_rate_and_independently(rate, cuda_like, monkeypatch
     monkeypatch.setattr("glotta.kernels.devices.CUDA_LIKE", cuda_like)
     torch.manual_seed(0)
     like = torch.empty(1001, 999)
-    first, second = (1 - dropout_mask(like, small, rate) for small in new_masks(2, like, rate))
+    first, second = (1 - dropout_mask(like, packed, rate) for packed in new_masks(2, like, rate))
     assert first.unique().tolist() == [0, 1]
     for dropped, expected in [
         (first, rate),

@@ -78,6 +78,13 @@ def test_a_smaller_device_gets_smaller_micro_batches_and_then_checkpointing(reci
     assert chosen(2.8)[1]
 
 
+def test_a_cpu_takes_micro_batches_twice_as_large_in_half_precision(recipe_for, base_model, monkeypatch):
+    monkeypatch.setattr(World, "memory", 24 * 10**9)
+    model = {"base": None, "architecture": "llama", "size": "125m", "tokenizer": str(base_model())}
+    recipe = glotta.load_recipe(recipe_for(tiny.documents(20), model=model), ["train.precision=bf16"])
+    assert make_plan(recipe, World(torch.device("cpu"))).job.micro_batch_tokens == 2048
+
+
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(recipe_for, base_model, cli, monkeypatch, tmp_path):
     monkeypatch.setattr(World, "memory", 24 * 10**9)
     large = {"base": None, "architecture": "llama", "size": "6b", "tokenizer": str(base_model())}

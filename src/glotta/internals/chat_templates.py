@@ -5,6 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 
+def has_stock_renderer(tokenizer: Any) -> bool:
+    """Whether the tokenizer's `apply_chat_template` is transformers' own, and compiles as `renderer_of` does."""
+    from transformers.utils import chat_template_utils
+
+    is_stock = tokenizer.apply_chat_template.__module__ == "transformers.tokenization_utils_base"
+    return is_stock and hasattr(chat_template_utils, "_compile_jinja_template")
+
+
 @lru_cache
 def renderer_of(template: str) -> Callable[..., str]:
     """Renders the template with the given variables, which `apply_chat_template` would first convert and copy."""

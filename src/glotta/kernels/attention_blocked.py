@@ -126,11 +126,11 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, query_THD: Tensor, key: Tensor, value: Tensor, tiles: Tiles, scale: float) -> Tensor:
         query = tiles.tiled(query_THD)
         output = query.new_empty(*query.shape[:-1], value.shape[-1])
-        kept = []
+        kept, most_keys = [], KEPT_TILE_KEYS if query.itemsize == 2 and any(ctx.needs_input_grad) else 0
         for batch in tiles.batches:
             weights = batch.weights(query, batch.of(key), scale)
             torch.bmm(weights, batch.of(value), out=_rows(output[batch.tiles]))
-            kept.append(weights if weights.itemsize == 2 and weights.shape[-1] <= KEPT_TILE_KEYS else None)
+            kept.append(weights if weights.shape[-1] <= most_keys else None)
         ctx.save_for_backward(query, key, value, *kept)
         ctx.tiles, ctx.scale = tiles, scale
         return tiles.untiled(output)

@@ -1,4 +1,4 @@
-"""Dropout masks in a small form for the backward pass: seeds on a GPU, and bits on a CPU, which draws slowly."""
+"""Dropout masks packed for the backward pass: seeds on a GPU, and bits on a CPU, which draws slowly."""
 
 import numpy as np
 import torch
@@ -15,23 +15,23 @@ def drawable_rate(rate: float) -> float:
 
 
 def new_masks(count: int, like: Tensor, rate: float) -> Tensor:
-    """Masks for tensors like this one, in their small form. Each has a row."""
+    """`count` packed masks for tensors like this one, along the first dimension."""
     # From the CPU's generator, which checkpointing restores, and which no device has to be waited for.
     seeds = torch.randint(1 << 62, (count,), device="cpu")
     return _bits(seeds, like.numel(), rate) if like.is_cpu and not is_cuda_like(like.device) else seeds
 
 
 @torch.library.custom_op("glotta::dropout_mask", mutates_args=())
-def dropout_mask(like: Tensor, small: Tensor, rate: float) -> Tensor:
-    """A row of `new_masks` in the shape and type of `like`: zeros with probability `rate`, and otherwise ones."""
+def dropout_mask(like: Tensor, packed: Tensor, rate: float) -> Tensor:
+    """One of `new_masks`, made with this `rate`, as zeros and ones in the shape and type of `like`."""
     mask = like.new_empty(like.shape)
-    if small.dtype != torch.uint8:
-        return mask.bernoulli_(1 - rate, generator=torch.Generator(like.device).manual_seed(int(small)))
-    return mask.copy_(torch.from_numpy(np.unpackbits(small.numpy(), count=like.numel())).view(like.shape))
+    if packed.dtype != torch.uint8:
+        return mask.bernoulli_(1 - rate, generator=torch.Generator(like.device).manual_seed(int(packed)))
+    return mask.copy_(torch.from_numpy(np.unpackbits(packed.numpy(), count=like.numel())).view(like.shape))
 
 
 @dropout_mask.register_fake
-def _(like: Tensor, small: Tensor, rate: float) -> Tensor:
+def _(like: Tensor, packed: Tensor, rate: float) -> Tensor:
     return like.new_empty(like.shape)
 
 

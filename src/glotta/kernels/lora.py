@@ -92,7 +92,7 @@ def _forward(
     if masks is None:
         narrow_TR = x_TI @ a_RI.T
     else:
-        dropped = (dropout_mask(x_TI, small, rate).mul_(x_TI) for small in masks)
+        dropped = (dropout_mask(x_TI, packed, rate).mul_(x_TI) for packed in masks)
         narrow_TR = torch.cat([x @ a.T for x, a in zip(dropped, a_RI.split(ranks), strict=True)], dim=1)
     outputs, weights = [], _weights(storage, stored, bs, x_TI)
     for bias, narrow, b, scale in zip(biases, narrow_TR.split(ranks, dim=1), bs, scales, strict=True):
@@ -137,8 +137,8 @@ def _backward(
             grad_x.addmm_(grad_narrow, a_RI)
     else:
         grad_as = []
-        for small, grad_narrow, a in zip(masks, grad_narrows, a_RI.split(ranks), strict=True):
-            mask = dropout_mask(x_TI, small, rate)
+        for packed, grad_narrow, a in zip(masks, grad_narrows, a_RI.split(ranks), strict=True):
+            mask = dropout_mask(x_TI, packed, rate)
             if grad_x is not None:
                 grad_x.addcmul_(grad_narrow @ a, mask)
             grad_as.append(grad_narrow.T @ mask.mul_(x_TI))

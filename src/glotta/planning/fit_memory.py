@@ -8,6 +8,7 @@ from glotta.data import SHARED_TOKEN_COST, Corpus, shared_lengths, sort_key
 from glotta.errors import UserError
 from glotta.fastpath import KEPT_KEYS
 from glotta.hardware import DTYPES, World
+from glotta.kernels import KEPT_TILE_KEYS
 from glotta.model import is_stored_quantized, unwrapped
 from glotta.optim import OptimizerSpec
 from glotta.parallel import StrategySpec
@@ -107,12 +108,14 @@ def _strategy_so_far(choices: Choices, shards: int) -> StrategySpec:
 def _worst_loads(tokens: int, longest: int, prefixes: list[int], batch_size: int) -> list[Load]:
     """The costliest micro-batches of `tokens` tokens, in which every token is a target.
 
-    One has the most keys that are kept for the backward pass, and the other the most keys of all.
+    One has the most keys that are kept for the backward pass, and the other the most keys of all. Tiled attention
+    keeps most for sequences of a middling length.
     """
     longest = min(tokens, longest)
     shared = min((batch_size - 1) * max(prefixes), (tokens - min(tokens, max(prefixes))) / SHARED_TOKEN_COST)
     keys = {tokens + min(shared, (KEPT_KEYS - 1) * tokens), tokens + shared}
-    return [Load(tokens, targets=tokens, pairs=tokens * longest, keys=count, longest=longest) for count in keys]
+    pairs = {tokens * longest, tokens * min(longest, KEPT_TILE_KEYS)}
+    return [Load(tokens, targets=tokens, pairs=each, keys=count, longest=longest) for count in keys for each in pairs]
 
 
 def _sampled_prefixes(corpus: Corpus) -> list[int]:

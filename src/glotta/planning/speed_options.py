@@ -13,8 +13,8 @@ from glotta.planning.estimates.workload import sample_workload
 from glotta.planning.inputs import Inputs
 
 _COMPILING_SECONDS = 60  # about what compiling costs
-# Shares of a step's time. Those on a CPU are measured.
-_SAVED_ON_A_CPU = {4: 0.03, 2: 0.2}  # by the bytes of a value
+# Shares of a step's time. That on a CPU is measured in fp32.
+_SAVED_ON_A_CPU = 0.03
 _SAVED_ON_A_GPU = 0.1
 _SHORT_ON_ANY_DEVICE = 1e13  # FLOPs below which a run never repays compiling
 
@@ -47,7 +47,7 @@ def choose_speed_options(
         if work < _SHORT_ON_ANY_DEVICE:
             return False
         seconds = work / operations_per_second(device, strategy.dtype, costs.hidden)
-        saved = _SAVED_ON_A_CPU[strategy.dtype.itemsize] if device.type == "cpu" else _SAVED_ON_A_GPU
+        saved = _SAVED_ON_A_CPU if device.type == "cpu" else _SAVED_ON_A_GPU
         return saved * seconds > _COMPILING_SECONDS
 
     matmul = choices.choose("train.matmul", lambda: fastest_backend(device, strategy.dtype, costs.hidden))

@@ -43,8 +43,9 @@ class WordCache:
         words = _WORD.findall(stretches[0])
         for token, after in zip(stretches[1::2], stretches[2::2], strict=True):
             words += token, *_WORD.findall(after)
-        ids, steps, sizes = np.frombuffer(b"".join(map(self._rows.__getitem__, words)), np.int32).reshape(-1, 3).T
-        ends = np.add.accumulate(steps)
+        rows = b"".join(map(self._rows.__getitem__, words))
+        ids, advances, sizes = np.frombuffer(rows, np.int32).reshape(-1, 3).T
+        ends = np.add.accumulate(advances)
         if _NO_TOKEN in ids:
             ids, ends, sizes = (column[ids != _NO_TOKEN] for column in (ids, ends, sizes))
         return Located(ids, ends - sizes, ends)
@@ -57,12 +58,12 @@ class _Rows(dict[str, bytes]):
         self._tokenizer = tokenizer
 
     def __missing__(self, word: str) -> bytes:
-        encoding, values, last = self._tokenizer.encode(word, add_special_tokens=False), array("i"), 0
+        encoding, values, last_end = self._tokenizer.encode(word, add_special_tokens=False), array("i"), 0
         for id_, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            values.extend((id_, end - last, end - start))
-            last = end
-        if last < len(word):  # the tokenizer has dropped its end
-            values.extend((_NO_TOKEN, len(word) - last, 0))
+            values.extend((id_, end - last_end, end - start))
+            last_end = end
+        if last_end < len(word):  # the tokenizer has dropped its end
+            values.extend((_NO_TOKEN, len(word) - last_end, 0))
         if len(self) >= _MOST_WORDS:
             self.clear()
         if len(word) <= _LONGEST_WORD:

@@ -16,6 +16,7 @@ from glotta.planning.estimates.workload import Load
 # On a CPU, short-lived tensors leave holes between those that are kept, and malloc cannot give a hole back.
 # As a share of all that the layers compute, whether or not checkpointing frees it.
 _CPU_HEAP_SLACK = 0.25
+_TILE = 64  # queries
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,10 @@ class Activations:
             0 if is_recomputed or is_tiled else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
         )
         scores = load.pairs * self._kept_per_pair
-        if is_tiled and self._itemsize == 2 and load.pairs:  # those among each sequence's first tokens
-            scores += 2 * self.costs.heads * load.pairs * min(1, KEPT_TILE_KEYS * load.tokens / load.pairs) ** 2
+        if is_tiled and self._itemsize == 2 and load.pairs:
+            # A sequence's first tokens keep their probabilities: over half of those tokens, and a tile more.
+            first = min(length := load.pairs / load.tokens, KEPT_TILE_KEYS)
+            scores += 2 * self.costs.heads * load.tokens * first / length * (first / 2 + _TILE)
         return [load.tokens * per_token + shared + scores for per_token in self._kept_per_token]
 
     @cached_property
@@ -129,14 +132,15 @@ class Activations:
         trains = any(matrix.trains for matrix in matrices)
         is_fused = self.strategy.can_fuse_lora
         casts = size < 4 and (trains or (self.costs.is_quantized and not is_fused))
-        dropped = 0 if is_fused else sum(matrix.inputs for matrix in learners if matrix.drops_input)
+        masked = sum(matrix.inputs for matrix in learners if matrix.drops_input)
+        dropped, bits = (0, masked if self.is_cpu else 0) if is_fused else (masked, 0)
         inputs = [matrix.uses * matrix.inputs for matrix in learners]
         values += sum(inputs) if casts or dropped else sum(width for width, _ in groupby(inputs)) + 2 * hidden
         if is_cuda_like(self.device) and learners and (is_fused or not (dropped or self.costs.is_quantized)):
             values -= self.costs.attention_width  # there, attention's output is itself the next matrix's input
         # A fused norm keeps its input. Another keeps that in fp32, and its result too if it learns.
         norms = layer.norm_width * (self.costs.stream_itemsize if layer.has_fused_norms else 8 if trains else 4)
-        masks = (dropped + layer.dropouts * hidden) * (size if self.is_cpu else 1)
+        masks = (dropped + layer.dropouts * hidden) * (size if self.is_cpu else 1) + bits // 8
         return size * values + norms + masks
 
     @property

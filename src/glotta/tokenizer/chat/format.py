@@ -57,7 +57,7 @@ class ChatFormat:
         self.template, self._for_plain = template, for_plain or template
         self._tokenizer = tokenizer
         self._added = any_of([token for token in tokenizer.get_added_vocab() if token.strip()])
-        self._has_stock_renderer = tokenizer.apply_chat_template.__module__ == "transformers.tokenization_utils_base"
+        self._has_stock_renderer = chat_templates.has_stock_renderer(tokenizer)
 
     def around_question(self) -> tuple[str, str]:
         """The markup before and after the question, in a prompt of one turn."""
@@ -187,7 +187,7 @@ class ChatFormat:
 
 
 def _is_bare(message: Message) -> bool:
-    """Whether a message is a role and a text alone, which `apply_chat_template` spends half its time converting."""
+    """Whether a message is a role and a text alone. It needs none of `apply_chat_template`'s slow conversions."""
     return len(message) == 2 and type(message.get("content")) is str
 
 
