@@ -21,8 +21,8 @@ from torch import Tensor
 from glotta.internals import pytorch
 
 KEPT_TILE_KEYS = 256  # in half precision, a tile with no more keys keeps its probabilities for the backward pass
+TILE_QUERIES = 64  # and twice that among long sequences, whose keys would be gathered too often
 
-_QUERIES = 64  # in a tile, and twice that among long sequences, whose keys would be gathered too often
 _LONG = 768
 _KEYS_MULTIPLE = 32  # oneDNN compiles a kernel for each new shape
 _CACHED_SCORES = 1 << 20
@@ -65,7 +65,7 @@ class Tiles:
         ends, roots = np.zeros(count + 1, np.int64), np.zeros(count, np.int64)  # a key is seen up to its end
         for places in keys:
             ends[places], roots[places] = places[-1] + 1, places[0]
-        size = _QUERIES * (2 if max(map(len, keys)) > _LONG else 1)
+        size = TILE_QUERIES * (2 if max(map(len, keys)) > _LONG else 1)
         tiles = [(start, np.flatnonzero(ends[: start + size] > start)) for start in range(0, count, size)]
         tiles.sort(key=lambda tile: len(tile[1]))
         queries_NQ = np.array([start for start, _ in tiles])[:, None] + np.arange(size)

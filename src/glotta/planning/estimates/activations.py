@@ -8,7 +8,14 @@ from itertools import groupby
 import torch
 
 from glotta.fastpath import KEPT_KEYS, kernels_for
-from glotta.kernels import KEPT_TILE_KEYS, chunk_size, has_flash_attention, is_cuda_like, padded_vocabulary
+from glotta.kernels import (
+    KEPT_TILE_KEYS,
+    TILE_QUERIES,
+    chunk_size,
+    has_flash_attention,
+    is_cuda_like,
+    padded_vocabulary,
+)
 from glotta.parallel import StrategySpec
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
 from glotta.planning.estimates.workload import Load
@@ -16,7 +23,6 @@ from glotta.planning.estimates.workload import Load
 # On a CPU, short-lived tensors leave holes between those that are kept, and malloc cannot give a hole back.
 # As a share of all that the layers compute, whether or not checkpointing frees it.
 _CPU_HEAP_SLACK = 0.25
-_TILE = 64  # queries
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ class Activations:
         if is_tiled and self._itemsize == 2 and load.pairs:
             # A sequence's first tokens keep their probabilities: over half of those tokens, and a tile more.
             first = min(length := load.pairs / load.tokens, KEPT_TILE_KEYS)
-            scores += 2 * self.costs.heads * load.tokens * first / length * (first / 2 + _TILE)
+            scores += 2 * self.costs.heads * load.tokens * first / length * (first / 2 + TILE_QUERIES)
         return [load.tokens * per_token + shared + scores for per_token in self._kept_per_token]
 
     @cached_property
@@ -133,7 +139,8 @@ class Activations:
         is_fused = self.strategy.can_fuse_lora
         casts = size < 4 and (trains or (self.costs.is_quantized and not is_fused))
         masked = sum(matrix.inputs for matrix in learners if matrix.drops_input)
-        dropped, bits = (0, masked if self.is_cpu else 0) if is_fused else (masked, 0)
+        dropped = 0 if is_fused else masked
+        bits = masked if is_fused and self.is_cpu else 0
         inputs = [matrix.uses * matrix.inputs for matrix in learners]
         values += sum(inputs) if casts or dropped else sum(width for width, _ in groupby(inputs)) + 2 * hidden
         if is_cuda_like(self.device) and learners and (is_fused or not (dropped or self.costs.is_quantized)):
