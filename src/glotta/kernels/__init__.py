@@ -8,7 +8,7 @@ from glotta.kernels.attention import (
     tokens_at,
     without_cudnn_attention,
 )
-from glotta.kernels.attention_blocked import KEPT_TILE_KEYS, TILE_QUERIES, Tiles, blocked_attention
+from glotta.kernels.attention_blocked import KEPT_TILE_KEYS, Tiles, blocked_attention, kept_probabilities
 from glotta.kernels.attention_grid import Grid, grid_attention
 from glotta.kernels.devices import has_flash_attention, is_cuda_like
 from glotta.kernels.divergence import SoftLabels
@@ -33,7 +33,6 @@ __all__ = [
     "NARROWEST",
     "NESTED_BLOCK",
     "NF4_BLOCK",
-    "TILE_QUERIES",
     "Grid",
     "Labels",
     "LogitTransform",
@@ -52,6 +51,7 @@ __all__ = [
     "grid_attention",
     "has_flash_attention",
     "is_cuda_like",
+    "kept_probabilities",
     "linear",
     "onednn_mm",
     "orthogonalized",

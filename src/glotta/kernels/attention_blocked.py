@@ -21,8 +21,8 @@ from torch import Tensor
 from glotta.internals import pytorch
 
 KEPT_TILE_KEYS = 256  # in half precision, a tile with no more keys keeps its probabilities for the backward pass
-TILE_QUERIES = 64  # and twice that among long sequences, whose keys would be gathered too often
 
+_TILE_QUERIES = 64  # and twice that among long sequences, whose keys would be gathered too often
 _LONG = 768
 _KEYS_MULTIPLE = 32  # oneDNN compiles a kernel for each new shape
 _CACHED_SCORES = 1 << 20
@@ -65,7 +65,7 @@ class Tiles:
         ends, roots = np.zeros(count + 1, np.int64), np.zeros(count, np.int64)  # a key is seen up to its end
         for places in keys:
             ends[places], roots[places] = places[-1] + 1, places[0]
-        size = TILE_QUERIES * (2 if max(map(len, keys)) > _LONG else 1)
+        size = _TILE_QUERIES * (2 if max(map(len, keys)) > _LONG else 1)
         tiles = [(start, np.flatnonzero(ends[: start + size] > start)) for start in range(0, count, size)]
         tiles.sort(key=lambda tile: len(tile[1]))
         queries_NQ = np.array([start for start, _ in tiles])[:, None] + np.arange(size)
@@ -108,6 +108,16 @@ def blocked_attention(
     return _Attention.apply(query, key.flatten(0, 1).contiguous(), value.flatten(0, 1).contiguous(), tiles, scale)[None]
 
 
+def kept_probabilities(length: float, dtype: torch.dtype) -> float:
+    """About how many probabilities a head keeps for the backward pass of a sequence of this length."""
+    first = min(length, _most_kept_keys(dtype))  # these tokens see half of each other, and a tile more
+    return first * (first / 2 + _TILE_QUERIES)
+
+
+def _most_kept_keys(dtype: torch.dtype) -> int:
+    return KEPT_TILE_KEYS if dtype.itemsize == 2 else 0
+
+
 def _mask(queries_NQ: np.ndarray, keys_NK: np.ndarray, ends: np.ndarray, dtype: torch.dtype) -> Tensor:
     queries, keys = queries_NQ[:, :, None], keys_NK[:, None, :]
     is_seen_by_all = (keys < queries[:, :1]) & (queries[:, -1:] < ends[keys])
@@ -126,7 +136,7 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, query_THD: Tensor, key: Tensor, value: Tensor, tiles: Tiles, scale: float) -> Tensor:
         query = tiles.tiled(query_THD)
         output = query.new_empty(*query.shape[:-1], value.shape[-1])
-        kept, most_keys = [], KEPT_TILE_KEYS if query.itemsize == 2 and any(ctx.needs_input_grad) else 0
+        kept, most_keys = [], _most_kept_keys(query.dtype) if any(ctx.needs_input_grad) else 0
         for batch in tiles.batches:
             weights = batch.weights(query, batch.of(key), scale)
             torch.bmm(weights, batch.of(value), out=_rows(output[batch.tiles]))

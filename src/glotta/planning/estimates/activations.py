@@ -8,14 +8,7 @@ from itertools import groupby
 import torch
 
 from glotta.fastpath import KEPT_KEYS, kernels_for
-from glotta.kernels import (
-    KEPT_TILE_KEYS,
-    TILE_QUERIES,
-    chunk_size,
-    has_flash_attention,
-    is_cuda_like,
-    padded_vocabulary,
-)
+from glotta.kernels import chunk_size, has_flash_attention, is_cuda_like, kept_probabilities, padded_vocabulary
 from glotta.parallel import StrategySpec
 from glotta.planning.estimates.layer_costs import Layer, ModelCosts
 from glotta.planning.estimates.workload import Load
@@ -85,10 +78,10 @@ class Activations:
             0 if is_recomputed or is_tiled else (load.keys - load.tokens) * 2 * self.costs.key_width * self._itemsize
         )
         scores = load.pairs * self._kept_per_pair
-        if is_tiled and self._itemsize == 2 and load.pairs:
-            # A sequence's first tokens keep their probabilities: over half of those tokens, and a tile more.
-            first = min(length := load.pairs / load.tokens, KEPT_TILE_KEYS)
-            scores += 2 * self.costs.heads * load.tokens * first / length * (first / 2 + TILE_QUERIES)
+        if is_tiled and load.pairs:
+            length = load.pairs / load.tokens
+            probabilities = load.tokens / length * kept_probabilities(length, self.strategy.dtype)
+            scores += self._itemsize * self.costs.heads * probabilities
         return [load.tokens * per_token + shared + scores for per_token in self._kept_per_token]
 
     @cached_property
