@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from glotta.kernels.dropout import drawable_rate, dropout_mask, new_masks
+from glotta.kernels.dropout import dropout_mask, new_masks
 from glotta.kernels.frozen import dequantized
 from glotta.kernels.lora import Projection, fused_lora, plain_lora
 from glotta.model import import_bitsandbytes
@@ -60,7 +60,13 @@ def test_masks_drop_at_their_rate_and_independently(rate, cuda_like, monkeypatch
         (first[:, 1:] * first[:, :-1], rate**2),
     ]:
         assert dropped.mean().item() == pytest.approx(expected, abs=4.5 * (expected / dropped.numel()) ** 0.5)
-    assert abs(drawable_rate(rate) - rate) <= 2**-17
+
+
+def test_the_number_that_a_small_mask_drops_is_binomial():
+    torch.manual_seed(0)
+    like = torch.empty(3)
+    dropped = torch.stack([3 - dropout_mask(like, packed, 0.3).sum() for packed in new_masks(8000, like, 0.3)])
+    assert (dropped.long().bincount() / 8000).tolist() == pytest.approx([0.343, 0.441, 0.189, 0.027], abs=0.02)
 
 
 def quantized(storage, weight):

@@ -1,17 +1,12 @@
 """Dropout masks packed for the backward pass: seeds on a GPU, and bits on a CPU, which draws slowly."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from glotta.kernels.devices import is_cuda_like
-
-_LEVELS = 1 << 16  # a CPU spends 16 random bits on each value
-
-
-def drawable_rate(rate: float) -> float:
-    """The nearest rate that a mask can have, which is at most 1/131,072 away."""
-    return min(round(rate * _LEVELS), _LEVELS - 1) / _LEVELS
 
 
 def new_masks(count: int, like: Tensor, rate: float) -> Tensor:
@@ -37,11 +32,19 @@ def _(like: Tensor, packed: Tensor, rate: float) -> Tensor:
 
 @torch.library.custom_op("glotta::dropout_bits", mutates_args=())
 def _bits(seeds: Tensor, size: int, rate: float) -> Tensor:
-    # PyTorch's own draw takes ten times as long.
-    draws = (np.random.SFC64(seed).random_raw(-(-size // 4)).view(np.uint16)[:size] for seed in seeds.tolist())
-    return torch.from_numpy(np.stack([np.packbits(words >= round(rate * _LEVELS)) for words in draws]))
+    return torch.from_numpy(np.stack([np.packbits(_kept(seed, size, rate)) for seed in seeds.tolist()]))
 
 
 @_bits.register_fake
 def _(seeds: Tensor, size: int, rate: float) -> Tensor:
     return seeds.new_empty(len(seeds), (size + 7) // 8, dtype=torch.uint8)
+
+
+def _kept(seed: int, size: int, rate: float) -> np.ndarray:
+    """Independent draws that are false at `rate`. Only the places to drop are drawn, since they are few.
+
+    A Poisson number of uniform hits gives each place a Poisson number of its own, which is 0 at the rate `1 - rate`.
+    """
+    generator, kept = np.random.Generator(np.random.SFC64(seed)), np.ones(size, bool)
+    kept[generator.integers(size, size=generator.poisson(-size * math.log1p(-rate)))] = False
+    return kept

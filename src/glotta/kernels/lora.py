@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glotta.kernels.dropout import drawable_rate, dropout_mask, new_masks
+from glotta.kernels.dropout import dropout_mask, new_masks
 from glotta.kernels.frozen import Storage, dequantized
 from glotta.kernels.matmul import BACKENDS
 from glotta.kernels.tracing import opaque
@@ -43,9 +43,8 @@ def fused_lora(
     backend: str = "default",
 ) -> list[Tensor]:
     """`plain_lora` of each projection, computed in the type of `x`. Each has a dropout mask of its own."""
-    rate = drawable_rate(dropout)
     stored, biases = [part for each in projections for part in each.stored], [each.bias_O for each in projections]
-    settings = storage, [each.scale / (1 - rate) for each in projections], rate, backend
+    settings = storage, [each.scale / (1 - dropout) for each in projections], dropout, backend
     adapters = [each.a_RI for each in projections] + [each.b_OR for each in projections]
     with torch.autocast(x.device.type, enabled=False):
         outputs = _Lora.apply(x.flatten(0, -2).contiguous(), stored, biases, settings, *adapters)
