@@ -3,9 +3,12 @@
 The yardstick is the plain model in the same precision: glotta may be twice as far from fp32 as that is.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from math import sqrt
 from pathlib import Path
+from statistics import mean, variance
 
 import torch
 import torch.nn.functional as F
@@ -34,6 +37,7 @@ from glotta.training.step import Stepper
 _RANK, _BETA, _LOSS_SCALE = 16, 0.1, 256.0
 _ROUNDING = {"bf16": 1e-2, "fp16": 2e-3, "fp32": 1e-4}  # allowed beside the yardstick's error, which may be lucky
 _RISE, _SLOPE_TOLERANCE = 0.05, 0.15
+_DRAWS, _STANDARD_ERRORS = 32, 4  # under dropout a loss is random, so means are compared
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,6 @@ class Outcome:
         gradients = {name: w.grad.float() / _LOSS_SCALE for name, w in model.named_parameters() if w.requires_grad}
         model.zero_grad()
         return cls(loss, gradients)
-
-    def loss_error(self, exact: "Outcome") -> float:
-        return abs(self.loss / exact.loss - 1)
 
     def worst_error(self, exact: "Outcome") -> tuple[float, str]:
         """Of any one tensor. Beside the whole gradient, the error of one that is nearly zero means nothing."""
@@ -68,17 +69,21 @@ def compare(bench: Bench, name: str, precision: str) -> Figures:
         plan, stepper = _ready(bench, variant, precision)
         batch, model = plan.inputs.order.batch_at(1), stepper.scorer.model
         ours = Outcome.of(_step(stepper, batch), model)
-    plain = partial(_plain_outcome, Path(plan.job.recipe.model.base), variant, stepper, batch, bench.device)
-    exact, yardstick = plain(torch.float32), plain(DTYPES[precision])
+    plain = partial(_plain, Path(plan.job.recipe.model.base), variant, stepper, batch, bench.device)
+    (exact, exact_loss), (yardstick, _) = plain(torch.float32), plain(DTYPES[precision])
     error, worst = ours.worst_error(exact)
     limit = 2 * yardstick.worst_error(exact)[0] + _ROUNDING[precision]
-    # The yardstick's own loss may be near by luck, where dropout or rounding moves every token's.
+    # The yardstick's own loss may be near by luck, where rounding moves every token's.
     noise = distance(yardstick.gradients, exact.gradients)
-    loss_limit = 0.05 * min(noise, 1) + _ROUNDING[precision]
+    loss_error, loss_noise = abs(ours.loss / exact.loss - 1), 0.05 * min(noise, 1)
+    if variant.has_dropout:
+        loss_error, loss_noise = _mean_loss_error(partial(_step, stepper, batch), exact_loss)
+    loss_limit = loss_noise + _ROUNDING[precision]
     path, waits = stepper.scorer.path, _waits(stepper, batch, bench.device)
     figures = {
         "path": str(path),
-        "loss_error": ours.loss_error(exact),
+        "loss_error": loss_error,
+        "loss_limit": loss_limit,
         "gradient_error": error,
         "gradient_limit": limit,
         "worst_tensor": worst,
@@ -87,7 +92,7 @@ def compare(bench: Bench, name: str, precision: str) -> Figures:
         "host_waits": waits,
     }
     checks = {
-        "the loss differs from the plain model's": not ours.loss_error(exact) <= loss_limit,
+        "the loss differs from the plain model's": not loss_error <= loss_limit,
         f"the gradient of {worst} differs from the plain model's": not error <= limit,
         "the host waits for the device during the passes": waits and not variant.has_experts,  # the model's own code
     }
@@ -138,9 +143,10 @@ def _step(stepper: Stepper, batch: list[Example], number: int = 1) -> float:
     return stepper.accumulate_gradients(stepper.objective.batch_units(batch, 0, number), number).loss
 
 
-def _plain_outcome(
+def _plain(
     base: Path, variant: Variant, stepper: Stepper, batch: list[Example], device: str, dtype: torch.dtype
-) -> Outcome:
+) -> tuple[Outcome, Callable[[], Tensor]]:
+    """The plain model's step, and a function that computes its loss anew."""
     # transformers' fused attention ignores a soft cap, and its eager one is needlessly coarse in half precision.
     attention = "eager" if dtype == torch.float32 or variant.has_soft_cap else "sdpa"
     model = plain_model(base, device, dtype if variant.lora else torch.float32, attention)
@@ -154,10 +160,22 @@ def _plain_outcome(
         for name, weight in stepper.strategy.trained.items():
             model.get_parameter(name).data.copy_(weight)
     loss_of = _preference_loss if stepper.objective.name == "dpo" else _mean_loss
-    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-        loss = loss_of(model.train(), batch)
-    (_LOSS_SCALE * loss).backward()
-    return Outcome.of(loss.item(), model)
+
+    def compute() -> Tensor:
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+            return loss_of(model.train(), batch)
+
+    (_LOSS_SCALE * (loss := compute())).backward()
+    return Outcome.of(loss.item(), model), compute
+
+
+def _mean_loss_error(loss_at_step: Callable[[int], float], exact_loss: Callable[[], Tensor]) -> tuple[float, float]:
+    """How far the mean loss under many masks is from the plain model's, and how far chance may put it, as shares."""
+    ours = [loss_at_step(number) for number in range(1, _DRAWS + 1)]
+    with torch.no_grad():
+        exact = [exact_loss().item() for _ in range(_DRAWS)]
+    standard_error = sqrt((variance(ours) + variance(exact)) / _DRAWS)
+    return abs(mean(ours) / mean(exact) - 1), _STANDARD_ERRORS * standard_error / mean(exact)
 
 
 def _mean_loss(model: nn.Module, batch: list[Example]) -> Tensor:
