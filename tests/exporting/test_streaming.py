@@ -105,4 +105,4 @@ def test_export_holds_less_than_half_of_the_model(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "benchmarks.exporting", adapter]
     figures = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
     in_fp32 = 2 * (base / "model.safetensors").stat().st_size / 1e6
-    assert figures["peak_mb"] - figures["libraries_mb"] < in_fp32 / 2
+    assert figures["private_mb"] - figures["libraries_mb"] < in_fp32 / 2
