@@ -70,14 +70,15 @@ def compare(bench: Bench, name: str, precision: str) -> Figures:
         batch, model = plan.inputs.order.batch_at(1), stepper.scorer.model
         ours = Outcome.of(_step(stepper, batch), model)
     plain = partial(_plain, Path(plan.job.recipe.model.base), variant, stepper, batch, bench.device)
-    (exact, exact_loss), (yardstick, _) = plain(torch.float32), plain(DTYPES[precision])
+    (exact, draw_exact_loss), yardstick = plain(torch.float32), plain(DTYPES[precision])[0]
     error, worst = ours.worst_error(exact)
     limit = 2 * yardstick.worst_error(exact)[0] + _ROUNDING[precision]
     # The yardstick's own loss may be near by luck, where rounding moves every token's.
     noise = distance(yardstick.gradients, exact.gradients)
     loss_error, loss_noise = abs(ours.loss / exact.loss - 1), 0.05 * min(noise, 1)
     if variant.has_dropout:
-        loss_error, loss_noise = _mean_loss_error(partial(_step, stepper, batch), exact_loss)
+        loss_error, by_chance = _mean_loss_error(partial(_step, stepper, batch), draw_exact_loss)
+        loss_noise = min(loss_noise, by_chance)
     loss_limit = loss_noise + _ROUNDING[precision]
     path, waits = stepper.scorer.path, _waits(stepper, batch, bench.device)
     figures = {
@@ -169,11 +170,11 @@ def _plain(
     return Outcome.of(loss.item(), model), compute
 
 
-def _mean_loss_error(loss_at_step: Callable[[int], float], exact_loss: Callable[[], Tensor]) -> tuple[float, float]:
+def _mean_loss_error(loss_at_step: Callable[[int], float], draw_exact: Callable[[], Tensor]) -> tuple[float, float]:
     """How far the mean loss under many masks is from the plain model's, and how far chance may put it, as shares."""
     ours = [loss_at_step(number) for number in range(1, _DRAWS + 1)]
     with torch.no_grad():
-        exact = [exact_loss().item() for _ in range(_DRAWS)]
+        exact = [draw_exact().item() for _ in range(_DRAWS)]
     standard_error = sqrt((variance(ours) + variance(exact)) / _DRAWS)
     return abs(mean(ours) / mean(exact) - 1), _STANDARD_ERRORS * standard_error / mean(exact)
 

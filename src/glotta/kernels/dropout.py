@@ -43,7 +43,7 @@ def _(seeds: Tensor, size: int, rate: float) -> Tensor:
 def _kept(seed: int, size: int, rate: float) -> np.ndarray:
     """Independent draws that are false at `rate`. Only the places to drop are drawn, since they are few.
 
-    A Poisson number of uniform hits gives each place a Poisson number of its own, which is 0 at the rate `1 - rate`.
+    A Poisson number of uniform hits gives each place a Poisson number of its own: none, with probability `1 - rate`.
     """
     generator, kept = np.random.Generator(np.random.SFC64(seed)), np.ones(size, bool)
     kept[generator.integers(size, size=generator.poisson(-size * math.log1p(-rate)))] = False
