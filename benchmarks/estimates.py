@@ -41,6 +41,7 @@ def jobs(chats: Path, text: Path) -> dict[str, dict[str, Any]]:
         "lora": job({"base": SMOL}, chats, 512, 4) | lora,
         "full": job({"base": SMOL}, chats, 512, 4),
         "nf4": job({"base": SMOL, "quantize": "nf4"}, chats, 512, 4, activation_checkpointing=True) | lora,
+        "bf16": job({"base": SMOL, "quantize": "nf4"}, chats, 512, 8, precision="bf16") | {"lora": {"dropout": 0.1}},
         "scratch": job({"architecture": "llama", "size": "10m", "tokenizer": SMOL}, text, 512, 4),
         "gpt2": job({"base": "openai-community/gpt2"}, text, 256, 2),
     }
